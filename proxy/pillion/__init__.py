@@ -1,0 +1,1 @@
+"""Pillion: a sidecar proxy that guards every call an AI agent makes."""

@@ -1,0 +1,3 @@
+from pillion.cli.main import main
+
+main()

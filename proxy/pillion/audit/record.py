@@ -1,0 +1,68 @@
+"""What one audit record holds, and the tables that keep it."""
+
+import json
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+
+class Event(StrEnum):
+    CALL = "call"
+    INTENT = "intent"
+    OPEN = "open"
+    OPERATOR = "operator"
+
+
+class Record(NamedTuple):
+    """In the order of the columns between `seq` and `hash`. The hash covers that order, so new facts go in `notes`."""
+
+    time: str
+    instance: str
+    event: str
+    call_id: str
+    task_id: str | None = None
+    agent: str | None = None
+    operator: str | None = None
+    capability: str | None = None
+    method: str | None = None
+    url: str | None = None
+    decision: str | None = None
+    code: str | None = None
+    status: int | None = None
+    duration_ms: float | None = None
+    request: str | None = None
+    rules_version: str | None = None
+    rule: str | None = None
+    detail: str | None = None
+    notes: str | None = None  # a JSON object
+
+
+FILE_NAME = "audit.db"
+MIGRATIONS = (
+    """
+    CREATE TABLE records (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT, time TEXT NOT NULL, instance TEXT NOT NULL, event TEXT NOT NULL,
+        call_id TEXT NOT NULL, task_id TEXT, agent TEXT, operator TEXT, capability TEXT, method TEXT, url TEXT,
+        decision TEXT, code TEXT, status INTEGER, duration_ms REAL, request TEXT, rules_version TEXT, rule TEXT,
+        detail TEXT, notes TEXT, hash TEXT NOT NULL
+    );
+    CREATE INDEX records_by_time ON records (time);
+    CREATE INDEX records_by_agent ON records (agent, time);
+    CREATE TABLE checkpoints (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT NOT NULL, seq INTEGER NOT NULL, hash TEXT NOT NULL,
+        time TEXT NOT NULL, signature TEXT NOT NULL
+    );
+    CREATE TABLE exported (record INTEGER NOT NULL, checkpoint INTEGER NOT NULL);
+    INSERT INTO exported VALUES (0, 0)
+    """,
+)
+
+
+def timestamp(moment: datetime | None = None) -> str:
+    """UTC to the millisecond, in a form that sorts as text."""
+    return (moment.astimezone(UTC) if moment else datetime.now(UTC)).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def as_json(row: Mapping[str, Any]) -> dict[str, Any]:
+    return {**row, "notes": json.loads(row["notes"] or "{}")}

@@ -1,0 +1,62 @@
+"""Makes a call's text safe to keep: masked with every kind and the capability's fields, then cut."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import lru_cache
+
+from pillion.masking import styles
+from pillion.masking.bodies import mask_body, mask_text
+from pillion.masking.fields import Fields
+from pillion.masking.finder import Detector, Finder
+from pillion.masking.formats.forms import mask_url
+from pillion.masking.formats.plain import mask_plain
+from pillion.masking.masker import Masker
+from pillion.masking.spans import FIELD, Kind
+from pillion.wire.codings import decoded
+from pillion.wire.errors import Unreadable
+from pillion.wire.headers import Headers, MediaType
+from pillion.wire.text import charset_of
+
+MAX_CHARACTERS = 2048
+_READ_AHEAD = 4 * MAX_CHARACTERS  # masking comes before cutting, or the cut could leave half a value
+_MAX_DECODED = 1024 * 1024
+_CUT = "…[cut]"
+
+
+def _stand_in(kind: str, value: str) -> str:
+    return "[REDACTED]" if kind == FIELD else styles.partial(kind, value)
+
+
+class Redactor:
+    def __init__(self, fields: Iterable[str] = (), patterns: Iterable[Detector] = ()) -> None:
+        self._masker = Masker(Finder(tuple(Kind), patterns, eager=True), _stand_in, Fields(fields, credentials=True))
+        self.url = lru_cache(maxsize=64)(self._url)
+
+    def _url(self, url: str) -> str:
+        try:
+            return _cut(mask_url(self._masker, url[:_READ_AHEAD]), len(url) > _READ_AHEAD)
+        except Unreadable:
+            return self._url(url.partition("?")[0])
+
+    def text(self, text: str) -> str:
+        masked = mask_plain(replace(self._masker, fields=Fields()), text[:_READ_AHEAD])
+        return _cut(masked, len(text) > _READ_AHEAD)
+
+    def body(self, headers: Headers, body: bytes) -> str:
+        media = MediaType.of(headers)
+        try:
+            plain = decoded(headers, body, _MAX_DECODED) if "content-encoding" in headers else body
+            charset = charset_of(media, plain)
+            if len(plain) <= _READ_AHEAD or media.is_multipart:
+                return _cut(mask_body(self._masker, plain[: 8 * _READ_AHEAD], media).decode(charset, "replace"), False)
+            start = plain[:_READ_AHEAD].decode(charset, "replace")
+            if "\0" not in start and start.count("\ufffd") < 2:  # one may come from the cut itself
+                return _cut(mask_text(self._masker, start, MediaType(media.name if media.is_form else "")), True)
+        except Unreadable:
+            pass
+        return f"[{len(body):,} bytes that cannot be shown masked]"
+
+
+def _cut(masked: str, was_cut: bool) -> str:
+    kept = masked[: min(MAX_CHARACTERS, max(len(masked) - 256 * was_cut, 0))]
+    return kept.encode(errors="replace").decode() + (_CUT if was_cut or len(masked) > MAX_CHARACTERS else "")

@@ -1,0 +1,43 @@
+"""Drops the oldest records once they pass the age or the size that the config allows."""
+
+import logging
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+from pillion.audit.chain import Link
+from pillion.audit.log import AuditLog
+from pillion.audit.record import timestamp
+from pillion.policy.config import Audit
+
+_BATCH = 2000  # calls wait while a batch is deleted
+_BYTES_IN_USE = """
+    SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size
+"""
+
+logger = logging.getLogger(__name__)
+
+
+async def enforce_retention(log: AuditLog, config: Audit, count_lost: Callable[[int], None]) -> None:
+    while last := await _next_cut(log, config):
+        [(first, exported)] = await log.execute("SELECT (SELECT min(seq) FROM records), record FROM exported")
+        if config.otlp and exported < last.seq:
+            lost = last.seq - max(exported, first - 1)
+            logger.error(
+                "retention is about to drop audit records that were not exported",
+                extra={"records": lost, "through_seq": last.seq},
+            )
+            count_lost(lost)
+        await log.drop_through(last)
+
+
+async def _next_cut(log: AuditLog, config: Audit) -> Link | None:
+    too_old = timestamp(datetime.now(UTC) - timedelta(seconds=min(config.retention.max_age, 1e9)))
+    [(size,)] = await log.execute(_BYTES_IN_USE)
+    [first] = await log.execute("SELECT seq, time FROM records ORDER BY seq LIMIT 1") or [None]
+    if not first or (size <= config.retention.max_size and first[1] >= too_old):
+        return None
+    oldest = await log.execute("SELECT seq, hash, time FROM records ORDER BY seq LIMIT ?", (_BATCH,))
+    expired = next((index for index, (_, _, time) in enumerate(oldest) if time >= too_old), len(oldest))
+    a_tenth = (log.head.seq - first[0] + 9) // 10 if size > config.retention.max_size else 0
+    dropped = oldest[: max(expired, a_tenth)]
+    return Link(*dropped[-1][:2]) if dropped else None

@@ -1,0 +1,72 @@
+"""The vocabulary: a door makes a `Call`, and gets back an `Answer` or a `Refusal`.
+
+Calls and answers are never edited, headers included: a guard that changes one passes on a copy.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from pillion.refusal import Refusal
+from pillion.wire.headers import Headers
+from pillion.wire.stream import Stream
+from pillion.wire.url import Url
+
+Body = bytes | Stream
+
+
+class Effect(StrEnum):
+    READ = "read"
+    WRITE = "write"
+
+
+@dataclass(frozen=True, slots=True)
+class Credentials:
+    """What a caller showed. With no token, a caller on loopback may be the default agent."""
+
+    token: str | None = field(default=None, repr=False)
+    name: str | None = None
+    on_loopback: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Vouched:
+    """An agent that Pillion itself names: for an approved write, or a call that is judged but not sent."""
+
+    agent: str
+    approved_task: str | None = None
+
+
+@dataclass(slots=True)
+class Trail:
+    """What becomes known of a call on its way, for its audit record. The one part of a call that changes."""
+
+    call_id: str = field(default_factory=lambda: os.urandom(16).hex())
+    started: float = field(default_factory=time.perf_counter)
+    agent: str | None = None
+    capability: str | None = None
+    rule: str | None = None
+    task_id: str | None = None
+    body: bytes | None = None  # the agent's own, once a guard has read it whole
+    notes: dict[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Call:
+    method: str
+    url: Url
+    headers: Headers
+    body: Body
+    caller: Credentials | Vouched
+    trail: Trail = field(default_factory=Trail)
+    fault: Refusal | None = None  # what the door could not read; raised once the caller is known, so it is audited
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    status: int
+    headers: Headers
+    body: Body = b""
+    on_given: Callable[[], None] | None = None  # the door calls it once the agent has the whole answer

@@ -1,0 +1,1 @@
+"""One detector for each shape of value. Each reads plain text (see `view`) in time linear in its length."""

@@ -1,0 +1,39 @@
+"""Runs the detectors for a set of kinds over a text, once."""
+
+from collections.abc import Callable, Collection, Iterable
+
+from pillion.masking.detectors import numbers
+from pillion.masking.detectors.emails import find_emails
+from pillion.masking.detectors.ibans import find_ibans
+from pillion.masking.detectors.secrets import find_secrets
+from pillion.masking.spans import Hit, Kind, Span, merged
+from pillion.masking.view import View
+
+Detector = Callable[[str], list[Hit]]
+
+_DETECTORS: dict[str, Detector] = {Kind.EMAIL: find_emails, Kind.IBAN: find_ibans, Kind.SECRET: find_secrets}
+
+
+class Finder:
+    def __init__(self, kinds: Collection[str] = (), others: Iterable[Detector] = (), *, eager: bool = False) -> None:
+        """With `eager`, a value is found even where its label says that it is an order number or the like."""
+        self._detectors = [detector for kind, detector in _DETECTORS.items() if kind in kinds] + list(others)
+        if numbers.KINDS.intersection(kinds):
+            self._detectors.append(numbers.NumberDetector(kinds, eager=eager))
+
+    def find(self, text: str) -> list[Span]:
+        """The values in `text`, in order and never overlapping."""
+        if not self._detectors:
+            return []
+        view = View(text)
+        hits = merged([hit for detector in self._detectors for hit in detector(view.text)])
+        return [
+            Span(view.original_offset(start), view.original_offset(end), kind, view.value(start, end))
+            for start, end, kind in hits
+        ]
+
+    def find_labelled(self, label: str, text: str) -> list[Span]:
+        """The values in `text`, when its label stands elsewhere, as a column's heading does."""
+        shift = len(label) + 2
+        spans = self.find(f"{label}: {text}")
+        return [span._replace(start=span.start - shift, end=span.end - shift) for span in spans if span.start >= shift]

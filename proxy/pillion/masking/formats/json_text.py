@@ -1,0 +1,124 @@
+"""JSON, edited in place: numbers, spacing and key order outside a masked value keep their bytes.
+
+The reader follows strings and brackets only, so it also serves for JSON Lines and for a document that was cut short.
+"""
+
+import json
+import re
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from pillion.masking.masker import Masker
+from pillion.masking.spans import Edit, apply
+from pillion.wire import exact_json
+from pillion.wire.errors import Unreadable
+
+MAX_STRING_NESTING = 4  # JSON in a string of JSON in a string…
+
+OPENING = re.compile(r'\ufeff?\s*(?:\{\s*["}]|\[\s*[-"{\[\]0-9tfn])')
+_TOKEN = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+"?)(\s*:)?|[{}\[\]]|[^\s"{}\[\],:\ufeff]+', re.DOTALL)
+_BEFORE_NUMBER = frozenset(":,[-. \t\r\n")
+_NUMBER_OR_WORD = re.compile(r"[-+.0-9eE]+|true|false|null")
+
+
+def escaped(text: str) -> str:
+    return exact_json.dumps(text)[1:-1]
+
+
+def mask_json(masker: Masker, text: str, *, nesting: int = 0) -> str:
+    edits = masker.edits(text, escaped)
+    if not masker.fields and all(_inside_a_value(text, edit) for edit in edits):
+        return apply(text, edits)
+    return apply(text, list(_Walk(masker, text, deque(edits), nesting).edits()))
+
+
+def _inside_a_value(text: str, edit: Edit) -> bool:
+    """Whether the edit is surely within a string that is not a key. If not, only a walk can tell what it needs."""
+    may_be_bare = text[edit.start - 1] in _BEFORE_NUMBER and _NUMBER_OR_WORD.fullmatch(text, edit.start, edit.end)
+    closing = text.find('"', edit.end, edit.end + 256)
+    return not may_be_bare and "\\" not in edit.text and not (closing > 0 and text[closing + 1 : closing + 2] in ": ")
+
+
+@dataclass(slots=True)
+class _Container:
+    is_object: bool
+    hidden: bool
+    masked_keys: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class _Walk:
+    masker: Masker
+    text: str
+    found: deque[Edit]
+    nesting: int
+
+    def edits(self) -> Iterator[Edit]:
+        containers = [_Container(is_object=False, hidden=False)]
+        path: list[str] = []
+        hidden = False
+        for token in _TOKEN.finditer(self.text):
+            start, first = token.start(), token[0][0]
+            if first in "{[":
+                containers.append(_Container(first == "{", hidden))
+                path += [""] * (first == "{")
+            elif first in "}]":
+                if len(containers) > 1 and containers.pop().is_object:
+                    path.pop()
+                hidden = containers[-1].hidden
+            elif token[2]:
+                if containers[-1].is_object:
+                    path[-1] = _string(token[1])
+                    hidden = containers[-1].hidden or self.masker.fields.cover(path)
+                yield from self._key(token[1], start, containers[-1])
+            else:
+                yield from self._value(token[0], start, hidden)
+        yield from self.found
+
+    def _take(self, start: int, end: int) -> list[Edit]:
+        """The edits that begin before `end`, placed within the token at `start`."""
+        taken = []
+        while self.found and self.found[0].start < end:
+            edit = self.found.popleft()
+            if edit.end > end:  # only in text that is not JSON after all
+                self.found.appendleft(Edit(end, edit.end, ""))
+            taken.append(Edit(max(edit.start - start, 0), min(edit.end, end) - start, edit.text))
+        return taken
+
+    def _key(self, key: str, start: int, container: _Container) -> Iterator[Edit]:
+        if edits := self._take(start, start + len(key)):
+            masked = apply(key, edits)
+            count = container.masked_keys[masked] = container.masked_keys.get(masked, 0) + 1
+            # Two keys can look alike once masked, and a reader would keep only one of them.
+            yield Edit(start, start + len(key), masked if count == 1 else f'{masked[:-1]} ({count})"')
+
+    def _value(self, token: str, start: int, hidden: bool) -> Iterator[Edit]:
+        edits = self._take(start, start + len(token))
+        is_string = token[0] == '"'
+        if hidden and token != "null":
+            masked = exact_json.dumps(self.masker.for_field(_string(token) if is_string else token))
+        elif is_string and (edits or self.masker.fields) and (inner := self._inner_document(token)):
+            masked_inner = mask_json(self.masker, inner, nesting=self.nesting + 1)
+            masked = exact_json.dumps(masked_inner) if masked_inner != inner else apply(token, edits)
+        else:
+            masked = apply(token, edits)
+            masked = f'"{masked}"' if edits and _NUMBER_OR_WORD.fullmatch(token) else masked
+        if masked != token:
+            yield Edit(start, start + len(token), masked)
+
+    def _inner_document(self, token: str) -> str | None:
+        if token[1:2] not in "{[ \\" or not OPENING.match(inner := _string(token)):
+            return None
+        if self.nesting == MAX_STRING_NESTING:
+            raise Unreadable(f"it nests JSON in strings more than {MAX_STRING_NESTING} deep")
+        return inner
+
+
+def _string(token: str) -> str:
+    if "\\" in token:
+        for closed in (token, token + '"'):
+            with suppress(ValueError):
+                return str(json.loads(closed, strict=False))
+    return token[1:].removesuffix('"')

@@ -1,0 +1,31 @@
+"""Text of no known structure. A field is recognised where it is written `name: value` or `name=value`."""
+
+import re
+from collections.abc import Iterator
+
+from pillion.masking.masker import Masker
+from pillion.masking.spans import Edit, apply
+
+_MARK = re.compile(r"""["']?[ \t]?([:=：])[ \t]*""")
+_NAME_BACKWARDS = re.compile(r"([\w.-]+)( \w+)?")
+_QUOTED = re.compile(r""""((?:[^"\\\n]|\\.)*+)|'((?:[^'\\\n]|\\.)*+)""")
+_REST_OF_LINE = re.compile(r"([^\r\n]*)")
+_REST_OF_PARAMETER = re.compile(r"([^\r\n&;]*)")
+_LONGEST_NAME = 64
+
+
+def mask_plain(masker: Masker, text: str) -> str:
+    return apply(text, [*labelled_fields(masker, text), *masker.edits(text)])
+
+
+def labelled_fields(masker: Masker, text: str) -> Iterator[Edit]:
+    position = 0
+    while masker.fields and (mark := _MARK.search(text, position)):
+        position = mark.end()
+        name = _NAME_BACKWARDS.match(text[max(mark.start() - _LONGEST_NAME, 0) : mark.start()][::-1])
+        if not name or not any(masker.fields.cover([words[::-1]]) for words in (name[1], name[0])):
+            continue
+        rest = _REST_OF_PARAMETER if mark[1] == "=" else _REST_OF_LINE
+        if (value := _QUOTED.match(text, position) or rest.match(text, position)) and value.lastindex:
+            yield Edit(*value.span(value.lastindex), masker.for_field(value[value.lastindex]))
+            position = value.end()

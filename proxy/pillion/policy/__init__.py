@@ -1,0 +1,1 @@
+"""Turns sidecar.yaml and the rule files into one validated, immutable `Policy`, and matches calls against it."""

@@ -1,0 +1,90 @@
+"""sidecar.yaml: where Pillion listens, what it keeps, and what it connects to."""
+
+import ipaddress
+import socket
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from pillion.policy.connectors import ConnectorConfig, PlainUrl
+from pillion.policy.schema import AnyCase, Count, Duration, FilePath, Model, Name, Size, Versioned, from_text
+from pillion.policy.secrets import HeaderName, HeaderValue
+
+# The keys that are read once, at start. A change to any other takes effect on reload.
+NEED_A_RESTART = ("listen", "admin", "data", "tls", "audit", "instance", "drain", "log_level")
+
+
+class Listen(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        host, _, port = text.rpartition(":")
+        try:
+            address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host.strip("[]"))
+        except ValueError:
+            address = None
+        if address is None or not port.isdecimal() or not 0 < int(port) < 65536:
+            raise ValueError('must be an IP address and a port, like 127.0.0.1:8118 or "[::1]:8118"')
+        return cls(str(address), int(port))
+
+    @property
+    def local(self) -> "Listen":
+        """Where a process on this machine reaches the listener."""
+        return Listen({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host), self.port)
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+Listener = Annotated[Listen, from_text(Listen.parse)]
+
+
+class Admin(Model):
+    listen: Listener = Listen("127.0.0.1", 8119)
+
+
+class Tls(Model):
+    bundle: FilePath = Field(Path("ca-bundle.pem"), validate_default=True)
+    upstream_ca: FilePath | None = None
+    ca_cert: FilePath | None = None
+    ca_key_file: FilePath | None = None
+
+    @model_validator(mode="after")
+    def _certificate_comes_with_its_key(self) -> Self:
+        if bool(self.ca_cert) != bool(self.ca_key_file):
+            raise ValueError("needs both ca_cert and ca_key_file, or neither")
+        return self
+
+
+class Otlp(Model):
+    endpoint: PlainUrl
+    headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
+
+
+class Retention(Model):
+    max_age: Duration = 90 * 86400
+    max_size: Size = 1024**3
+
+
+class Audit(Model):
+    otlp: Otlp | None = None
+    retention: Retention = Field(default_factory=Retention)
+
+
+class Config(Versioned):
+    listen: Listener = Listen("127.0.0.1", 8118)
+    admin: Admin = Field(default_factory=Admin)
+    rules: FilePath = Field(Path("rules"), validate_default=True)
+    data: FilePath = Field(Path(".pillion"), validate_default=True)
+    tls: Tls = Field(default_factory=dict, validate_default=True)  # type: ignore[assignment]
+    audit: Audit = Field(default_factory=Audit)
+    connectors: dict[Name, ConnectorConfig] = Field(default_factory=dict)
+    default_agent: Name | None = None
+    max_pending_requests: Count = 2048
+    max_body: Size = 16 * 1024**2
+    drain: Duration = 25
+    instance: Name = Field(default_factory=socket.gethostname)
+    log_level: AnyCase[Literal["debug", "info", "warning", "error"]] = "info"

@@ -1,0 +1,82 @@
+"""What can only be seen across rules: errors that stop a load, and warnings that `pillion check` prints."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import combinations, takewhile
+
+from pillion.policy.capability import Capability
+from pillion.policy.patterns import Rank
+from pillion.policy.policy import Policy
+from pillion.policy.problems import Problem, suggestion
+from pillion.policy.rules import PASSTHROUGH
+
+
+def errors(policy: Policy) -> Iterator[Problem]:
+    yield from _ties(policy)
+    if reserved := policy.capabilities.get(PASSTHROUGH):
+        yield Problem(reserved.place, f'the name "{PASSTHROUGH}" is taken by audit; rename the capability')
+    for test in policy.tests:
+        if test.agent not in policy.agents:
+            yield Problem(test.place, f'the test names no known agent "{test.agent}"{suggestion(test.agent, policy.agents)}')
+    sources: dict[object, str] = {}
+    for holder in (*policy.agents.values(), *policy.operators.values()):
+        source = holder.secret or holder.token_sha256
+        if source and (first := sources.get(source)):
+            yield Problem(holder.place, f"{holder.name} has the same token as {first}; give each its own")
+        sources[source] = holder.name
+
+
+def _ties(policy: Policy) -> Iterator[Problem]:
+    alike: dict[object, list[Capability]] = defaultdict(list)
+    for capability in policy.capabilities.values():
+        url = capability.match.url
+        anchored = takewhile(lambda segment: segment.rank is not Rank.ANY_DEPTH, url.segments)
+        literals = tuple(segment for segment in anchored if segment.rank is Rank.LITERAL)
+        alike[url.host, capability.match.specificity, literals].append(capability)
+    for group in alike.values():
+        for first, second in combinations(group, 2):
+            if not first.match.shares_a_method(second.match) or not first.match.url.overlaps(second.match.url):
+                continue
+            if agent := next((a for a in policy.agents.values() if a.holds(first) and a.holds(second)), None):
+                yield Problem(
+                    second.place,
+                    f"{second.name} and {first.name} ({first.place}) match the same calls equally well, and "
+                    f"{agent.name} holds both; make one more specific, or merge them",
+                )
+
+
+def warnings(policy: Policy) -> Iterator[Problem]:
+    agent_roles = {role for agent in policy.agents.values() for role in agent.roles}
+    operator_roles = {role for operator in policy.operators.values() for role in operator.roles}
+    for rule in (*policy.capabilities.values(), *(tunnel.as_capability() for tunnel in policy.passthrough)):
+        for role in sorted(set(rule.roles) - agent_roles):
+            yield Problem(rule.place, f'{rule.name} is for the role "{role}", which no agent has{suggestion(role, agent_roles)}')
+    for capability in policy.capabilities.values():
+        yield from _reopened(policy, capability)
+        if capability.may_write and capability.approval and operator_roles.isdisjoint(capability.approval.roles):
+            yield Problem(
+                capability.place,
+                f"no operator can approve {capability.name}; give one the role "
+                f"{' or '.join(capability.approval.roles)}, or set approval: none",
+            )
+    for limited in (*policy.capabilities.values(), *policy.agents.values()):
+        if limited.limit and limited.limit.window[0] != (limited.limit.burst or max(limited.limit.qps, 1)):
+            message = f"{limited.name} has a burst of {limited.limit.window[0]} ({limited.limit}): windows are whole seconds"
+            yield Problem(limited.place, message)
+    for agent in policy.agents.values():
+        if not (agent.secret or agent.token_sha256 or agent.name == policy.config.default_agent):
+            yield Problem(agent.place, f"{agent.name} has no token and is not the default_agent, so it cannot call")
+    for tunnel in policy.passthrough:
+        if policy.matcher.denies_on(tunnel.host.example()):
+            yield Problem(tunnel.place, "a deny rule names this host, so its tunnels are opened and not passed through")
+
+
+def _reopened(policy: Policy, narrow: Capability) -> Iterator[Problem]:
+    for broad in policy.matcher.candidates(narrow.match.url.example()):
+        others = sorted(set(broad.roles) - set(narrow.roles))
+        if others and broad.match.specificity < narrow.match.specificity and broad.match.shares_a_method(narrow.match):
+            yield Problem(
+                broad.place,
+                f"{broad.name} reopens the URL of {narrow.name} ({narrow.place}) to {', '.join(others)}, without its "
+                "guards; narrow the pattern, or add those roles to the narrower rule",
+            )

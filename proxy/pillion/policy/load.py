@@ -1,0 +1,68 @@
+"""Merges rule files into a `Policy`, or raises with every mistake that it found."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pillion.policy import lint
+from pillion.policy.config import Config
+from pillion.policy.files import File, read_file, read_rule_files, version_of
+from pillion.policy.policy import Policy
+from pillion.policy.problems import InvalidFiles, Place, Problem, suggestion
+from pillion.policy.rules import RuleFile
+from pillion.policy.schema import Placed, validated
+from pillion.policy.yaml_source import Source, read_yaml
+
+_BY_NAME = ("agents", "operators", "capabilities")
+_LISTED = ("deny", "passthrough", "tests")
+
+
+class ConfigFile:
+    def __init__(self, path: Path, file: File | None = None) -> None:
+        if not file and not path.exists():
+            raise InvalidFiles(Problem(Place(str(path)), "no such file; name one with -c, or run pillion init"))
+        self.folder = path.absolute().parent
+        self.source = read_yaml(*(file or read_file(path, str(path))))
+        self.config = validated(Config, self.source, self.folder)
+
+
+def load(path: Path) -> Policy:
+    config_file = ConfigFile(path)
+    return build_policy(config_file, read_rule_files(config_file.config.rules))
+
+
+def build_policy(config_file: ConfigFile, files: tuple[File, ...], config: Config | None = None) -> Policy:
+    """`config` stands in for the file's own, whose listeners, say, a running sidecar cannot change."""
+    problems: list[Problem] = []
+    named: dict[str, dict[str, Any]] = {section: {} for section in _BY_NAME}
+    listed: dict[str, tuple[Any, ...]] = dict.fromkeys(_LISTED, ())
+    for file in files:
+        try:
+            source = read_yaml(*file)
+            rules = validated(RuleFile, source, config_file.folder)
+        except InvalidFiles as invalid:
+            problems += invalid.problems
+            continue
+        for section in _BY_NAME:
+            for entry in _placed(getattr(rules, section).items(), source, section):
+                if (first := named[section].setdefault(entry.name, entry)) is not entry:
+                    problems.append(Problem(entry.place, f"{section}.{entry.name} is also at {first.place}; rename one"))
+        for section in _LISTED:
+            listed[section] += tuple(_placed(enumerate(getattr(rules, section)), source, section))
+    if problems:
+        raise InvalidFiles(*problems)
+
+    names = tuple(file.name for file in files)
+    policy = Policy(version_of(files), config or config_file.config, names, **named, **listed)  # type: ignore[arg-type]
+    problems += lint.errors(policy)
+    if (default := policy.config.default_agent) and default not in policy.agents:
+        message = f'default_agent is "{default}", which no rule file defines{suggestion(default, policy.agents)}'
+        problems.append(Problem(config_file.source.place("default_agent"), message))
+    if problems:
+        raise InvalidFiles(*problems)
+    return policy
+
+
+def _placed(entries: Iterator[tuple[Any, Placed]], source: Source, section: str) -> Iterator[Placed]:
+    for key, entry in entries:
+        yield entry.model_copy(update={"name": str(key), "place": source.place(section, key)})

@@ -1,0 +1,45 @@
+"""One version of the config and the rules. A call sees one `Policy` from its start to its end."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from pillion.policy.capability import Capability
+from pillion.policy.config import Config, Listen
+from pillion.policy.matching import Matcher
+from pillion.policy.rules import Agent, Deny, Operator, Passthrough, RuleTest
+from pillion.policy.schema import Placed
+from pillion.policy.secrets import Secret
+
+
+@dataclass(frozen=True)
+class Policy:
+    version: str
+    config: Config
+    files: tuple[str, ...]
+    agents: Mapping[str, Agent]
+    operators: Mapping[str, Operator]
+    capabilities: Mapping[str, Capability]
+    deny: tuple[Deny, ...]
+    passthrough: tuple[Passthrough, ...]
+    tests: tuple[RuleTest, ...]
+
+    @cached_property
+    def matcher(self) -> Matcher:
+        return Matcher(self.capabilities.values(), self.deny, self.passthrough)
+
+    @cached_property
+    def own_listeners(self) -> tuple[Listen, ...]:
+        return self.config.listen, self.config.admin.listen
+
+    def held_by(self, agent: Agent) -> Iterator[Capability]:
+        return filter(agent.holds, self.capabilities.values())
+
+    def secrets(self) -> Iterator[tuple[Placed, Secret]]:
+        """Every secret that the rules name, with the entry that names it."""
+        for holder in (*self.agents.values(), *self.operators.values()):
+            if holder.secret:
+                yield holder, holder.secret
+        for capability in self.capabilities.values():
+            for header in capability.headers.values():
+                yield capability, header.secret

@@ -1,0 +1,122 @@
+"""A rule file: who the agents and operators are, what they may do, and tests of that."""
+
+import hashlib
+import math
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
+
+from pillion.policy.capability import Addresses, Capability, Limit, Match, Methods, Pattern, Roles
+from pillion.policy.patterns import UrlPattern
+from pillion.policy.problems import suggestion
+from pillion.policy.schema import FilePath, Name, OrNone, Placed, Versioned, from_text, matching
+from pillion.policy.secrets import HeaderName, Secret, Variable, at_most_one
+from pillion.refusal import Code
+from pillion.wire.exact_json import Number
+
+PASSTHROUGH = "passthrough"  # stands for the capability in the audit of a tunnel that was not opened
+
+
+def token_digest(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="surrogateescape")).hexdigest()
+
+
+class TokenHolder(Placed):
+    description: str = ""
+    token_env: Variable | None = None
+    token_file: FilePath | None = None
+    token_sha256: Annotated[str, matching(r"[0-9a-fA-F]{64}", "64 hex digits"), AfterValidator(str.lower)] | None = None
+
+    @model_validator(mode="after")
+    def _one_token(self) -> Self:
+        at_most_one(self, "token_env", "token_file", "token_sha256")
+        return self
+
+    @property
+    def secret(self) -> Secret | None:
+        return Secret.named(self.token_env, self.token_file)
+
+
+def _attribute(value: Any) -> Any:
+    if isinstance(value, list) and not any(isinstance(item, list) for item in value):
+        return [_attribute(item) for item in value]
+    if isinstance(value, Number):
+        if repr(float(value)) != value.text or not math.isfinite(value):
+            raise ValueError(f'would be read as the number {float(value)}; write that, or "{value.text}" in quotes')
+        return float(value)
+    if not isinstance(value, str | int):
+        raise ValueError("must be text, a number, true, false or a list of those")
+    return value
+
+
+class Agent(TokenHolder):
+    roles: tuple[Name, ...] = ()
+    attributes: dict[Name, Annotated[Any, PlainValidator(_attribute)]] = Field(default_factory=dict)
+    limit: OrNone[Limit] = None
+
+    def holds(self, capability: Capability) -> bool:
+        return any(role in self.roles for role in capability.roles)
+
+
+class Operator(TokenHolder):
+    roles: Roles
+
+    @model_validator(mode="after")
+    def _has_a_token(self) -> Self:
+        at_most_one(self, "token_env", "token_file", "token_sha256", required=True)
+        return self
+
+
+class Deny(Placed):
+    url: Pattern
+    method: Methods = ()
+    description: str = ""
+
+    def takes(self, method: str) -> bool:
+        return not self.method or method in self.method or (method == "HEAD" and "GET" in self.method)
+
+
+def _tunnel_pattern(host: str) -> UrlPattern:
+    if "/" in host:
+        raise ValueError("must be a host and a port, like pinned.example:443")
+    return UrlPattern.parse(f"https://{host}/**")
+
+
+class Passthrough(Placed):
+    host: Annotated[UrlPattern, from_text(_tunnel_pattern)]
+    roles: Roles
+    addresses: Addresses = ()
+    description: str = ""
+
+    def as_capability(self) -> Capability:
+        match = Match.model_construct(url=self.host, addresses=self.addresses)
+        return Capability.model_construct(name=PASSTHROUGH, place=self.place, match=match, roles=self.roles, loop=None)
+
+
+def _expectation(text: str) -> str:
+    if text.lower() not in ("allow", *Code):
+        raise ValueError(f'cannot be "{text}"{suggestion(text, ("allow", *Code))}')
+    return text.lower()
+
+
+class RuleTest(Placed):
+    agent: Name
+    call: Annotated[str, matching(r"[A-Za-z]+ +\S+", 'a method and a URL, like "GET https://shop.example/orders/7"')]
+    data: Any = None  # text is sent as it is; anything else as JSON
+    headers: dict[HeaderName, str] = Field(default_factory=dict)
+    expect: Annotated[str, AfterValidator(_expectation)]
+    capability: Name | None = None
+
+
+class RuleFile(Versioned):
+    agents: dict[Name, Agent] = Field(default_factory=dict)
+    operators: dict[Name, Operator] = Field(default_factory=dict)
+    capabilities: dict[Name, Capability] = Field(default_factory=dict)
+    deny: tuple[Deny, ...] = ()
+    passthrough: tuple[Passthrough, ...] = ()
+    tests: tuple[RuleTest, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sections_may_be_empty(cls, data: Any) -> Any:
+        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}

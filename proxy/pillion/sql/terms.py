@@ -1,0 +1,41 @@
+"""The words that rules use for SQL. Imports no parser, so a sidecar with no SQL rule never loads one."""
+
+import re
+import string
+from enum import StrEnum
+from typing import NamedTuple
+
+MAX_BYTES = 32 * 1024
+MAX_NESTING = 24
+MAX_NODES = 20_000
+
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_NAME_PART = re.compile(r'"([^"]+)"|`([^`]+)`|([^."`]+)')
+
+
+class SqlRefused(Exception):
+    """Its message says what to do instead, and never quotes a literal of the statement."""
+
+
+class TableName(NamedTuple):
+    schema: str
+    name: str
+
+
+class Dialect(StrEnum):
+    POSTGRES = "postgres"
+    MYSQL = "mysql"
+    SQLITE = "sqlite"
+
+    @property
+    def default_schema(self) -> str:
+        return {Dialect.POSTGRES: "public", Dialect.MYSQL: "", Dialect.SQLITE: "main"}[self]
+
+    def fold(self, name: str, *, quoted: bool) -> str:
+        """A table's name as the database compares it. MySQL on Linux tells `Orders` from `orders`."""
+        keeps_case = self is Dialect.MYSQL or (self is Dialect.POSTGRES and quoted)
+        return name if keeps_case else name.translate(_ASCII_LOWER)
+
+    def name_parts(self, dotted: str) -> list[str]:
+        parts = _NAME_PART.findall(dotted.strip())
+        return [self.fold(double or back or bare, quoted=not bare) for double, back, bare in parts]

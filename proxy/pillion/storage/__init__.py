@@ -1,0 +1,1 @@
+"""The data folder: private files, keys, and versioned SQLite databases."""

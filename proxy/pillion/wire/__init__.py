@@ -1,0 +1,1 @@
+"""Wire formats, read strictly: URLs, headers, bodies. No I/O and no policy."""

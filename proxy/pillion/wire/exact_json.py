@@ -1,0 +1,76 @@
+"""JSON that keeps what the standard library forgets: a number's own digits, and a key given twice."""
+
+import json
+import re
+from collections import Counter
+from typing import Any
+
+from pillion.wire.errors import Unreadable
+
+MAX_DEPTH = 100
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Number(float):
+    """A number with a fraction or an exponent, which is written back as it was read."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+class Ambiguous(dict[str, Any]):
+    """An object that gives some keys twice. Parsers disagree on which value counts."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.pairs = pairs
+        self.repeated = {key for key, count in Counter(key for key, _ in pairs).items() if count > 1}
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    plain = dict(pairs)
+    return plain if len(plain) == len(pairs) else Ambiguous(pairs)
+
+
+def _not_a_number(_: str) -> None:
+    raise ValueError
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=Number, parse_constant=_not_a_number)
+
+
+def loads(text: str) -> Any:
+    try:
+        return _DECODER.decode(text.removeprefix("\ufeff"))
+    except RecursionError:
+        raise Unreadable("its JSON is nested too deeply") from None
+    except ValueError:
+        raise Unreadable("it is not valid JSON") from None
+
+
+def is_json(text: str) -> bool:
+    try:
+        loads(text)
+    except Unreadable:
+        return False
+    return True
+
+
+def pairs_of(value: dict[str, Any]) -> list[tuple[str, Any]]:
+    return value.pairs if isinstance(value, Ambiguous) else list(value.items())
+
+
+def dumps(value: Any, *, sort_keys: bool = False, depth: int = 0) -> str:
+    if depth > MAX_DEPTH:
+        raise Unreadable(f"its JSON is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=bool(_SURROGATE.search(value)))
+    if isinstance(value, dict):
+        pairs = sorted(pairs_of(value), key=lambda pair: pair[0]) if sort_keys else pairs_of(value)
+        members = (f"{dumps(key)}:{dumps(item, sort_keys=sort_keys, depth=depth + 1)}" for key, item in pairs)
+        return "{" + ",".join(members) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(dumps(item, sort_keys=sort_keys, depth=depth + 1) for item in value) + "]"
+    return value.text if isinstance(value, Number) else json.dumps(value)

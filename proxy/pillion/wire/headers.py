@@ -1,0 +1,103 @@
+"""Header lists, in their order and with their repeats."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from email.message import Message
+from email.utils import collapse_rfc2231_value
+from functools import lru_cache
+
+from multidict import CIMultiDict
+
+Headers = CIMultiDict[str]
+
+# RFC 9110 §7.6.1, and the proxy's own two.
+HOP_BY_HOP = frozenset(
+    {"connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
+    | {"proxy-authenticate", "proxy-authorization"}
+)
+# Computed over a body's exact bytes, so untrue once the body is changed.
+_DIGESTS = ("etag", "content-md5", "digest", "content-digest", "repr-digest", "accept-ranges")
+
+
+def end_to_end(headers: Iterable[tuple[str, str]]) -> Headers:
+    """The headers that a proxy passes on. Those named `Pillion-…` are Pillion's alone to set, in both directions."""
+    kept = Headers()
+    named: list[str] = []
+    for name, value in headers:
+        lowered = name.lower()
+        if lowered == "connection":
+            named += value.split(",")
+        elif lowered not in HOP_BY_HOP and not lowered.startswith(("pillion-", "pillion_")):
+            kept.add(name, value)
+    for name in named:
+        kept.popall(name.strip(), None)
+    return kept
+
+
+def edited(headers: Headers, *, drop: Iterable[str] = (), put: Mapping[str, str] | None = None) -> Headers:
+    copy = headers.copy()
+    for name in drop:
+        copy.popall(name, None)
+    if put:
+        copy.update(put)
+    return copy
+
+
+def for_new_body(headers: Headers, body: bytes | None) -> Headers:
+    """Headers made true for a body that was decoded and changed. `None` is a body whose length is not yet known."""
+    copy = edited(headers, drop=(*_DIGESTS, "content-encoding"))
+    if body is None:
+        copy.popall("content-length", None)
+    else:
+        copy["content-length"] = str(len(body))
+    return copy
+
+
+def declared_length(headers: Headers) -> int | None:
+    length = headers.get("content-length", "")
+    return int(length) if length.isdecimal() else None
+
+
+def bearer_token(value: str) -> str | None:
+    scheme, _, token = value.partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+@dataclass(frozen=True, slots=True)
+class MediaType:
+    name: str = ""
+    charset: str | None = None
+    boundary: str | None = None
+
+    @classmethod
+    def of(cls, headers: Headers) -> "MediaType":
+        return _media_type(headers.get("content-type", ""))
+
+    @property
+    def is_json(self) -> bool:
+        return self.name.endswith(("/json", "+json"))
+
+    @property
+    def is_form(self) -> bool:
+        return self.name == "application/x-www-form-urlencoded"
+
+    @property
+    def is_multipart(self) -> bool:
+        return self.name.startswith("multipart/")
+
+    @property
+    def is_event_stream(self) -> bool:
+        return self.name == "text/event-stream"
+
+
+@lru_cache(maxsize=256)
+def _media_type(value: str) -> MediaType:
+    return MediaType(value.partition(";")[0].strip().lower(), parameter(value, "charset"), parameter(value, "boundary"))
+
+
+def parameter(value: str, name: str) -> str | None:
+    """One `name=…` of a header such as Content-Type or Content-Disposition."""
+    message = Message()
+    message["header"] = value
+    found = message.get_param(name, header="header")
+    return collapse_rfc2231_value(found) if found else None

@@ -1,0 +1,65 @@
+"""A body that arrives over time."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable
+
+from pillion.wire.errors import TooLarge
+
+Chunks = AsyncGenerator[bytes, None]
+
+
+class Stream:
+    """Whoever holds a stream must close it, read or not: a generator that never started runs no `finally`."""
+
+    def __init__(self, chunks: Chunks, on_close: Callable[[], Awaitable[None]] | None = None) -> None:
+        self._chunks = chunks
+        self._on_close = on_close
+
+    def __aiter__(self) -> Chunks:
+        return self._chunks
+
+    async def aclose(self) -> None:
+        on_close, self._on_close = self._on_close, None
+        try:
+            await self._chunks.aclose()
+        finally:
+            if on_close:
+                await on_close()
+
+    def through(self, transform: Callable[["Stream"], Chunks]) -> "Stream":
+        return Stream(transform(self), self.aclose)
+
+    async def primed(self) -> "Stream":
+        """Waits for the first chunk, so that a stream which fails at once does so before its status is sent."""
+        try:
+            first = await anext(self._chunks, b"")
+        except BaseException:
+            await self.aclose()
+            raise
+
+        async def resumed(rest: Stream) -> Chunks:
+            yield first
+            async for chunk in rest:
+                yield chunk
+
+        return self.through(resumed)
+
+
+async def read_whole(body: bytes | Stream, limit: int) -> bytes:
+    if isinstance(body, bytes):
+        if len(body) > limit:
+            raise TooLarge(limit)
+        return body
+    whole = bytearray()
+    try:
+        async for chunk in body:
+            whole += chunk
+            if len(whole) > limit:
+                raise TooLarge(limit)
+    finally:
+        await body.aclose()
+    return bytes(whole)
+
+
+async def discard(body: bytes | Stream) -> None:
+    if isinstance(body, Stream):
+        await body.aclose()

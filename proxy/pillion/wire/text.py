@@ -1,0 +1,47 @@
+"""A body as text, in the charset that it declares."""
+
+import codecs
+import re
+
+from pillion.wire.errors import Unreadable
+from pillion.wire.headers import MediaType
+
+_DECLARED_INSIDE = re.compile(rb"""<(?:\?xml[^>]*\sencoding|meta[^>]*charset)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
+# The WHATWG Encoding Standard reads these labels as their supersets, and so do the servers that send them.
+_SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "ascii": "utf-8"}
+_NOT_CHARSETS = frozenset({"idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined"})
+
+
+def charset_of(media: MediaType, start: bytes) -> str:
+    label = media.charset
+    if not label and start.startswith(b"<") and (inside := _DECLARED_INSIDE.search(start, 0, 1024)):
+        label = inside[1].decode()
+    if not label:
+        return "utf-8"
+    try:
+        name = codecs.lookup(label).name
+        "a".encode(name)  # refuses codecs such as base64, which are not for text
+    except (LookupError, ValueError):
+        name = "undefined"
+    if name in _NOT_CHARSETS:
+        raise Unreadable("its charset is not known")
+    return _SUPERSETS.get(name, name)
+
+
+def as_text(body: bytes, charset: str = "utf-8") -> str:
+    return TextDecoder(charset).feed(body, final=True)
+
+
+class TextDecoder:
+    def __init__(self, charset: str) -> None:
+        self._charset = charset
+        self._decoder = codecs.getincrementaldecoder(charset)()
+
+    def feed(self, data: bytes, *, final: bool = False) -> str:
+        try:
+            text = self._decoder.decode(data, final)
+        except UnicodeError:
+            raise Unreadable(f"it is not {self._charset} text") from None
+        if "\0" in text:
+            raise Unreadable(f"it is binary, not {self._charset} text")
+        return text
