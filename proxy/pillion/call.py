@@ -33,10 +33,10 @@ class Credentials:
 
 @dataclass(frozen=True, slots=True)
 class Vouched:
-    """An agent that Pillion itself names: for an approved write, or a call that is judged but not sent."""
+    """An agent that Pillion itself names: to send or fetch one of its tasks, or to judge a call without sending it."""
 
     agent: str
-    approved_task: str | None = None
+    task_id: str | None = None
 
 
 @dataclass(slots=True)
@@ -50,6 +50,7 @@ class Trail:
     rule: str | None = None
     task_id: str | None = None
     body: bytes | None = None  # the agent's own, once a guard has read it whole
+    sent_unguarded: bool = False  # a write went out that the retry guard would not know again
     notes: dict[str, object] = field(default_factory=dict)
 
 

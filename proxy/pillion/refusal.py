@@ -30,6 +30,7 @@ class Code(StrEnum):
     KEY_REUSED = "key_reused", 422
     RATE_LIMITED = "rate_limited", 429, True
     LOOP_DETECTED = "loop_detected", 429
+    INTERNAL_ERROR = "internal_error", 500
     UPSTREAM_FAILED = "upstream_failed", 502
     UNMASKABLE = "unmaskable", 502
     OVERLOADED = "overloaded", 503, True

@@ -3,7 +3,7 @@
 import math
 from fractions import Fraction
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
@@ -17,6 +17,9 @@ from pillion.policy.schema import AnyCase, Count, Duration, Model, Name, OneOrMo
 from pillion.policy.secrets import HeaderName, HeaderValue
 from pillion.sql.terms import Dialect
 from pillion.wire.headers import HOP_BY_HOP
+
+if TYPE_CHECKING:
+    from pillion.sql.scope import SqlScope
 
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 _METHODS = SAFE_METHODS | set("POST PUT PATCH DELETE QUERY SEARCH PURGE REPORT PROPFIND PROPPATCH MKCOL".split())
@@ -112,6 +115,12 @@ class Sql(Model):
     default_schema: Annotated[str | None, Field(alias="schema", pattern=r"\w")] = None
     functions: OneOrMore[str] = ()
 
+    @cached_property
+    def scope(self) -> "SqlScope":
+        from pillion.sql.scope import SqlScope  # sqlglot takes 9 MB, so it loads with the first rule that needs it
+
+        return SqlScope(self.dialect, self.tables, schema=self.default_schema, functions=self.functions)
+
 
 class Approval(Model):
     roles: Roles = ("approver",)
@@ -158,6 +167,10 @@ class Capability(Placed):
 
     def effect_of(self, method: str) -> Effect:
         return self.effect or (Effect.READ if self.sql or method in SAFE_METHODS else Effect.WRITE)
+
+    @cached_property
+    def inspects_requests(self) -> bool:
+        return bool(self.sql or (self.mask and self.mask.request))
 
     @property
     def may_write(self) -> bool:

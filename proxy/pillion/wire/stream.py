@@ -14,6 +14,13 @@ class Stream:
         self._chunks = chunks
         self._on_close = on_close
 
+    @classmethod
+    def of(cls, whole: bytes) -> "Stream":
+        async def once() -> Chunks:
+            yield whole
+
+        return cls(once())
+
     def __aiter__(self) -> Chunks:
         return self._chunks
 

@@ -32,6 +32,14 @@ def as_text(body: bytes, charset: str = "utf-8") -> str:
     return TextDecoder(charset).feed(body, final=True)
 
 
+def unambiguous_text(body: bytes, media: MediaType) -> str:
+    """Text that reads the same to an upstream that believes the declared charset and to one that assumes UTF-8."""
+    text = as_text(body)
+    if as_text(body, charset_of(media, b"")) != text:
+        raise Unreadable("it declares a charset other than UTF-8")
+    return text
+
+
 class TextDecoder:
     def __init__(self, charset: str) -> None:
         self._charset = charset

@@ -1,0 +1,30 @@
+"""What went wrong with an upstream, as a refusal that says whether anything can have happened."""
+
+from dataclasses import dataclass
+
+from pillion.call import Effect
+from pillion.refusal import Code, Refusal
+
+
+@dataclass(frozen=True, slots=True)
+class Failures:
+    upstream: str
+    effect: Effect
+
+    def unreachable(self, cause: str) -> Refusal:
+        detail = f"{self.upstream} could not be reached: {cause}. Nothing was sent."
+        return Refusal(Code.UPSTREAM_FAILED, detail, retryable=True)
+
+    def slow_to_connect(self, seconds: float) -> Refusal:
+        detail = f"{self.upstream} did not accept a connection within {seconds:g}s (timeout.connect). Nothing was sent."
+        return Refusal(Code.UPSTREAM_TIMEOUT, detail, retryable=self.effect is Effect.READ)
+
+    def silent(self, seconds: float, key: str = "timeout.read") -> Refusal:
+        return self._after_sending(Code.UPSTREAM_TIMEOUT, f"sent nothing for {seconds:g}s ({key})")
+
+    def broken(self, cause: str) -> Refusal:
+        return self._after_sending(Code.UPSTREAM_FAILED, cause)
+
+    def _after_sending(self, code: Code, what: str) -> Refusal:
+        advice = "" if self.effect is Effect.READ else " The write may have happened: check with a read, and do not retry."
+        return Refusal(code, f"{self.upstream} {what}.{advice}", retryable=self.effect is Effect.READ, sent=True)

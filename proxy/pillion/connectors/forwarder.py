@@ -1,0 +1,179 @@
+"""Sends an HTTP call as it is: no cookies, redirects, default headers, decompression, re-quoting or silent retries."""
+
+import asyncio
+import ssl
+from functools import lru_cache
+
+import aiohttp
+from yarl import URL
+
+from pillion.call import Answer, Body, Call, Effect
+from pillion.connectors.dialling import CheckedResolver
+from pillion.connectors.failures import Failures
+from pillion.policy.addresses import Reach
+from pillion.policy.capability import Timeout
+from pillion.policy.config import Listen
+from pillion.refusal import Refusal
+from pillion.wire.headers import MediaType, declared_length, end_to_end
+from pillion.wire.stream import Chunks, Stream
+
+_PIECE = 64 * 1024
+_READ_WHOLE_UP_TO = 256 * 1024
+_MAX_HEADER = 64 * 1024
+_IDLE_FOR_GET = 15
+# Any other call could race the upstream's closing of an idle connection, and then look as if it might have run.
+_IDLE_OTHERWISE = 0.5
+
+
+class _Dropped(aiohttp.ClientError):
+    """Stands in for the errors after which aiohttp would send a PUT or a DELETE again by itself."""
+
+
+async def _never_again(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError):
+        raise _Dropped from None
+
+
+@lru_cache(maxsize=64)
+def _client_timeout(connect: float, read: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(connect=connect, sock_read=read, ceil_threshold=float("inf"))
+
+
+class Forwarder:
+    def __init__(self, trust: ssl.SSLContext, own: tuple[Listen, ...]) -> None:
+        self._trust = trust
+        self._own = own
+        # One pool for each reach, so that no call rides a connection that its own rule could not have opened.
+        self._sessions: dict[tuple[Reach, bool], aiohttp.ClientSession] = {}
+
+    async def send(self, call: Call, effect: Effect, reach: Reach, timeout: Timeout) -> Answer:
+        url = call.url
+        session = self._session(reach, repeatable=effect is Effect.READ and call.method in ("GET", "HEAD"))
+        failures = Failures(url.authority, effect)
+        try:
+            if isinstance(call.body, bytes) and len(call.body) <= _PIECE:
+                response = await _request(session, call, call.body or None, timeout)
+            else:
+                async with asyncio.timeout(None) as stall:  # aiohttp's own timer starts only once the body is out
+                    upload = _Upload(call.body, stall, timeout.read)
+                    try:
+                        response = await _request(session, call, upload, timeout)
+                    finally:
+                        upload.stall = None
+            return await _answer(response, timeout, failures)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise _refusal(error, timeout, failures) from None
+
+    def _session(self, reach: Reach, *, repeatable: bool) -> aiohttp.ClientSession:
+        if not (session := self._sessions.get((reach, repeatable))):
+            connector = aiohttp.TCPConnector(
+                limit=0,
+                ssl=self._trust,
+                resolver=CheckedResolver(reach, self._own),
+                keepalive_timeout=_IDLE_FOR_GET if repeatable else _IDLE_OTHERWISE,
+            )
+            session = self._sessions[reach, repeatable] = aiohttp.ClientSession(
+                connector=connector,
+                cookie_jar=aiohttp.DummyCookieJar(),
+                auto_decompress=False,
+                skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
+                middlewares=() if repeatable else (_never_again,),
+                read_bufsize=_PIECE,
+                max_line_size=_MAX_HEADER,
+                max_field_size=_MAX_HEADER,
+            )
+        return session
+
+    async def close(self) -> None:
+        await asyncio.gather(*(session.close() for session in self._sessions.values()))
+
+
+async def _request(session: aiohttp.ClientSession, call: Call, data: object, timeout: Timeout) -> aiohttp.ClientResponse:
+    url = call.url
+    target = url.path if url.query is None else f"{url.path}?{url.query}"
+    return await session.request(
+        call.method,
+        # The query rides in the path, where yarl leaves every byte of it alone, a bare "?" included.
+        URL.build(scheme=url.scheme, authority=url.authority, path=target, encoded=True),
+        headers=call.headers,
+        data=data,
+        allow_redirects=False,
+        timeout=_client_timeout(timeout.connect, timeout.read),
+    )
+
+
+class _Upload:
+    """A body in pieces, with a deadline for the upstream to take each."""
+
+    def __init__(self, body: Body, stall: asyncio.Timeout, seconds: float) -> None:
+        self._body = body
+        self.stall: asyncio.Timeout | None = stall
+        self._seconds = seconds
+
+    async def __aiter__(self) -> Chunks:
+        async for chunk in self._body if isinstance(self._body, Stream) else Stream.of(self._body):
+            for start in range(0, len(chunk), _PIECE):
+                self._expire_at(asyncio.get_running_loop().time() + self._seconds)
+                yield chunk[start : start + _PIECE]
+                self._expire_at(None)
+
+    def _expire_at(self, when: float | None) -> None:
+        if self.stall and not self.stall.expired():
+            self.stall.reschedule(when)
+
+
+async def _answer(response: aiohttp.ClientResponse, timeout: Timeout, failures: Failures) -> Answer:
+    headers = end_to_end(response.headers.items())
+    if not 200 <= response.status < 600:
+        response.close()
+        raise failures.broken(f"answered with the status {response.status}")
+    if response.content.is_eof():
+        return Answer(response.status, headers, await response.read())
+    seconds, key = timeout.read, "timeout.read"
+    length = declared_length(headers)
+    if MediaType.of(headers).is_event_stream:
+        seconds, key = timeout.between_events, "timeout.read, or timeout.idle"
+        if response.connection and (protocol := response.connection.protocol):
+            protocol.read_timeout = seconds
+            protocol.start_timeout()
+    elif length is not None and length <= _READ_WHOLE_UP_TO:
+        return Answer(response.status, headers, await response.read())
+
+    async def chunks() -> Chunks:
+        try:
+            while chunk := await response.content.readany():
+                yield chunk
+        except TimeoutError:
+            raise failures.silent(seconds, key) from None
+        except aiohttp.ClientError:
+            raise failures.broken("broke off its answer") from None
+
+    async def close() -> None:
+        response.close()  # a connection whose answer was read to its end is already back in the pool
+
+    return Answer(response.status, headers, Stream(chunks(), close))
+
+
+def _refusal(error: Exception, timeout: Timeout, failures: Failures) -> Refusal:
+    match error:
+        case aiohttp.ConnectionTimeoutError():
+            return failures.slow_to_connect(timeout.connect)
+        case aiohttp.ClientConnectorCertificateError():
+            reason = getattr(error.certificate_error, "verify_message", "it is not valid")
+            return failures.unreachable(f"its certificate is not trusted ({reason}; see tls.upstream_ca)")
+        case aiohttp.ClientConnectorDNSError():
+            return failures.unreachable("its name does not resolve")
+        case aiohttp.ClientSSLError():
+            return failures.unreachable("the TLS handshake failed")
+        case aiohttp.ClientConnectorError():
+            return failures.unreachable("it refused the connection, or has no route")
+        case TimeoutError():
+            return failures.silent(timeout.read)
+        case _ if isinstance(error.__cause__, Refusal):  # raised by the agent's own body, while it streamed
+            error.__cause__.sent = True
+            return error.__cause__
+    return failures.broken("closed the connection, or sent an answer that is not valid HTTP")

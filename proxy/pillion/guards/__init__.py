@@ -1,0 +1,1 @@
+"""One file a guard. `pillion.pipeline` puts them in order."""

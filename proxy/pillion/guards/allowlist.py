@@ -1,0 +1,79 @@
+"""Lets in a call that one of its agent's capabilities allows and no `deny` covers. Nothing is resolved or dialled."""
+
+import re
+from itertools import islice
+from urllib.parse import unquote_plus
+
+from pillion.call import Call, Effect, Vouched
+from pillion.guards.guard import Permitted
+from pillion.policy.addresses import literal_address, objection
+from pillion.policy.capability import Capability
+from pillion.policy.policy import Policy
+from pillion.policy.rules import Agent
+from pillion.refusal import Code, Refusal
+from pillion.wire.headers import MediaType
+
+# Frameworks obey these in place of the request line. CGI reads _ in a header's name as -.
+_METHOD_HEADER = re.compile(r"x[-_](?:http[-_]method(?:[-_]override)?|method[-_]override)", re.IGNORECASE)
+_URL_HEADER = re.compile(r"x[-_](?:(?:original|rewrite)[-_]ur[li]|(?:forwarded[-_])?host)", re.IGNORECASE)
+_METHOD_PARAMETER = re.compile(r"(?:^|[&;])[_. ]method=([^&;]*)", re.IGNORECASE)
+_HINTS = 8
+
+
+def permit(policy: Policy, call: Call, agent: Agent) -> Permitted:
+    refuse_overrides(call)
+    if rule := policy.matcher.denial(call.method, call.url):
+        call.trail.rule = str(rule.place)
+        raise Refusal(Code.NOT_ALLOWED, f"A deny rule forbids this URL to every agent. {rule.description}".strip())
+    if call.method == "CONNECT":
+        capability = policy.matcher.passthrough(agent, call.url)
+    else:
+        capability = policy.matcher.capability(agent, call.method, call.url)
+    if not capability:
+        raise Refusal(Code.NOT_ALLOWED, _what_is_allowed(policy, call, agent))
+    call.trail.capability, call.trail.rule = capability.name, str(capability.place)
+
+    address = literal_address(call.url.host)  # a name is checked when it is resolved
+    if address and (why := objection(address, call.url.port, capability.match.reach, policy.own_listeners)):
+        raise Refusal(Code.NOT_ALLOWED, f"Nothing was sent: {why}.")
+    return Permitted(
+        method=call.method,
+        url=call.url,
+        headers=call.headers,
+        body=call.body,
+        caller=call.caller,
+        trail=call.trail,
+        agent=agent,
+        capability=capability,
+        effect=_effect(call, capability),
+        original=call,
+    )
+
+
+def _effect(call: Call, capability: Capability) -> Effect:
+    if isinstance(call.caller, Vouched) and call.caller.task_id:
+        return Effect.WRITE  # a task is settled in the ledger, whatever the rules now call it
+    return Effect.READ if call.method == "CONNECT" else capability.effect_of(call.method)
+
+
+def refuse_overrides(call: Call) -> None:
+    for name, value in call.headers.items():
+        if name[0] in "xX" and (
+            (_METHOD_HEADER.fullmatch(name) and value.upper() != call.method)
+            or (_URL_HEADER.fullmatch(name) and value.lower() != call.url.authority)
+        ):
+            raise Refusal(Code.BAD_REQUEST, f"The header {name} overrides the method or the URL. Send the real one.")
+    parameters = call.url.query or ""
+    if isinstance(call.body, bytes) and call.body and MediaType.of(call.headers).is_form:
+        parameters += "&" + call.body.decode("latin-1")
+    if parameters and any(method.upper() != call.method for method in _METHOD_PARAMETER.findall(unquote_plus(parameters))):
+        raise Refusal(Code.BAD_REQUEST, "The parameter _method overrides the method. Send the real one.")
+
+
+def _what_is_allowed(policy: Policy, call: Call, agent: Agent) -> str:
+    lead = f"No rule lets {agent.name} {call.method} this URL, and retrying will not help."
+    if re.search("%(?:25)?(?:2F|5C)", call.url.path):
+        lead += " An encoded slash passes only where its rule says encoded_slash: true."
+    same_host = (c for c in policy.held_by(agent) if c.match.url.host == call.url.host)
+    hints = [f"{'|'.join(c.match.method) or 'any method'} {c.match.url.text}" for c in islice(same_host, _HINTS)]
+    return f"{lead} On this host it may call: {'; '.join(hints)}." if hints else lead

@@ -1,0 +1,21 @@
+"""Marks a write that an operator must agree to. The ledger holds it."""
+
+from dataclasses import replace
+
+from pillion.call import Answer, Effect
+from pillion.guards.guard import Guard, Permitted
+from pillion.policy.capability import Capability
+from pillion.policy.policy import Policy
+
+
+class ApprovalGuard(Guard):
+    name = "approval"
+
+    @staticmethod
+    def applies(capability: Capability, policy: Policy) -> bool:
+        return bool(capability.approval and capability.may_write)
+
+    async def __call__(self, call: Permitted) -> Answer:
+        if call.effect is Effect.WRITE:
+            call = replace(call, approval=call.capability.approval)
+        return await self._next(call)

@@ -1,0 +1,99 @@
+"""What every guard is given. Guards wrap each other: each may refuse, change the call, or change the answer."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self, TypeVar
+
+from pillion.call import Answer, Call, Effect
+from pillion.policy.capability import Approval, Capability
+from pillion.policy.policy import Policy
+from pillion.policy.rules import Agent
+from pillion.refusal import Code, Refusal
+from pillion.storage.keys import DataKey
+from pillion.wire.arguments import Arguments
+from pillion.wire.codings import decoded
+from pillion.wire.errors import TooLarge, Unreadable
+from pillion.wire.headers import MediaType, for_new_body
+
+_QUICK_BYTES = 32 * 1024
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Permitted(Call):
+    """A call that the allowlist has let in. No later guard can be reached with anything else."""
+
+    agent: Agent
+    capability: Capability
+    effect: Effect
+    original: Call  # as the agent made it, before any guard changed it
+    approval: Approval | None = None  # set when an operator must agree first
+
+    @property
+    def content(self) -> bytes:
+        """The body, where `Capability.inspects_requests` has had it read whole."""
+        if not isinstance(self.body, bytes):
+            raise TypeError("the body was not read whole")
+        return self.body
+
+    def plain_content(self, max_body: int) -> bytes:
+        if any(len(self.headers.getall(name, ())) > 1 for name in ("content-type", "content-encoding")):
+            raise Unreadable("it has two Content-Type or Content-Encoding headers")
+        return decoded(self.headers, self.content, max_body)
+
+    def arguments(self, max_body: int) -> Arguments:
+        in_path = self.capability.match.url.arguments(self.url.segments)
+        return Arguments(in_path, self.url.query, self.plain_content(max_body), MediaType.of(self.headers))
+
+    def with_content(self, content: bytes) -> Self:
+        return replace(self, body=content, headers=for_new_body(self.headers, content))
+
+
+Handler = Callable[[Permitted], Awaitable[Answer]]
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """Where a guard stands: in one capability's chain, under one version of the rules."""
+
+    capability: Capability
+    policy: Policy
+    key: DataKey
+
+
+class Guard(ABC):
+    """Decides from the call and the rules alone, so that `check` and `explain` can run the very same code."""
+
+    name: ClassVar[str]
+
+    def __init__(self, setting: Setting, onward: Handler) -> None:
+        self._setting = setting
+        self._max_body = setting.policy.config.max_body
+        self._next = onward
+
+    @staticmethod
+    @abstractmethod
+    def applies(capability: Capability, policy: Policy) -> bool:
+        """A guard that does not apply is left out of the chain, and costs nothing."""
+
+    @abstractmethod
+    async def __call__(self, call: Permitted) -> Answer: ...
+
+
+@contextmanager
+def unreadable_as(code: Code, lead: str) -> Iterator[None]:
+    try:
+        yield
+    except TooLarge as error:
+        raise Refusal(Code.TOO_LARGE, f"{lead}: {error}.") from None
+    except Unreadable as error:
+        raise Refusal(code, f"{lead}: {error}.") from None
+
+
+async def sized(size: int, work: Callable[[], T]) -> T:
+    """Runs work on a large body in a thread, where it cannot hold up other calls."""
+    return work() if size <= _QUICK_BYTES else await asyncio.to_thread(work)

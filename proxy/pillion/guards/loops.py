@@ -1,0 +1,45 @@
+"""Stops an agent that makes the same failing call again and again."""
+
+from pillion.call import Answer, Vouched
+from pillion.guards.guard import Permitted, sized
+from pillion.guards.stateful import StatefulGuard
+from pillion.policy.capability import Capability
+from pillion.policy.policy import Policy
+from pillion.refusal import Code, Refusal
+from pillion.tasks.fingerprint import identifying_parts
+
+
+class LoopGuard(StatefulGuard):
+    name = "loop guard"
+
+    @staticmethod
+    def applies(capability: Capability, policy: Policy) -> bool:
+        return bool(capability.loop)
+
+    async def __call__(self, call: Permitted) -> Answer:
+        rule, streaks, body = call.capability.loop, self._lasting.streaks, call.original.body
+        if not rule or isinstance(call.caller, Vouched) or not isinstance(body, bytes):  # a stream has no fingerprint
+            return await self._next(call)
+        key = await self._key(call, body) if streaks.any() else None  # most of the time, nothing is failing
+        if key and (wait := streaks.pause_left(key)):
+            raise Refusal(
+                Code.LOOP_DETECTED,
+                f"This same call failed {rule.failures} times in {rule.within:g}s, and will not be sent for the next "
+                f"{wait:.0f}s. Do not repeat it: change it, or report the failure.",
+            )
+        try:
+            answer = await self._next(call)
+        except Refusal as refusal:
+            if refusal.blames_upstream:
+                streaks.failed(key or await self._key(call, body), rule)
+            raise
+        if answer.status >= 400:
+            streaks.failed(key or await self._key(call, body), rule)
+        elif key:
+            streaks.succeeded(key)
+        return answer
+
+    async def _key(self, call: Permitted, body: bytes) -> str:
+        who = call.agent.name.encode(), call.original.headers.get("authorization", "").encode()
+        parts = identifying_parts(call.original, body, self._max_body)
+        return await sized(len(body), lambda: self._setting.key.digest(*who, *parts))

@@ -1,0 +1,41 @@
+"""What guards share that must remember or do I/O. `check` and `explain` skip them, and say so."""
+
+from dataclasses import dataclass, field
+
+from limits.storage import MemoryStorage
+
+from pillion.audit.log import AuditLog
+from pillion.audit.recorder import Recorder
+from pillion.connectors.hub import Hub
+from pillion.guards.guard import Guard, Handler, Setting
+from pillion.guards.metrics import CallMetrics
+from pillion.guards.streaks import Streaks
+from pillion.policy.secrets import Secrets
+from pillion.tasks.ledger import Ledger
+
+
+@dataclass(slots=True)
+class Lasting:
+    """Outlives a reload, which therefore resets no limit and forgets no write."""
+
+    audit: AuditLog
+    ledger: Ledger
+    hub: Hub
+    metrics: CallMetrics
+    rates: MemoryStorage = field(default_factory=MemoryStorage)
+    streaks: Streaks = field(default_factory=Streaks)
+    calls_in_flight: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    lasting: Lasting
+    recorder: Recorder
+    secrets: Secrets
+
+
+class StatefulGuard(Guard):
+    def __init__(self, setting: Setting, onward: Handler, services: Services) -> None:
+        super().__init__(setting, onward)
+        self._services = services
+        self._lasting = services.lasting

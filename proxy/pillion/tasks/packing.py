@@ -1,0 +1,33 @@
+"""A call or an answer as bytes to encrypt: one line of JSON, then the body."""
+
+import json
+
+from pillion.call import Answer, Call, Vouched
+from pillion.wire.headers import Headers
+from pillion.wire.url import Url
+
+
+def pack_call(call: Call, body: bytes) -> bytes:
+    url = call.url
+    head = {"method": call.method, "url": [url.scheme, url.host, url.port, url.path, url.query]}
+    return _pack(head, call.headers, body)
+
+
+def unpack_call(packed: bytes, caller: Vouched) -> Call:
+    line, _, body = packed.partition(b"\n")
+    head = json.loads(line)
+    return Call(method=head["method"], url=Url(*head["url"]), headers=Headers(head["headers"]), body=body, caller=caller)
+
+
+def pack_answer(answer: Answer, body: bytes) -> bytes:
+    return _pack({"status": answer.status}, answer.headers, body)
+
+
+def unpack_answer(packed: bytes) -> Answer:
+    line, _, body = packed.partition(b"\n")
+    head = json.loads(line)
+    return Answer(head["status"], Headers(head["headers"]), body)
+
+
+def _pack(head: dict[str, object], headers: Headers, body: bytes) -> bytes:
+    return json.dumps({**head, "headers": list(headers.items())}).encode() + b"\n" + body

@@ -1,0 +1,48 @@
+"""What a write gets that repeats an earlier one. The first row that fits decides; docs/writes.md has the table."""
+
+from enum import Enum, auto
+
+from pillion.policy.capability import Retry
+from pillion.tasks.task import Reason, State, Task
+
+_IDEMPOTENT_METHODS = ("PUT", "DELETE")
+
+
+class Repeat(Enum):
+    NEW = auto()
+    PENDING = auto()
+    WAIT = auto()
+    UNKNOWN = auto()
+    SEND_AGAIN = auto()
+    EXHAUSTED = auto()
+    REPLAY = auto()
+    REJECTED = auto()
+    POSSIBLE_DUPLICATE = auto()
+
+
+def decide(earlier: Task, retry: Retry | None, *, same_key: bool, wrote_since: bool, now: float) -> Repeat:
+    if earlier.state is State.PENDING:
+        return Repeat.PENDING
+    if earlier.state is State.RUNNING:
+        return Repeat.WAIT
+    succeeded = earlier.state is State.SUCCEEDED
+    undelivered = (succeeded or earlier.reason is Reason.ANSWERED) and not earlier.given
+    if retry is None:  # a held write still has to hand over its outcome, once
+        if earlier.reason is Reason.REJECTED and not earlier.given:
+            return Repeat.REJECTED
+        return Repeat.REPLAY if undelivered else Repeat.NEW
+
+    recent = now - (earlier.ended or now) <= retry.window
+    if earlier.state is State.UNKNOWN and not (retry.idempotent or earlier.method in _IDEMPOTENT_METHODS):
+        return Repeat.UNKNOWN
+    if earlier.state is State.UNKNOWN or earlier.reason is Reason.NEVER_SENT:
+        if earlier.attempts <= retry.allow_retry:
+            return Repeat.SEND_AGAIN
+        return Repeat.EXHAUSTED if recent else Repeat.NEW
+    if undelivered or (succeeded and same_key):
+        return Repeat.REPLAY
+    if earlier.reason is Reason.REJECTED and recent:
+        return Repeat.REJECTED
+    if not succeeded or not recent or earlier.method in _IDEMPOTENT_METHODS:
+        return Repeat.NEW
+    return Repeat.POSSIBLE_DUPLICATE if wrote_since else Repeat.REPLAY

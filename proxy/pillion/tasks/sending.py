@@ -1,0 +1,70 @@
+"""Sends a task that has been started, and settles it with whatever comes of that."""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from pillion.call import Answer
+from pillion.policy.capability import Retry
+from pillion.refusal import Code, Refusal
+from pillion.tasks.ledger import Ledger
+from pillion.tasks.packing import pack_answer
+from pillion.tasks.recording import Recording
+from pillion.tasks.task import Reason, State, Task
+from pillion.wire.stream import Stream
+
+
+class Attempt:
+    def __init__(self, ledger: Ledger, before: Task, running: Task, retry: Retry, keep_bytes: int) -> None:
+        self._ledger = ledger
+        self._before = before
+        self._task = running
+        self._retry = retry
+        self._keep_bytes = keep_bytes
+
+    async def run(self, send: Callable[[], Awaitable[Answer]]) -> Answer:
+        try:
+            answer = await send()
+        except Refusal as refusal:
+            await self._failed(refusal)
+            raise
+        except BaseException:
+            await self._failed(Refusal(Code.OUTCOME_UNKNOWN, "The write was cut off, and may have happened.", sent=True))
+            raise
+
+        async def finish(body: bytes | Refusal | None) -> None:
+            await (self._failed(body) if isinstance(body, Refusal) else self._answered(answer, body))
+
+        body = answer.body
+        if isinstance(body, Stream):
+            recording = Recording(body, self._keep_bytes, finish)
+            self._ledger.in_background(recording.run())
+            body = recording.stream
+        else:
+            await finish(body if len(body) <= self._keep_bytes else None)
+        return replace(answer, body=body, on_given=lambda: self._ledger.mark_given(self._task))
+
+    async def _answered(self, answer: Answer, body: bytes | None) -> None:
+        if answer.status < 400:
+            state = State.SUCCEEDED
+        elif answer.status < 500 or answer.status in self._retry.safe_statuses:
+            state = State.FAILED
+        else:
+            state = State.UNKNOWN
+        self._end(state=state, reason=Reason.ANSWERED, status=answer.status)
+        await self._ledger.settle(self._task, None if body is None else pack_answer(answer, body))
+
+    async def _failed(self, refusal: Refusal) -> None:
+        refusal.task_id = self._task.id
+        if refusal.sent:
+            self._end(state=State.UNKNOWN, reason=Reason.NO_ANSWER)
+        elif self._before.state is State.UNKNOWN:  # this attempt did nothing, but the one before it may have
+            self._end(state=State.UNKNOWN, reason=Reason.NO_ANSWER, sent=self._before.sent)
+        else:
+            reason = Reason.NEVER_SENT if refusal.blames_upstream else Reason.REFUSED
+            self._end(state=State.FAILED, reason=reason, sent=None)
+        await self._ledger.settle(self._task, failure=refusal)
+
+    def _end(self, **changes: object) -> None:
+        now = time.time()
+        self._task = replace(self._task, ended=now, keep_until=now + self._retry.keep, **changes)  # type: ignore[arg-type]

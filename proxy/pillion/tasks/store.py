@@ -1,0 +1,119 @@
+"""tasks.db. Every commit reaches the disk before it returns: a write's intent must survive a crash of the machine."""
+
+import sqlite3
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import aiosqlite
+
+from pillion.storage.keys import DataKey
+from pillion.storage.sqlite import as_store_error, open_store
+from pillion.tasks.task import Reason, State, Task
+
+MIGRATIONS = (
+    """
+    CREATE TABLE tasks (
+        id TEXT PRIMARY KEY, agent TEXT NOT NULL, capability TEXT NOT NULL, method TEXT NOT NULL, url TEXT NOT NULL,
+        target TEXT NOT NULL, fingerprint TEXT NOT NULL, upstream_key TEXT NOT NULL, state TEXT NOT NULL, reason TEXT,
+        status INTEGER, attempts INTEGER NOT NULL, given INTEGER NOT NULL, approver_roles TEXT NOT NULL,
+        decided_by TEXT, note TEXT, created REAL NOT NULL, sent REAL, ended REAL, approve_by REAL,
+        keep_until REAL NOT NULL, call BLOB, answer BLOB
+    );
+    CREATE INDEX tasks_by_fingerprint ON tasks (fingerprint);
+    CREATE INDEX tasks_by_target ON tasks (agent, target, sent);
+    CREATE INDEX tasks_by_state ON tasks (state, agent);
+    CREATE INDEX tasks_by_age ON tasks (keep_until);
+    CREATE TABLE idempotency_keys (
+        key TEXT PRIMARY KEY, task_id TEXT NOT NULL REFERENCES tasks ON DELETE CASCADE
+    ) WITHOUT ROWID;
+    CREATE INDEX idempotency_keys_by_task ON idempotency_keys (task_id)
+    """,
+)
+_COLUMNS = [field.name for field in fields(Task)]
+_SELECT = f"SELECT {', '.join(_COLUMNS)} FROM tasks"
+_SAVE = f"""
+    INSERT INTO tasks ({", ".join(_COLUMNS)}, call, answer) VALUES ({", ".join("?" * (len(_COLUMNS) + 2))})
+    ON CONFLICT (id) DO UPDATE SET {", ".join(f"{column} = excluded.{column}" for column in _COLUMNS[1:])},
+        answer = excluded.answer
+"""
+
+
+class TaskStore:
+    def __init__(self, path: Path, connection: aiosqlite.Connection, key: DataKey) -> None:
+        self._path = path
+        self._connection = connection
+        self._key = key
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, data: Path, key: DataKey) -> AsyncIterator[Self]:
+        path = data / "tasks.db"
+        store = cls(path, await open_store(path, MIGRATIONS), key)
+        try:
+            store._connection.row_factory = sqlite3.Row
+            await store.execute("PRAGMA synchronous = FULL")
+            await store.execute("PRAGMA foreign_keys = ON")
+            yield store
+        finally:
+            await store._connection.close()
+
+    async def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        with as_store_error(self._path):
+            return list(await self._connection.execute_fetchall(sql, parameters))
+
+    async def save(self, task: Task, *, call: bytes | None = None, answer: bytes | None = None) -> None:
+        """`call` is kept from a task's first save, and `answer` from its last."""
+        sealed = [content and self._key.seal(content, task.id) for content in (call, answer)]
+        await self.execute(_SAVE, [*(getattr(task, column) for column in _COLUMNS), *sealed])
+
+    async def content(self, task_id: str, column: Literal["call", "answer"]) -> bytes | None:
+        rows = await self.execute(f"SELECT {column} FROM tasks WHERE id = ?", (task_id,))
+        return self._key.unseal(rows[0][0], task_id) if rows and rows[0][0] else None
+
+    async def mark_given(self, task: Task) -> None:
+        await self.execute("UPDATE tasks SET given = 1 WHERE id = ? AND ended = ?", (task.id, task.ended))
+
+    async def attach_key(self, key: str, task_id: str) -> None:
+        await self.execute("INSERT OR REPLACE INTO idempotency_keys VALUES (?, ?)", (key, task_id))
+
+    async def by_id(self, task_id: str) -> Task | None:
+        return next(iter(await self._select("id = ?", task_id)), None)
+
+    async def by_key(self, key: str, now: float) -> Task | None:
+        where = "id = (SELECT task_id FROM idempotency_keys WHERE key = ?) AND keep_until > ?"
+        return next(iter(await self._select(where, key, now)), None)
+
+    async def newest_with(self, fingerprint: str, now: float) -> Task | None:
+        where = "fingerprint = ? AND (keep_until > ? OR state = 'running') ORDER BY rowid DESC LIMIT 1"
+        return next(iter(await self._select(where, fingerprint, now)), None)
+
+    async def newest(self, state: State | None, limit: int) -> list[Task]:
+        return await self._select("(?1 IS NULL OR state = ?1) ORDER BY rowid DESC LIMIT ?2", state, limit)
+
+    async def unfinished(self, now: float) -> list[Task]:
+        """Those that are running, approved, or past their time for approval."""
+        where = "state = 'running' OR (state = 'pending' AND (decided_by IS NOT NULL OR approve_by <= ?))"
+        return await self._select(where, now)
+
+    async def count(self, state: State, agent: str | None = None) -> int:
+        sql = "SELECT count(*) FROM tasks WHERE state = ?1 AND (?2 IS NULL OR agent = ?2)"
+        return int((await self.execute(sql, (state, agent)))[0][0])
+
+    async def wrote_since(self, task: Task) -> bool:
+        sql = "SELECT 1 FROM tasks WHERE agent = ? AND target = ? AND sent > ? LIMIT 1"
+        return bool(await self.execute(sql, (task.agent, task.target, task.sent)))
+
+    async def forget_old(self, now: float) -> None:
+        old = "SELECT id FROM tasks WHERE keep_until <= ? AND state NOT IN ('pending', 'running') LIMIT 2000"
+        await self.execute(f"DELETE FROM tasks WHERE id IN ({old})", (now,))
+
+    async def _select(self, where: str, *parameters: object) -> list[Task]:
+        return [_task(dict(row)) for row in await self.execute(f"{_SELECT} WHERE {where}", parameters)]
+
+
+def _task(row: dict[str, Any]) -> Task:
+    typed = {"state": State(row["state"]), "reason": row["reason"] and Reason(row["reason"]), "given": bool(row["given"])}
+    return Task(**row | typed)

@@ -1,0 +1,50 @@
+"""What the retry guard and approval tell an agent."""
+
+import json
+
+from pillion.call import Answer
+from pillion.refusal import Code, Refusal
+from pillion.tasks.repeats import Repeat
+from pillion.tasks.task import Task
+from pillion.wire.headers import Headers
+
+_REFUSALS = {
+    Repeat.PENDING: (
+        Code.APPROVAL_PENDING,
+        "This write has NOT been sent: it waits for an operator's approval. Do not report it as done, and do not "
+        "change it. The same call, made later, fetches the outcome.",
+    ),
+    Repeat.UNKNOWN: (
+        Code.OUTCOME_UNKNOWN,
+        "The same write was sent before and may have happened, so it was not sent again. Do not retry or reword it: "
+        "check with a read whether it took effect, or ask an operator to resolve the task.",
+    ),
+    Repeat.EXHAUSTED: (
+        Code.RETRY_EXHAUSTED,
+        "This write has failed as many times as its rule allows, and was not sent again. Stop, and report the failure.",
+    ),
+    Repeat.REJECTED: (Code.APPROVAL_REJECTED, "An operator rejected this write, and it was not sent. Do not retry it."),
+    Repeat.POSSIBLE_DUPLICATE: (
+        Code.POSSIBLE_DUPLICATE,
+        "The same write already succeeded a short while ago, and was not sent again. If it is meant to happen once "
+        "more, send it with a new Idempotency-Key header.",
+    ),
+}
+
+
+def refusal_for(repeat: Repeat, task: Task) -> Refusal:
+    code, detail = _REFUSALS[repeat]
+    note = f" The operator's note: {task.note}" if repeat is Repeat.REJECTED and task.note else ""
+    return Refusal(code, detail + note, task_id=task.id)
+
+
+def key_reused(task: Task) -> Refusal:
+    detail = "This Idempotency-Key was used for a different request. Give each write a key of its own."
+    return Refusal(Code.KEY_REUSED, detail, task_id=task.id)
+
+
+def summary(task: Task) -> Answer:
+    """Stands in for an answer that Pillion does not have: an operator resolved the task, or it was too large."""
+    body = json.dumps({"task_id": task.id, "state": task.state}).encode()
+    status = task.status if task.status and task.status >= 400 else 200
+    return Answer(status, Headers({"content-type": "application/json", "content-length": str(len(body))}), body)

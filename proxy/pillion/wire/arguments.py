@@ -1,0 +1,135 @@
+"""A call's path, query and body as one namespace. A name that an upstream could read otherwise is refused."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any
+from urllib.parse import quote_plus, unquote_plus
+
+from pillion.wire import exact_json
+from pillion.wire.errors import Unreadable
+from pillion.wire.headers import MediaType
+from pillion.wire.multipart import Multipart
+from pillion.wire.text import charset_of, unambiguous_text
+
+MISSING: Any = object()
+
+
+class Source(Enum):
+    PATH = auto()
+    QUERY = auto()
+    FORM = auto()
+    JSON = auto()
+    MULTIPART = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Argument:
+    source: Source
+    name: str
+    value: Any
+    doubtful: bool = False  # only some parsers would see it
+
+
+def _loosely(name: str) -> str:
+    """Go and ASP.NET ignore letter case; PHP and Rails take `sql[]` and ` sql` for `sql`."""
+    return name.partition("[")[0].strip().casefold()
+
+
+def _pairs(source: Source, text: str) -> Iterator[Argument]:
+    for pair in filter(None, text.split("&")):
+        name, _, value = pair.partition("=")
+        try:
+            yield Argument(source, unquote_plus(name), unquote_plus(value, errors="strict"))
+        except UnicodeDecodeError:
+            yield Argument(source, unquote_plus(name), value, doubtful=True)
+        for after_semicolon in re.findall(r";([^;=]+)=", pair):  # older parsers split there too
+            yield Argument(source, unquote_plus(after_semicolon), None, doubtful=True)
+
+
+class Arguments:
+    def __init__(self, path: Mapping[str, str], query: str | None, body: bytes, media: MediaType) -> None:
+        self._query, self._body, self._media = query or "", body, media
+        self._document: Any = None
+        self._by_name: dict[str, list[Argument]] = defaultdict(list)
+        in_path = (Argument(Source.PATH, name, value) for name, value in path.items())
+        for argument in (*in_path, *_pairs(Source.QUERY, self._query), *self._in_body()):
+            self._by_name[_loosely(argument.name)].append(argument)
+
+    def _in_body(self) -> Iterator[Argument]:
+        if self._media.is_multipart:
+            for part in Multipart.parse(self._body, self._media).parts:
+                value = part.plain_content().decode(errors="replace")
+                other_charset = charset_of(MediaType.of(part.headers), b"") != "utf-8"
+                yield Argument(Source.MULTIPART, part.name, value, doubtful=other_charset or "\ufffd" in value)
+            return
+        text = unambiguous_text(self._body, self._media)
+        if self._media.is_json or text.lstrip("\ufeff \t\r\n").startswith(("{", "[")):
+            yield from self._in_json(text) if text else ()
+        elif self._media.is_form:
+            yield from _pairs(Source.FORM, text)
+        elif text.strip():
+            raise Unreadable("its body is not JSON, a form or multipart")
+
+    def _in_json(self, text: str) -> Iterator[Argument]:
+        self._document = exact_json.loads(text)
+        if not isinstance(self._document, dict):
+            raise Unreadable("its JSON is not an object")
+        yield from (Argument(Source.JSON, *pair) for pair in exact_json.pairs_of(self._document))
+        if self._media.is_form:  # curl -d labels JSON so, and servers differ on which to believe
+            yield from (replace(pair, doubtful=True) for pair in _pairs(Source.FORM, text))
+
+    def names(self) -> list[str]:
+        return [given.name for group in self._by_name.values() for given in group if not given.doubtful]
+
+    def find(self, name: str) -> Argument | None:
+        given = self._by_name.get(_loosely(name), [])
+        if len(given) > 1:
+            raise Unreadable(f'"{name}" is given more than once')
+        if given and (given[0].doubtful or given[0].name != name):
+            raise Unreadable(f'"{name}" must be spelled exactly so, and written plainly in UTF-8')
+        return given[0] if given else None
+
+    def get(self, dotted: str) -> Any:
+        """The value at a name such as `sql` or `params.sql`, or MISSING."""
+        first, *deeper = dotted.split(".")
+        value = found.value if (found := self.find(first)) else MISSING
+        for name in deeper:
+            value = member(value, name)
+        return value
+
+    def with_text(self, dotted: str, text: str) -> tuple[str | None, bytes | None]:
+        """The new query string or the new body, with another value for an argument that was given."""
+        first, *deeper = dotted.split(".")
+        match (found := self.find(first)) and found.source:
+            case Source.QUERY:
+                return _with_pair(self._query, first, text), None
+            case Source.FORM:
+                return None, _with_pair(self._body.decode(), first, text).encode()
+            case Source.JSON:
+                return None, exact_json.dumps(_with_member(self._document, [first, *deeper], text)).encode()
+            case Source.MULTIPART:
+                whole = Multipart.parse(self._body, self._media)
+                parts = (replace(part, content=text.encode()) if part.name == first else part for part in whole.parts)
+                return None, bytes(replace(whole, parts=tuple(parts)))
+        raise Unreadable(f'"{dotted}" must be in the query or the body')
+
+
+def member(value: Any, name: str) -> Any:
+    if not isinstance(value, dict):
+        return MISSING
+    if [key for key, _ in exact_json.pairs_of(value) if key.casefold() == name.casefold()] not in ([], [name]):
+        raise Unreadable(f'"{name}" must be given once, and spelled exactly so')
+    return value.get(name, MISSING)
+
+
+def _with_pair(text: str, name: str, value: str) -> str:
+    pairs = ((pair.partition("=")[0], pair) for pair in text.split("&"))
+    return "&".join(f"{key}={quote_plus(value)}" if unquote_plus(key) == name else pair for key, pair in pairs)
+
+
+def _with_member(document: dict[str, Any], names: list[str], text: str) -> dict[str, Any]:
+    first, *deeper = names
+    return {**document, first: _with_member(document[first], deeper, text) if deeper else text}
