@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from pillion.refusal import Refusal
+from pillion.wire import exact_json
 from pillion.wire.headers import Headers
 from pillion.wire.stream import Stream
 from pillion.wire.url import Url
@@ -71,3 +72,8 @@ class Answer:
     headers: Headers
     body: Body = b""
     on_given: Callable[[], None] | None = None  # the door calls it once the agent has the whole answer
+
+    @classmethod
+    def of_json(cls, document: object, status: int = 200) -> "Answer":
+        body = exact_json.dumps(document).encode()
+        return cls(status, Headers({"content-type": "application/json", "content-length": str(len(body))}), body)

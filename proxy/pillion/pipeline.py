@@ -3,7 +3,7 @@
 audit → identity → allowlist → the capability's chain of `GUARDS` → the hub
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from pillion.audit.recorder import Recorder
@@ -23,7 +23,9 @@ from pillion.guards.stateful import Lasting, Services, StatefulGuard
 from pillion.guards.writes import Writes
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
+from pillion.policy.rules import Agent
 from pillion.policy.secrets import Secrets
+from pillion.refusal import Refusal
 from pillion.wire.headers import bearer_token, edited
 
 # Outermost first. What stands after `Writes` happens once for each real send; what stands before it also sees replays.
@@ -54,17 +56,38 @@ class Pipeline:
         self.policy = policy
         self.identities = Identities(policy, secrets)
         self.services = Services(lasting, Recorder(lasting.audit, policy), secrets)
-        self.handle = Audited(self.services, policy.config.max_pending_requests, self._judge)
+        self.ledger = lasting.ledger
+        self._audited = Audited(self.services, policy.config.max_pending_requests)
         self._chains = {name: self._chain(capability) for name, capability in policy.capabilities.items()}
 
-    async def _judge(self, call: Call) -> Answer:
-        agent = self.identities.agent(call.caller)
+    def handle(self, call: Call) -> Awaitable[Answer]:
+        return self._audited(call, self.judge)
+
+    def serve(self, call: Call, answer: Callable[[Agent], Awaitable[Answer]]) -> Awaitable[Answer]:
+        """For a call that Pillion answers itself: it is audited and identified like any other."""
+        return self._audited(call, lambda call: answer(self._identify(call)))
+
+    def refuse(self, call: Call, refusal: Refusal) -> Awaitable[Answer]:
+        async def refuse(_: Agent) -> Answer:
+            raise refusal
+
+        return self.serve(call, refuse)
+
+    async def judge(self, call: Call) -> Answer:
+        """Everything but audit, so it is for `handle` and `serve` to call."""
+        permitted = permit(self.policy, self._without_own_token(call), self._identify(call))
+        chain = self._chains.get(permitted.capability.name) or self._chain(permitted.capability)
+        return await chain(permitted)
+
+    def _identify(self, call: Call) -> Agent:
+        try:
+            agent = self.identities.agent(call.caller)
+        except Refusal as unknown:
+            raise call.fault or unknown from None  # the fault may be what hid the credentials
         call.trail.agent = agent.name
         if call.fault:
             raise call.fault
-        permitted = permit(self.policy, self._without_own_token(call), agent)
-        chain = self._chains.get(permitted.capability.name) or self._chain(permitted.capability)
-        return await chain(permitted)
+        return agent
 
     def _without_own_token(self, call: Call) -> Call:
         tokens = map(bearer_token, call.headers.getall("authorization", ()))

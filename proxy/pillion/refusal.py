@@ -50,6 +50,7 @@ class Refusal(Exception):
         retry_after: float | None = None,
         task_id: str | None = None,
         sent: bool = False,
+        status: int | None = None,
     ) -> None:
         super().__init__(detail)
         self.code = code
@@ -58,6 +59,7 @@ class Refusal(Exception):
         self.retry_after = retry_after
         self.task_id = task_id
         self.sent = sent  # whether the call may have reached its upstream
+        self.status = status or code.status
 
     @property
     def blames_upstream(self) -> bool:

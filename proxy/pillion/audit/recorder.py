@@ -39,7 +39,7 @@ class Recorder:
                 url=self.redactor.url(str(call.url)),
                 decision="refuse" if refused else "allow",
                 code=refusal.code.value if refusal else None,
-                status=status or (refusal.code.status if refusal else None),
+                status=status or (refusal.status if refusal else None),
                 duration_ms=round((time.perf_counter() - trail.started) * 1000, 2),
                 request=self.redactor.body(call.headers, body) if body else None,
                 rules_version=self._policy.version,

@@ -39,7 +39,7 @@ def moment(text: str) -> str:
 
 def find(path: Path, search: Search, limit: int) -> list[dict[str, Any]]:
     """The newest `limit` records that fit, oldest first."""
-    given = {name: value for name, value in asdict(search).items() if value is not None}
+    given = {name: value for name, value in asdict(search).items() if value is not None and (name, value) != ("event", "all")}
     where = " AND ".join(_CONDITIONS.get(name, f"{name} = ?") for name in given) or "1"
     with reading(path, len(MIGRATIONS)) as store:
         rows = store.execute(

@@ -75,5 +75,5 @@ def _what_is_allowed(policy: Policy, call: Call, agent: Agent) -> str:
     if re.search("%(?:25)?(?:2F|5C)", call.url.path):
         lead += " An encoded slash passes only where its rule says encoded_slash: true."
     same_host = (c for c in policy.held_by(agent) if c.match.url.host == call.url.host)
-    hints = [f"{'|'.join(c.match.method) or 'any method'} {c.match.url.text}" for c in islice(same_host, _HINTS)]
+    hints = [capability.summary for capability in islice(same_host, _HINTS)]
     return f"{lead} On this host it may call: {'; '.join(hints)}." if hints else lead

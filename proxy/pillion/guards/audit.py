@@ -32,17 +32,16 @@ def _store_unavailable(call: Call) -> Refusal:
 
 
 class Audited:
-    def __init__(self, services: Services, max_pending: int, onward: Callable[[Call], Awaitable[Answer]]) -> None:
+    def __init__(self, services: Services, max_pending: int) -> None:
         self._recorder = services.recorder
         self._lasting = services.lasting
         self._max_pending = max_pending
-        self._next = onward
 
-    async def __call__(self, call: Call) -> Answer:
+    async def __call__(self, call: Call, onward: Callable[[Call], Awaitable[Answer]]) -> Answer:
         self._lasting.calls_in_flight += 1
         try:
             self._admit(call)
-            answer = await self._next(call)
+            answer = await onward(call)
         except Exception as error:
             refusal = _as_refusal(error, call)
             await self._close(call, None, refusal)

@@ -165,6 +165,10 @@ class Capability(Placed):
                 raise key_error("headers", f"cannot set the header {name}, which is Pillion's to set")
         return self
 
+    @property
+    def summary(self) -> str:
+        return f"{'|'.join(self.match.method) or 'any method'} {self.match.url.text}"
+
     def effect_of(self, method: str) -> Effect:
         return self.effect or (Effect.READ if self.sql or method in SAFE_METHODS else Effect.WRITE)
 

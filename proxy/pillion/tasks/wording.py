@@ -1,12 +1,9 @@
 """What the retry guard and approval tell an agent."""
 
-import json
-
 from pillion.call import Answer
 from pillion.refusal import Code, Refusal
 from pillion.tasks.repeats import Repeat
 from pillion.tasks.task import Task
-from pillion.wire.headers import Headers
 
 _REFUSALS = {
     Repeat.PENDING: (
@@ -45,6 +42,5 @@ def key_reused(task: Task) -> Refusal:
 
 def summary(task: Task) -> Answer:
     """Stands in for an answer that Pillion does not have: an operator resolved the task, or it was too large."""
-    body = json.dumps({"task_id": task.id, "state": task.state}).encode()
     status = task.status if task.status and task.status >= 400 else 200
-    return Answer(status, Headers({"content-type": "application/json", "content-length": str(len(body))}), body)
+    return Answer.of_json({"task_id": task.id, "state": task.state}, status)

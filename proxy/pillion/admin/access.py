@@ -1,0 +1,39 @@
+"""Who an operator is, and what the API tells one whom it turns away."""
+
+from collections.abc import Collection
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from pillion.pipeline import Pipeline
+from pillion.policy.rules import Operator
+from pillion.wire.headers import bearer_token
+
+AUDITOR = "auditor"
+
+
+class Denied(Exception):
+    def __init__(self, status: int, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.status, self.code, self.detail = status, code, detail
+
+    def response(self) -> Response:
+        body = {"status": self.status, "code": self.code, "detail": self.detail}
+        headers = {"www-authenticate": 'Bearer realm="pillion"'} if self.status == 401 else None
+        return JSONResponse(body, self.status, headers, media_type="application/problem+json")
+
+
+def operator_of(request: Request, pipeline: Pipeline) -> Operator:
+    token = bearer_token(request.headers.get("authorization", ""))
+    if not (operator := token and pipeline.identities.operator(token)):
+        raise Denied(401, "unknown_operator", "This needs an operator's token, as Authorization: Bearer TOKEN.")
+    return operator
+
+
+def has_role(operator: Operator, roles: Collection[str]) -> bool:
+    return any(role in roles for role in operator.roles)
+
+
+def require_role(operator: Operator, roles: Collection[str]) -> None:
+    if not has_role(operator, roles):
+        raise Denied(403, "not_allowed", f"This needs the role {' or '.join(roles)}, which {operator.name} lacks.")

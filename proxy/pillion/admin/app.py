@@ -1,0 +1,37 @@
+"""The admin API's routes."""
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from pillion.admin.access import Denied
+from pillion.admin.context import Context
+from pillion.admin.records import Records
+from pillion.admin.status import Status
+from pillion.admin.tasks import Tasks
+from pillion.storage.files import StoreError
+
+MAX_BODY = 64 * 1024
+
+
+def admin_app(context: Context) -> Starlette:
+    status, records, tasks = Status(context), Records(context), Tasks(context)
+    routes = [
+        Route("/healthz", status.alive),
+        Route("/readyz", status.ready),
+        Route("/actuator/health", status.ready),
+        Route("/metrics", status.metrics),
+        Route("/rules", status.rules),
+        Route("/audit", records.search),
+        Route("/tasks", tasks.listed),
+        Route("/tasks/{id}", tasks.show),
+        Route("/tasks/{id}/approve", tasks.approve, methods=["POST"]),
+        Route("/tasks/{id}/reject", tasks.reject, methods=["POST"]),
+        Route("/tasks/{id}/resolve", tasks.resolve, methods=["POST"]),
+    ]
+    return Starlette(routes=routes, exception_handlers={Denied: _denied, StoreError: _denied}, max_body_size=MAX_BODY)
+
+
+async def _denied(_: Request, error: Exception) -> Response:
+    return (error if isinstance(error, Denied) else Denied(503, "store_unavailable", str(error))).response()

@@ -1,0 +1,25 @@
+"""What the running sidecar hands to the admin API."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from prometheus_client import CollectorRegistry
+
+from pillion.pipeline import Pipeline
+from pillion.tasks.task import Task
+
+
+@dataclass(slots=True)
+class RulesState:
+    loaded_at: str
+    error: str | None = None  # why the files on disk are not the ones in force
+    restart_needed: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    current: Callable[[], Pipeline]
+    rules: RulesState
+    registry: CollectorRegistry
+    send_approved: Callable[[Task], Awaitable[None]]
+    is_draining: Callable[[], bool]

@@ -1,0 +1,34 @@
+"""What an operator sends, validated."""
+
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from starlette.requests import Request
+
+from pillion.admin.access import Denied
+
+
+class Input(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+M = TypeVar("M", bound=Input)
+
+
+def from_query(model: type[M], request: Request) -> M:
+    try:
+        return model.model_validate({name: value for name, value in request.query_params.items() if value})
+    except ValidationError as invalid:
+        raise _denied(invalid) from None
+
+
+async def from_body(model: type[M], request: Request) -> M:
+    try:
+        return model.model_validate_json(await request.body() or b"{}")
+    except ValidationError as invalid:
+        raise _denied(invalid) from None
+
+
+def _denied(invalid: ValidationError) -> Denied:
+    faults = (f"{'.'.join(map(str, error['loc'])) or 'the body'}: {error['msg']}" for error in invalid.errors())
+    return Denied(400, "bad_request", "; ".join(faults))

@@ -1,0 +1,36 @@
+"""A task as operators see it."""
+
+import base64
+from datetime import UTC, datetime
+from typing import Any
+
+from pillion.audit.record import timestamp
+from pillion.call import Call
+from pillion.masking.fields import Fields
+from pillion.pipeline import Pipeline
+from pillion.tasks.task import Task
+from pillion.wire.codings import decoded
+from pillion.wire.errors import Unreadable
+from pillion.wire.text import as_text
+
+_SHOWN = ("state", "reason", "agent", "capability", "method", "url", "status", "attempts", "decided_by", "note")
+_TIMES = ("created", "sent", "ended", "approve_by")
+_CREDENTIALS = Fields(credentials=True)
+
+
+def task_view(task: Task) -> dict[str, Any]:
+    times = {name: (at := getattr(task, name)) and timestamp(datetime.fromtimestamp(at, UTC)) for name in _TIMES}
+    return {"task_id": task.id, **{name: getattr(task, name) for name in _SHOWN}, **times}
+
+
+def request_view(call: Call, pipeline: Pipeline, *, whole: bool) -> dict[str, Any]:
+    assert isinstance(call.body, bytes)
+    redactor = pipeline.services.recorder.redactor
+    if not whole:
+        return {"method": call.method, "url": redactor.url(str(call.url)), "body": redactor.body(call.headers, call.body)}
+    headers = [(name, "[REDACTED]" if _CREDENTIALS.cover([name]) else value) for name, value in call.headers.items()]
+    view: dict[str, Any] = {"method": call.method, "url": str(call.url), "headers": headers}
+    try:
+        return view | {"body": as_text(decoded(call.headers, call.body, pipeline.policy.config.max_body))}
+    except Unreadable:
+        return view | {"body_base64": base64.b64encode(call.body).decode()}

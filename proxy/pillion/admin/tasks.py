@@ -1,0 +1,120 @@
+"""Operators' decisions on held and unknown writes. Each is audited before it takes effect."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Literal
+
+from pydantic import Field
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from pillion.admin.access import AUDITOR, Denied, has_role, operator_of, require_role
+from pillion.admin.context import Context
+from pillion.admin.inputs import Input, from_body, from_query
+from pillion.admin.task_views import request_view, task_view
+from pillion.call import Trail, Vouched
+from pillion.pipeline import Pipeline
+from pillion.tasks.packing import unpack_call
+from pillion.tasks.task import Reason, State, Task
+
+_WAIT_FOR_OUTCOME = 2
+
+
+class _Query(Input):
+    state: State | None = None
+    limit: int = Field(200, ge=1, le=10_000)
+
+
+class _Decision(Input):
+    note: str = Field("", max_length=1000)
+
+
+class _Resolution(_Decision):
+    outcome: Literal["succeeded", "failed"] = Field(alias="as")
+
+
+def _deciding_roles(task: Task, pipeline: Pipeline) -> list[str]:
+    capability = pipeline.policy.capabilities.get(task.capability)
+    return list(capability.approval.roles) if capability and capability.approval else task.approver_roles.split()
+
+
+class Tasks:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    async def listed(self, request: Request) -> Response:
+        pipeline = self._context.current()
+        operator, query = operator_of(request, pipeline), from_query(_Query, request)
+        tasks = map(pipeline.ledger.current, await pipeline.ledger.store.newest(query.state, query.limit))
+        visible = (task for task in tasks if has_role(operator, [AUDITOR, *_deciding_roles(task, pipeline)]))
+        return JSONResponse({"tasks": [task_view(task) for task in visible if query.state in (None, task.state)]})
+
+    async def show(self, request: Request) -> Response:
+        """Only one who may decide on a task sees its request unmasked: nobody can approve what is hidden."""
+        pipeline = self._context.current()
+        operator, task = operator_of(request, pipeline), await self._find(request, pipeline)
+        roles = _deciding_roles(task, pipeline)
+        require_role(operator, [*roles, AUDITOR])
+        view = task_view(task)
+        if packed := await pipeline.ledger.store.content(task.id, "call"):
+            whole = has_role(operator, roles) and task.state in (State.PENDING, State.UNKNOWN)
+            if whole:
+                await pipeline.services.recorder.operator(operator.name, "show", _trail(task), allowed=True)
+            call = unpack_call(packed, Vouched(task.agent))
+            view["request"] = await asyncio.to_thread(request_view, call, pipeline, whole=whole)
+        return JSONResponse(view)
+
+    async def approve(self, request: Request) -> Response:
+        pipeline = self._context.current()
+        async with self._deciding(request, pipeline, "approve") as (task, _):
+            await pipeline.ledger.store.save(task)
+        sending = asyncio.ensure_future(self._context.send_approved(task))
+        await asyncio.wait([sending], timeout=_WAIT_FOR_OUTCOME)
+        return JSONResponse(task_view(await self._find(request, pipeline)))
+
+    async def reject(self, request: Request) -> Response:
+        pipeline = self._context.current()
+        async with self._deciding(request, pipeline, "reject") as (task, _):
+            return JSONResponse(task_view(await pipeline.ledger.close(task, State.CANCELED, Reason.REJECTED)))
+
+    async def resolve(self, request: Request) -> Response:
+        pipeline = self._context.current()
+        async with self._deciding(request, pipeline, "resolve") as (task, outcome):
+            return JSONResponse(task_view(await pipeline.ledger.close(task, State(outcome), Reason.RESOLVED)))
+
+    async def _find(self, request: Request, pipeline: Pipeline) -> Task:
+        async with pipeline.ledger.holding(request.path_params["id"]) as task:
+            return _found(task)
+
+    @asynccontextmanager
+    async def _deciding(self, request: Request, pipeline: Pipeline, action: str) -> AsyncIterator[tuple[Task, str]]:
+        """The locked task, signed by an operator who may take this action on it now."""
+        operator, recorder = operator_of(request, pipeline), pipeline.services.recorder
+        decision = await from_body(_Resolution if action == "resolve" else _Decision, request)
+        outcome = getattr(decision, "outcome", "")
+        action += f" as {outcome}" if outcome else ""
+        async with pipeline.ledger.holding(request.path_params["id"]) as held:
+            task = _found(held)
+            try:
+                require_role(operator, _deciding_roles(task, pipeline))
+                if not (task.state is State.UNKNOWN if outcome else task.awaits_approval):
+                    stands = "already approved" if task.state is State.PENDING and task.decided_by else task.state
+                    because = f" ({task.reason})" if task.reason else ""
+                    raise Denied(409, "wrong_state", f"Cannot {action}: the task is {stands}{because}.")
+            except Denied as denied:
+                await recorder.operator(operator.name, action, _trail(task), allowed=False, note=denied.detail)
+                raise
+            await recorder.operator(operator.name, action, _trail(task), allowed=True, note=decision.note)
+            yield replace(task, decided_by=operator.name, note=recorder.redactor.text(decision.note) or None), outcome
+
+
+def _found(task: Task | None) -> Task:
+    if not task:
+        raise Denied(404, "not_found", "There is no such task, or it has been forgotten.")
+    return task
+
+
+def _trail(task: Task) -> Trail:
+    return Trail(agent=task.agent, capability=task.capability, task_id=task.id)

@@ -1,0 +1,140 @@
+"""The certificate authority that lets Pillion read TLS, and the certificates that it issues for agents' hosts."""
+
+import ipaddress
+import os
+import ssl
+from collections import OrderedDict
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+import certifi
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from pillion.policy.config import Tls
+from pillion.storage.files import StoreError, write_atomically
+
+MAX_CACHED_HOSTS = 256
+_CA_LIFE = timedelta(days=3650)
+_LEAF_LIFE = timedelta(days=30)
+_BACKDATED = timedelta(days=1)  # for an agent whose clock is behind
+_PEM = serialization.Encoding.PEM
+
+SigningKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
+
+_server_names: WeakKeyDictionary[Any, str | None] = WeakKeyDictionary()
+
+
+def note_server_name(connection: Any, name: str | None, _: object) -> None:
+    """An `sni_callback`: on a server, `ssl` tells the name there and nowhere else."""
+    _server_names[connection] = name
+
+
+def server_name_of(connection: ssl.SSLObject | None) -> str | None:
+    return _server_names.get(connection) if connection else None
+
+
+class Authority:
+    def __init__(self, chain: list[x509.Certificate], key: SigningKey) -> None:
+        self.pem = b"".join(certificate.public_bytes(_PEM) for certificate in chain)
+        self._certificate = chain[0]
+        self._key = key
+        self._leaf_key = ec.generate_private_key(ec.SECP256R1())
+        self._contexts: OrderedDict[str, tuple[ssl.SSLContext, datetime]] = OrderedDict()
+
+    @classmethod
+    def new(cls, name: str) -> Self:
+        key, subject = ec.generate_private_key(ec.SECP256R1()), _named(name)
+        usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)  # certificates and CRLs
+        certificate = (
+            _draft(subject, subject, key, _CA_LIFE)
+            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+            .add_extension(usage, critical=True)
+            .sign(key, hashes.SHA256())
+        )
+        return cls([certificate], key)
+
+    @classmethod
+    def open(cls, tls: Tls, data: Path) -> Self:
+        """The CA that the config names, or Pillion's own, which is made on first start."""
+        own = data / "keys" / "ca.pem"
+        if not tls.ca_cert and not own.exists():
+            made = cls.new(f"Pillion CA {x509.random_serial_number() % 16**8:08x}")
+            write_atomically(own, made.pem + _key_pem(made._key))
+        return cls._read(tls.ca_cert or own, tls.ca_key_file or own)
+
+    @classmethod
+    def _read(cls, certificate_path: Path, key_path: Path) -> Self:
+        try:
+            chain = x509.load_pem_x509_certificates(certificate_path.read_bytes())
+            key = serialization.load_pem_private_key(key_path.read_bytes(), None)
+            is_ca = chain[0].extensions.get_extension_for_class(x509.BasicConstraints).value.ca
+        except (ValueError, TypeError, x509.ExtensionNotFound):
+            is_ca = False
+        if not is_ca or not isinstance(key, SigningKey) or key.public_key() != chain[0].public_key():
+            raise StoreError(f"{certificate_path} must be a CA in PEM form, and {key_path} its unencrypted RSA or EC key")
+        if chain[0].not_valid_after_utc < datetime.now(UTC):
+            raise StoreError(f"the CA in {certificate_path} has expired; replace it")
+        return cls(chain, key)
+
+    def write_bundle(self, tls: Tls) -> None:
+        """The public roots stand beside the CA, for hosts that are passed through."""
+        roots = [Path(certifi.where()), *filter(None, [tls.upstream_ca])]
+        write_atomically(tls.bundle, b"\n".join([self.pem, *(path.read_bytes() for path in roots)]), 0o644)
+
+    def context_for(self, host: str) -> ssl.SSLContext:
+        context, renew_at = self._contexts.pop(host, None) or self._issue(host)
+        if renew_at < datetime.now(UTC):
+            context, renew_at = self._issue(host)
+        self._contexts[host] = context, renew_at
+        if len(self._contexts) > MAX_CACHED_HOSTS:
+            self._contexts.popitem(last=False)
+        return context
+
+    def _issue(self, host: str) -> tuple[ssl.SSLContext, datetime]:
+        leaf = (
+            _draft(_named("Pillion"), self._certificate.subject, self._leaf_key, _LEAF_LIFE)
+            .add_extension(x509.SubjectAlternativeName([_general_name(host)]), critical=False)
+            .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+            .add_extension(self._key_identifier(), critical=False)
+            .sign(self._key, hashes.SHA256())
+        )
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.set_alpn_protocols(["http/1.1"])
+        context.sni_callback = note_server_name
+        with os.fdopen(os.memfd_create("leaf"), "wb") as file:  # `ssl` loads keys from files only
+            file.write(leaf.public_bytes(_PEM) + self.pem + _key_pem(self._leaf_key))
+            file.flush()
+            context.load_cert_chain(f"/dev/fd/{file.fileno()}")
+        return context, datetime.now(UTC) + _LEAF_LIFE / 2
+
+    def _key_identifier(self) -> x509.AuthorityKeyIdentifier:
+        for extension in self._certificate.extensions:
+            if isinstance(extension.value, x509.SubjectKeyIdentifier):
+                return x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(extension.value)
+        return x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+
+
+def _draft(subject: x509.Name, issuer: x509.Name, key: SigningKey, life: timedelta) -> x509.CertificateBuilder:
+    now, public = datetime.now(UTC), key.public_key()
+    draft = x509.CertificateBuilder(issuer, subject, public, x509.random_serial_number(), now - _BACKDATED, now + life)
+    return draft.add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
+
+
+def _named(name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
+
+
+def _general_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
+
+
+def _key_pem(key: SigningKey) -> bytes:
+    return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())

@@ -1,0 +1,19 @@
+"""`/to/{connector}/…`, for clients that take a base URL. The call is judged as the URL that it resolves to."""
+
+from dataclasses import replace
+
+from pillion.call import Answer, Call
+from pillion.pipeline import Pipeline
+from pillion.policy.connectors import HttpConfig
+from pillion.refusal import Code, Refusal
+from pillion.wire.headers import edited
+
+
+async def forward(pipeline: Pipeline, call: Call, connector: str, rest: str | None = None) -> Answer:
+    config = pipeline.policy.config.connectors.get(connector)
+    if not isinstance(config, HttpConfig):
+        return await pipeline.refuse(call, Refusal(Code.NOT_ALLOWED, "There is no HTTP connector of this name."))
+    # Dot segments went when the URL was read, so `rest` cannot climb out of the base.
+    path = config.base_url.path if rest is None else f"{config.base_url.path.rstrip('/')}/{rest}"
+    url = replace(config.base_url, path=path, query=call.url.query)
+    return await pipeline.handle(replace(call, url=url, headers=edited(call.headers, drop=["x-forwarded-host"])))

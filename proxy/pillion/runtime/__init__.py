@@ -1,0 +1,1 @@
+"""Builds the sidecar from its config, and keeps it running."""

@@ -1,0 +1,88 @@
+"""From files on disk to rules that may be put in force: parsed, tested, and with their secrets at hand."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from pillion.policy.config import NEED_A_RESTART, Config
+from pillion.policy.files import File, read_file, read_rule_files
+from pillion.policy.load import ConfigFile, build_policy
+from pillion.policy.policy import Policy
+from pillion.policy.problems import InvalidFiles, Problem
+from pillion.policy.rules import Operator
+from pillion.policy.secrets import MissingSecret, Secret, Secrets
+from pillion.runtime.rehearsal import failed_tests
+
+
+class Snapshot(NamedTuple):
+    """The bytes that a policy is made from. Two are equal unless something was edited."""
+
+    config: File
+    rules: tuple[File, ...]
+
+
+class Loaded(NamedTuple):
+    policy: Policy
+    secrets: Secrets
+    restart_needed: tuple[str, ...]
+    warnings: list[Problem]
+
+
+class Files:
+    def __init__(self, path: Path) -> None:
+        self._config_file = ConfigFile(path)
+        self._parsed: File | None = None
+        self.path = path
+
+    @property
+    def rules_folder(self) -> Path:
+        return self._config_file.config.rules
+
+    def snapshot(self) -> Snapshot:
+        config = read_file(self.path, str(self.path))
+        if config != self._parsed:
+            self._config_file, self._parsed = ConfigFile(self.path, config), config
+        return Snapshot(config, read_rule_files(self.rules_folder))
+
+    def load(self, snapshot: Snapshot, running: Config | None = None) -> Loaded:
+        """Blocks. What a `running` sidecar cannot change keeps its running value, and is reported."""
+        config_file = ConfigFile(self.path, snapshot.config)
+        written = config_file.config
+        fixed = {key: getattr(running, key) for key in NEED_A_RESTART} if running else {}
+        policy = tested(build_policy(config_file, snapshot.rules, written.model_copy(update=fixed)))
+        secrets, warnings = _required_secrets(policy)
+        return Loaded(policy, secrets, tuple(key for key in fixed if fixed[key] != getattr(written, key)), warnings)
+
+
+def tested(policy: Policy) -> Policy:
+    async def failures() -> list[Problem]:
+        return [problem async for problem in failed_tests(policy)]
+
+    if problems := asyncio.run(failures()):
+        raise InvalidFiles(*problems)
+    return policy
+
+
+def current_secrets(policy: Policy) -> Secrets:
+    """A secret that has gone is left out: its token stops working, and its header's calls are refused."""
+    secrets: dict[Secret, str] = {}
+    for secret in {secret for _, secret in policy.secrets()}:
+        with suppress(MissingSecret):
+            secrets[secret] = secret.read()
+    return secrets
+
+
+def _required_secrets(policy: Policy) -> tuple[Secrets, list[Problem]]:
+    secrets: dict[Secret, str] = {}
+    errors: list[Problem] = []
+    warnings: list[Problem] = []
+    for entry, secret in policy.secrets():
+        try:
+            secrets[secret] = secrets.get(secret) or secret.read()
+        except MissingSecret as missing:
+            # Without an operator writes only wait, which is no reason to stop every read.
+            (warnings if isinstance(entry, Operator) else errors).append(Problem(entry.place, f"{entry.name}: {missing}"))
+    if errors:
+        raise InvalidFiles(*errors)
+    return secrets, warnings

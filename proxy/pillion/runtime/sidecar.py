@@ -1,0 +1,94 @@
+"""The one place that builds a running sidecar. Parts start in the order written, and stop in the reverse."""
+
+import asyncio
+import gc
+import logging
+import resource
+import signal
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import uvloop
+from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
+
+from pillion.admin.app import admin_app
+from pillion.admin.context import Context
+from pillion.audit.log import AuditLog
+from pillion.connectors.dialling import upstream_trust
+from pillion.connectors.hub import Hub
+from pillion.doors.certificates import Authority
+from pillion.doors.proxy import ProxyDoor
+from pillion.guards.metrics import CallMetrics
+from pillion.guards.stateful import Lasting
+from pillion.pipeline import Pipeline
+from pillion.runtime.approved import ApprovedWrites
+from pillion.runtime.listeners import bind, serving
+from pillion.runtime.loading import Files, Loaded, Snapshot
+from pillion.runtime.logs import log_as_json
+from pillion.runtime.reloading import Reloader
+from pillion.runtime.upkeep import audit_upkeep, every, in_background
+from pillion.storage.files import claimed
+from pillion.storage.keys import DataKey
+from pillion.tasks.ledger import Ledger
+from pillion.tasks.store import TaskStore
+
+logger = logging.getLogger(__name__)
+
+
+def run(path: Path) -> None:
+    files = Files(path)
+    snapshot = files.snapshot()
+    loaded = files.load(snapshot)
+    log_as_json(loaded.policy.config.log_level)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each call in flight takes two
+    uvloop.run(_serve(files, snapshot, loaded))
+
+
+async def _serve(files: Files, snapshot: Snapshot, loaded: Loaded) -> None:
+    config, stop, registry = loaded.policy.config, _on_signal(), _registry()
+    async with AsyncExitStack() as stack:
+        start = stack.enter_async_context
+        stack.enter_context(claimed(config.data))
+        agents = stack.enter_context(bind(config.listen, "listen"))
+        operators = stack.enter_context(bind(config.admin.listen, "admin.listen"))
+        trust, authority = upstream_trust(config.tls.upstream_ca), Authority.open(config.tls, config.data)
+        authority.write_bundle(config.tls)
+
+        key = DataKey.open(config.data)
+        audit = await start(AuditLog.open(config.data))
+        await start(audit_upkeep(audit, config, trust, registry))
+        ledger = Ledger(await start(TaskStore.open(config.data, key)), key)
+        hub = Hub(trust, loaded.policy.own_listeners)
+        stack.push_async_callback(hub.close)
+        reloader = Reloader(files, snapshot, loaded, Lasting(audit, ledger, hub, CallMetrics(registry)), registry)
+
+        def current() -> Pipeline:
+            return reloader.pipeline
+
+        approved = ApprovedWrites(current)
+        admin = admin_app(Context(current, reloader.state, registry, approved.send, stop.is_set))
+        await start(serving(admin, operators, drain=1))
+        stack.push_async_callback(ledger.drain, config.drain)
+        await start(in_background(reloader.run(), every(1, approved.sweep)))
+        await start(serving(ProxyDoor(current, authority), agents, config.drain))
+
+        gc.freeze()  # what start-up made lives for good, and need not be walked again
+        logger.info("ready", extra={"listen": str(config.listen), "admin": str(config.admin.listen)})
+        await stop.wait()
+        logger.info("draining", extra={"seconds": config.drain})
+    logger.info("stopped")
+
+
+def _on_signal() -> asyncio.Event:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+def _registry() -> CollectorRegistry:
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    return registry

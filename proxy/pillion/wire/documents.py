@@ -1,0 +1,23 @@
+"""A body as a value that can stand inside JSON."""
+
+import base64
+from contextlib import suppress
+from typing import Any
+
+from pillion.wire import exact_json
+from pillion.wire.errors import Unreadable
+from pillion.wire.headers import Headers, MediaType
+from pillion.wire.text import as_text, charset_of
+
+
+def as_document(headers: Headers, body: bytes) -> Any:
+    """JSON as itself, other text as a string, and anything else as `{"base64": …}`."""
+    media = MediaType.of(headers)
+    try:
+        text = as_text(body, charset_of(media, body))
+    except Unreadable:
+        return {"base64": base64.b64encode(body).decode()}
+    with suppress(Unreadable):
+        if media.is_json or text.lstrip().startswith(("{", "[")):
+            return exact_json.loads(text)
+    return text or None
