@@ -27,7 +27,11 @@ def request_view(call: Call, pipeline: Pipeline, *, whole: bool) -> dict[str, An
     assert isinstance(call.body, bytes)
     redactor = pipeline.services.recorder.redactor
     if not whole:
-        return {"method": call.method, "url": redactor.url(str(call.url)), "body": redactor.body(call.headers, call.body)}
+        return {
+            "method": call.method,
+            "url": redactor.url(str(call.url)),
+            "body": redactor.body(call.headers, call.body),
+        }
     headers = [(name, "[REDACTED]" if _CREDENTIALS.cover([name]) else value) for name, value in call.headers.items()]
     view: dict[str, Any] = {"method": call.method, "url": str(call.url), "headers": headers}
     try:

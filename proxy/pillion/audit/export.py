@@ -109,4 +109,6 @@ class Exporter:
             return True
         # Any other status says that the collector is busy or misconfigured, not that the data is bad.
         wait = answer.headers.get("retry-after", "")
-        raise _NotDelivered(f"HTTP {answer.status_code}", min(int(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else 0)
+        raise _NotDelivered(
+            f"HTTP {answer.status_code}", min(int(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else 0
+        )

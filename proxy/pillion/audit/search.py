@@ -34,12 +34,16 @@ def moment(text: str) -> str:
         parsed = datetime.fromisoformat(text)
         return timestamp(parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC))
     except (ValueError, OverflowError):
-        raise ValueError(f'"{text}" is not a time; write 2026-12-01, 2026-12-01T09:30Z, or 15m for that long ago') from None
+        raise ValueError(
+            f'"{text}" is not a time; write 2026-12-01, 2026-12-01T09:30Z, or 15m for that long ago'
+        ) from None
 
 
 def find(path: Path, search: Search, limit: int) -> list[dict[str, Any]]:
     """The newest `limit` records that fit, oldest first."""
-    given = {name: value for name, value in asdict(search).items() if value is not None and (name, value) != ("event", "all")}
+    given = {
+        name: value for name, value in asdict(search).items() if value is not None and (name, value) != ("event", "all")
+    }
     where = " AND ".join(_CONDITIONS.get(name, f"{name} = ?") for name in given) or "1"
     with reading(path, len(MIGRATIONS)) as store:
         rows = store.execute(

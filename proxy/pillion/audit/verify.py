@@ -46,7 +46,9 @@ def verify(path: Path, key: Ed25519PublicKey, kept_elsewhere: Iterable[Checkpoin
 
 def _walk(store: sqlite3.Connection, link: Link, vouched: dict[int, set[str]]) -> int:
     last_signed = link.seq
-    for seq, *record, stored_hash in store.execute(f"SELECT seq, {', '.join(Record._fields)}, hash FROM records ORDER BY seq"):
+    for seq, *record, stored_hash in store.execute(
+        f"SELECT seq, {', '.join(Record._fields)}, hash FROM records ORDER BY seq"
+    ):
         link = link.followed_by(record)
         if seq != link.seq:
             raise BrokenChain(min(seq, link.seq), "is missing" if seq > link.seq else "was put back after retention")

@@ -26,5 +26,7 @@ class Failures:
         return self._after_sending(Code.UPSTREAM_FAILED, cause)
 
     def _after_sending(self, code: Code, what: str) -> Refusal:
-        advice = "" if self.effect is Effect.READ else " The write may have happened: check with a read, and do not retry."
+        advice = (
+            "" if self.effect is Effect.READ else " The write may have happened: check with a read, and do not retry."
+        )
         return Refusal(code, f"{self.upstream} {what}.{advice}", retryable=self.effect is Effect.READ, sent=True)

@@ -1,6 +1,7 @@
 """Sends an HTTP call as it is: no cookies, redirects, default headers, decompression, re-quoting or silent retries."""
 
 import asyncio
+import re
 import ssl
 from functools import lru_cache
 
@@ -17,6 +18,7 @@ from pillion.refusal import Refusal
 from pillion.wire.headers import MediaType, declared_length, end_to_end
 from pillion.wire.stream import Chunks, Stream
 
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _PIECE = 64 * 1024
 _READ_WHOLE_UP_TO = 256 * 1024
 _MAX_HEADER = 64 * 1024
@@ -92,7 +94,9 @@ class Forwarder:
         await asyncio.gather(*(session.close() for session in self._sessions.values()))
 
 
-async def _request(session: aiohttp.ClientSession, call: Call, data: object, timeout: Timeout) -> aiohttp.ClientResponse:
+async def _request(
+    session: aiohttp.ClientSession, call: Call, data: object, timeout: Timeout
+) -> aiohttp.ClientResponse:
     url = call.url
     target = url.path if url.query is None else f"{url.path}?{url.query}"
     return await session.request(
@@ -128,9 +132,9 @@ class _Upload:
 
 async def _answer(response: aiohttp.ClientResponse, timeout: Timeout, failures: Failures) -> Answer:
     headers = end_to_end(response.headers.items())
-    if not 200 <= response.status < 600:
+    if not 200 <= response.status < 600 or _CONTROL.search("".join(headers.values())):
         response.close()
-        raise failures.broken(f"answered with the status {response.status}")
+        raise failures.broken(f"answered {response.status}, with a status or a header that cannot be passed on")
     if response.content.is_eof():
         return Answer(response.status, headers, await response.read())
     seconds, key = timeout.read, "timeout.read"

@@ -43,7 +43,7 @@ class Authority:
         self.pem = b"".join(certificate.public_bytes(_PEM) for certificate in chain)
         self._certificate = chain[0]
         self._key = key
-        self._leaf_key = ec.generate_private_key(ec.SECP256R1())
+        self.leaf_key = ec.generate_private_key(ec.SECP256R1())
         self._contexts: OrderedDict[str, tuple[ssl.SSLContext, datetime]] = OrderedDict()
 
     @classmethod
@@ -76,7 +76,9 @@ class Authority:
         except (ValueError, TypeError, x509.ExtensionNotFound):
             is_ca = False
         if not is_ca or not isinstance(key, SigningKey) or key.public_key() != chain[0].public_key():
-            raise StoreError(f"{certificate_path} must be a CA in PEM form, and {key_path} its unencrypted RSA or EC key")
+            raise StoreError(
+                f"{certificate_path} must be a CA in PEM form, and {key_path} its unencrypted RSA or EC key"
+            )
         if chain[0].not_valid_after_utc < datetime.now(UTC):
             raise StoreError(f"the CA in {certificate_path} has expired; replace it")
         return cls(chain, key)
@@ -87,7 +89,7 @@ class Authority:
         write_atomically(tls.bundle, b"\n".join([self.pem, *(path.read_bytes() for path in roots)]), 0o644)
 
     def context_for(self, host: str) -> ssl.SSLContext:
-        context, renew_at = self._contexts.pop(host, None) or self._issue(host)
+        context, renew_at = self._contexts.pop(host) if host in self._contexts else self._issue(host)
         if renew_at < datetime.now(UTC):
             context, renew_at = self._issue(host)
         self._contexts[host] = context, renew_at
@@ -95,19 +97,21 @@ class Authority:
             self._contexts.popitem(last=False)
         return context
 
-    def _issue(self, host: str) -> tuple[ssl.SSLContext, datetime]:
-        leaf = (
-            _draft(_named("Pillion"), self._certificate.subject, self._leaf_key, _LEAF_LIFE)
+    def leaf_for(self, host: str) -> x509.Certificate:
+        return (
+            _draft(_named("Pillion"), self._certificate.subject, self.leaf_key, _LEAF_LIFE)
             .add_extension(x509.SubjectAlternativeName([_general_name(host)]), critical=False)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
             .add_extension(self._key_identifier(), critical=False)
             .sign(self._key, hashes.SHA256())
         )
+
+    def _issue(self, host: str) -> tuple[ssl.SSLContext, datetime]:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
         context.sni_callback = note_server_name
         with os.fdopen(os.memfd_create("leaf"), "wb") as file:  # `ssl` loads keys from files only
-            file.write(leaf.public_bytes(_PEM) + self.pem + _key_pem(self._leaf_key))
+            file.write(self.leaf_for(host).public_bytes(_PEM) + self.pem + _key_pem(self.leaf_key))
             file.flush()
             context.load_cert_chain(f"/dev/fd/{file.fileno()}")
         return context, datetime.now(UTC) + _LEAF_LIFE / 2

@@ -50,7 +50,9 @@ def problem(refusal: Refusal, call: Call, *, direct: bool = False) -> Answer:
     if refusal.retry_after:
         headers["retry-after"] = str(math.ceil(refusal.retry_after))
     if code is Code.UNKNOWN_AGENT:
-        headers["www-authenticate" if direct else "proxy-authenticate"] = f'{"Bearer" if direct else "Basic"} realm="pillion"'
+        headers["www-authenticate" if direct else "proxy-authenticate"] = (
+            f'{"Bearer" if direct else "Basic"} realm="pillion"'
+        )
     return Answer(status, headers, content)
 
 

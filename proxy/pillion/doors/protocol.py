@@ -77,6 +77,13 @@ class Exchange(RequestResponseCycle):
             self.expected_content_length = len(message.get("body", b""))
         await super().send(message)
 
+    async def receive(self) -> Any:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(IDLE_SECONDS if self.more_body else None):
+                if not self.fault:
+                    return await super().receive()
+        return {"type": "http.disconnect"}
+
     @property
     def is_proxied(self) -> bool:
         return bool(self.connection.tunnel) or not self.target.startswith("/")
@@ -234,7 +241,10 @@ class ProxyProtocol(HttpToolsProtocol):
                 self.transport.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
                 self.cycle.response_started = self.cycle.response_complete = True
                 if self._early or await self._peek() != _TLS_HANDSHAKE:
-                    inner.tunnel, inner._early = replace(tunnel, origin=replace(tunnel.origin, scheme="http")), self._early
+                    inner.tunnel, inner._early = (
+                        replace(tunnel, origin=replace(tunnel.origin, scheme="http")),
+                        self._early,
+                    )
                     self._hand_to(inner)
                 else:
                     self.connections.discard(self)

@@ -1,11 +1,10 @@
 """Reads an HTTP request as a `Call`. What cannot be read becomes the call's fault, so that it is audited too."""
 
-import asyncio
 import base64
 from contextlib import suppress
 
 from pillion.call import Body, Call, Credentials
-from pillion.doors.protocol import IDLE_SECONDS, Exchange, Tunnel
+from pillion.doors.protocol import Exchange, Tunnel
 from pillion.policy.addresses import literal_address
 from pillion.refusal import Code, Refusal
 from pillion.wire.errors import Unreadable
@@ -23,7 +22,7 @@ async def read_call(exchange: Exchange) -> Call:
     url, fault = _UNREADABLE, exchange.fault
     body: Body = b""
     try:
-        url = _url(exchange, method, tunnel)
+        url = _url(exchange, method, tunnel, sent.get("host", ""))
         _check(sent, tunnel)
         body = await _body(exchange, sent)
     except Unreadable as error:
@@ -49,10 +48,11 @@ def credentials(exchange: Exchange, given: list[str]) -> Credentials:
     return Credentials((len(given) == 1 and bearer_token(given[0])) or "")
 
 
-def _url(exchange: Exchange, method: str, tunnel: Tunnel | None) -> Url:
+def _url(exchange: Exchange, method: str, tunnel: Tunnel | None, host_header: str) -> Url:
     target = exchange.target
     if method == "CONNECT":
-        host, port = split_authority(target)
+        host, _, port_text = target.rpartition(":")
+        host, port = split_authority(f"{_bracketed(host)}:{port_text}")
         if tunnel or not port:
             raise Unreadable("CONNECT takes a host and a port, and cannot stand in a tunnel")
         return Url("https", host, port)
@@ -61,10 +61,17 @@ def _url(exchange: Exchange, method: str, tunnel: Tunnel | None) -> Url:
             return Url.at(tunnel.origin.scheme, tunnel.origin.host, tunnel.origin.port, target)
         host, port = exchange.scope["server"] or ("", None)
         return Url.at(exchange.scope["scheme"], host, port or 0, target)
+    if host_header.startswith("["):
+        target = target.replace(f"//{host_header.replace('[', '').replace(']', '')}/", f"//{host_header}/", 1)
     url = Url.parse(target)
     if tunnel and url.origin != tunnel.origin.origin:
         raise Unreadable("its URL names another host than the tunnel that it came through")
     return url
+
+
+def _bracketed(host: str) -> str:
+    """httpx leaves the brackets off an IPv6 address in a request's target, and TLS has none in a server name."""
+    return host if host.count(":") < 2 or "[" in host else f"[{host}]"
 
 
 def _check(sent: Headers, tunnel: Tunnel | None) -> None:
@@ -74,7 +81,7 @@ def _check(sent: Headers, tunnel: Tunnel | None) -> None:
     if "\ufffd" in "".join(sent.values()):
         raise Unreadable("one of its headers is not UTF-8")
     for name in filter(None, (*hosts, tunnel.server_name)) if tunnel else ():
-        host, port = split_authority(name if name.count(":") < 2 or "[" in name else f"[{name}]")
+        host, port = split_authority(_bracketed(name))
         if tunnel and (host != tunnel.origin.host or port not in (None, tunnel.origin.port)):
             raise Unreadable("its Host or its TLS server name is not that of the tunnel that it came through")
 
@@ -92,14 +99,7 @@ async def _body(exchange: Exchange, sent: Headers) -> Body:
 
 
 async def _chunks(exchange: Exchange) -> Chunks:
-    while not exchange.fault:
-        try:
-            async with asyncio.timeout(IDLE_SECONDS):
-                message = await exchange.receive()
-        except TimeoutError:
-            break
-        if message["type"] != "http.request":
-            break
+    while (message := await exchange.receive())["type"] == "http.request":
         if message["body"]:
             yield message["body"]
         if not message["more_body"]:

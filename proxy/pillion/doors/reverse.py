@@ -1,6 +1,8 @@
 """`/to/{connector}/…`, for clients that take a base URL. The call is judged as the URL that it resolves to."""
 
+import re
 from dataclasses import replace
+from urllib.parse import unquote
 
 from pillion.call import Answer, Call
 from pillion.pipeline import Pipeline
@@ -13,7 +15,8 @@ async def forward(pipeline: Pipeline, call: Call, connector: str, rest: str | No
     config = pipeline.policy.config.connectors.get(connector)
     if not isinstance(config, HttpConfig):
         return await pipeline.refuse(call, Refusal(Code.NOT_ALLOWED, "There is no HTTP connector of this name."))
-    # Dot segments went when the URL was read, so `rest` cannot climb out of the base.
+    if ".." in re.split(r"[/\\;]", unquote(unquote(rest or ""))):  # plain dot segments went when the URL was read
+        return await pipeline.refuse(call, Refusal(Code.BAD_REQUEST, "This path could lead out of the connector's."))
     path = config.base_url.path if rest is None else f"{config.base_url.path.rstrip('/')}/{rest}"
     url = replace(config.base_url, path=path, query=call.url.query)
     return await pipeline.handle(replace(call, url=url, headers=edited(call.headers, drop=["x-forwarded-host"])))

@@ -69,7 +69,9 @@ async def _from_agent(reader: asyncio.StreamReader, host: str) -> Chunks:
     """Behind a shared address, another TLS server name would reach another site than the rule's."""
     first = await reader.read(_PIECE)
     if first.startswith(b"\x16"):
-        while (name := _server_name_in(first)) is None and len(first) < MAX_HEAD and (more := await reader.read(_PIECE)):
+        while (
+            (name := _server_name_in(first)) is None and len(first) < MAX_HEAD and (more := await reader.read(_PIECE))
+        ):
             first += more
         if name not in ("", host):
             raise Refusal(Code.BAD_REQUEST, "The TLS server name is not that of the tunnel.")

@@ -66,7 +66,9 @@ def refuse_overrides(call: Call) -> None:
     parameters = call.url.query or ""
     if isinstance(call.body, bytes) and call.body and MediaType.of(call.headers).is_form:
         parameters += "&" + call.body.decode("latin-1")
-    if parameters and any(method.upper() != call.method for method in _METHOD_PARAMETER.findall(unquote_plus(parameters))):
+    if parameters and any(
+        method.upper() != call.method for method in _METHOD_PARAMETER.findall(unquote_plus(parameters))
+    ):
         raise Refusal(Code.BAD_REQUEST, "The parameter _method overrides the method. Send the real one.")
 
 

@@ -43,7 +43,10 @@ class UpstreamCredentials(StatefulGuard):
         answer = replace(answer, headers=Headers((n, self._scrubber.text(v)) for n, v in answer.headers.items()))
         if isinstance(body := answer.body, Stream):
             if "content-encoding" in answer.headers:
-                answer, body = replace(answer, headers=for_new_body(answer.headers, None)), decoded_stream(answer.headers, body)
+                answer, body = (
+                    replace(answer, headers=for_new_body(answer.headers, None)),
+                    decoded_stream(answer.headers, body),
+                )
             return replace(answer, body=body.through(lambda chunks: self._scrubbed(chunks, call)))
         try:
             plain = await sized(len(body) * 8, lambda: decoded(answer.headers, body, self._max_body))

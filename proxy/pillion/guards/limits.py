@@ -20,7 +20,9 @@ class Limits(StatefulGuard):
     async def __call__(self, call: Permitted) -> Answer:
         if not isinstance(call.caller, Vouched):  # an approved write was counted when it was held
             agent, capability = call.agent, call.capability
-            if agent.limit and self._spent(agent.name, agent.limit):  # so that this refusal costs the capability nothing
+            if agent.limit and self._spent(
+                agent.name, agent.limit
+            ):  # so that this refusal costs the capability nothing
                 raise self._refusal(agent.name, agent.limit, f"{agent.name} may make")
             if capability.limit:
                 self._spend(f"{agent.name}/{capability.name}", capability.limit, f"{capability.name} allows")

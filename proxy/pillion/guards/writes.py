@@ -149,7 +149,9 @@ class Writes(StatefulGuard):
                 raise Refusal(Code.STORE_UNAVAILABLE, "Nothing was sent: Pillion cannot keep its records.") from None
             call.trail.sent_unguarded = not retry
             if retry and retry.idempotent:
-                return await self._next(replace(call, headers=edited(call.headers, put={"Idempotency-Key": task.upstream_key})))
+                return await self._next(
+                    replace(call, headers=edited(call.headers, put={"Idempotency-Key": task.upstream_key}))
+                )
             return await self._next(call)
 
         keep_bytes = self._max_body if retry or call.approval else -1

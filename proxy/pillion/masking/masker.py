@@ -17,7 +17,9 @@ class Masker:
     fields: Fields = field(default_factory=Fields)
 
     def edits(self, text: str, escape: Escape = str) -> list[Edit]:
-        return [Edit(span.start, span.end, escape(self.stand_in(span.kind, span.value))) for span in self.finder.find(text)]
+        return [
+            Edit(span.start, span.end, escape(self.stand_in(span.kind, span.value))) for span in self.finder.find(text)
+        ]
 
     def for_field(self, value: str) -> str:
         return self.stand_in(FIELD, value) if value else ""

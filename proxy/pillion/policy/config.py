@@ -2,6 +2,7 @@
 
 import ipaddress
 import socket
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self
 
@@ -9,7 +10,7 @@ from pydantic import Field, model_validator
 
 from pillion.policy.connectors import ConnectorConfig, PlainUrl
 from pillion.policy.schema import AnyCase, Count, Duration, FilePath, Model, Name, Size, Versioned, from_text
-from pillion.policy.secrets import HeaderName, HeaderValue
+from pillion.policy.secrets import HeaderName, HeaderValue, Secret
 
 # The keys that are read once, at start. A change to any other takes effect on reload.
 NEED_A_RESTART = ("listen", "admin", "data", "tls", "audit", "instance", "drain", "log_level")
@@ -79,7 +80,7 @@ class Config(Versioned):
     admin: Admin = Field(default_factory=Admin)
     rules: FilePath = Field(Path("rules"), validate_default=True)
     data: FilePath = Field(Path(".pillion"), validate_default=True)
-    tls: Tls = Field(default_factory=dict, validate_default=True)  # type: ignore[assignment]
+    tls: Tls = Field(default_factory=dict, validate_default=True)
     audit: Audit = Field(default_factory=Audit)
     connectors: dict[Name, ConnectorConfig] = Field(default_factory=dict)
     default_agent: Name | None = None
@@ -88,3 +89,6 @@ class Config(Versioned):
     drain: Duration = 25
     instance: Name = Field(default_factory=socket.gethostname)
     log_level: AnyCase[Literal["debug", "info", "warning", "error"]] = "info"
+
+    def secrets(self) -> Iterator[Secret]:
+        yield from (header.secret for header in self.audit.otlp.headers.values()) if self.audit.otlp else ()

@@ -8,7 +8,7 @@ from pillion.policy.capability import Capability
 from pillion.policy.patterns import Rank
 from pillion.policy.policy import Policy
 from pillion.policy.problems import Problem, suggestion
-from pillion.policy.rules import PASSTHROUGH
+from pillion.policy.rules import PASSTHROUGH, Agent
 
 
 def errors(policy: Policy) -> Iterator[Problem]:
@@ -17,7 +17,9 @@ def errors(policy: Policy) -> Iterator[Problem]:
         yield Problem(reserved.place, f'the name "{PASSTHROUGH}" is taken by audit; rename the capability')
     for test in policy.tests:
         if test.agent not in policy.agents:
-            yield Problem(test.place, f'the test names no known agent "{test.agent}"{suggestion(test.agent, policy.agents)}')
+            yield Problem(
+                test.place, f'the test names no known agent "{test.agent}"{suggestion(test.agent, policy.agents)}'
+            )
     sources: dict[object, str] = {}
     for holder in (*policy.agents.values(), *policy.operators.values()):
         source = holder.secret or holder.token_sha256
@@ -50,7 +52,9 @@ def warnings(policy: Policy) -> Iterator[Problem]:
     operator_roles = {role for operator in policy.operators.values() for role in operator.roles}
     for rule in (*policy.capabilities.values(), *(tunnel.as_capability() for tunnel in policy.passthrough)):
         for role in sorted(set(rule.roles) - agent_roles):
-            yield Problem(rule.place, f'{rule.name} is for the role "{role}", which no agent has{suggestion(role, agent_roles)}')
+            yield Problem(
+                rule.place, f'{rule.name} is for the role "{role}", which no agent has{suggestion(role, agent_roles)}'
+            )
     for capability in policy.capabilities.values():
         yield from _reopened(policy, capability)
         if capability.may_write and capability.approval and operator_roles.isdisjoint(capability.approval.roles):
@@ -59,9 +63,12 @@ def warnings(policy: Policy) -> Iterator[Problem]:
                 f"no operator can approve {capability.name}; give one the role "
                 f"{' or '.join(capability.approval.roles)}, or set approval: none",
             )
-    for limited in (*policy.capabilities.values(), *policy.agents.values()):
+    limitable: list[Capability | Agent] = [*policy.capabilities.values(), *policy.agents.values()]
+    for limited in limitable:
         if limited.limit and limited.limit.window[0] != (limited.limit.burst or max(limited.limit.qps, 1)):
-            message = f"{limited.name} has a burst of {limited.limit.window[0]} ({limited.limit}): windows are whole seconds"
+            message = (
+                f"{limited.name} has a burst of {limited.limit.window[0]} ({limited.limit}): windows are whole seconds"
+            )
             yield Problem(limited.place, message)
     for agent in policy.agents.values():
         if not (agent.secret or agent.token_sha256 or agent.name == policy.config.default_agent):

@@ -46,7 +46,9 @@ def build_policy(config_file: ConfigFile, files: tuple[File, ...], config: Confi
         for section in _BY_NAME:
             for entry in _placed(getattr(rules, section).items(), source, section):
                 if (first := named[section].setdefault(entry.name, entry)) is not entry:
-                    problems.append(Problem(entry.place, f"{section}.{entry.name} is also at {first.place}; rename one"))
+                    problems.append(
+                        Problem(entry.place, f"{section}.{entry.name} is also at {first.place}; rename one")
+                    )
         for section in _LISTED:
             listed[section] += tuple(_placed(enumerate(getattr(rules, section)), source, section))
     if problems:

@@ -13,7 +13,9 @@ _SLASHES = re.compile(r"[/\\]")
 
 
 class Matcher:
-    def __init__(self, capabilities: Iterable[Capability], deny: Iterable[Deny], tunnels: Iterable[Passthrough]) -> None:
+    def __init__(
+        self, capabilities: Iterable[Capability], deny: Iterable[Deny], tunnels: Iterable[Passthrough]
+    ) -> None:
         self._capabilities = PatternIndex[Capability]()
         self._tunnels = PatternIndex[Capability]()
         self._deny = PatternIndex[Deny]()

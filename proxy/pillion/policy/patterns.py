@@ -133,7 +133,9 @@ class UrlPattern:
         return same_origin and _intersect(self.segments, other.segments, ANY_DEPTH, Segment.overlaps)
 
     def example(self) -> Url:
-        filled = ("".join("0" if i % 2 else piece for i, piece in enumerate(s.pieces)) for s in self.segments if s.pieces)
+        filled = (
+            "".join("0" if i % 2 else piece for i, piece in enumerate(s.pieces)) for s in self.segments if s.pieces
+        )
         return Url(self.scheme, self.host.replace("*", "any"), self.port, "/" + "/".join(filled))
 
 

@@ -34,7 +34,9 @@ class Source:
 
     def place(self, *path: str | int) -> Place:
         """The line of `path`, or of the nearest key above it that is written out."""
-        return Place(self.file, next((self.lines[path[:n]] for n in range(len(path), 0, -1) if path[:n] in self.lines), 1))
+        return Place(
+            self.file, next((self.lines[path[:n]] for n in range(len(path), 0, -1) if path[:n] in self.lines), 1)
+        )
 
 
 def read_yaml(file: str, content: bytes) -> Source:

@@ -2,12 +2,13 @@
 
 import asyncio
 import socket
+import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from pillion.doors.protocol import IDLE_SECONDS, ProxyProtocol
 from pillion.policy.config import Listen
@@ -28,6 +29,16 @@ def bind(listen: Listen, key: str) -> socket.socket:
         raise CannotListen(f"cannot listen on {listen}: {cause}; stop what is there, or change {key}") from None
 
 
+def refusing_faults(app: ASGIApp) -> ASGIApp:
+    """For an application that has no use for a request which could not be read."""
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        fault = scope["exchange"].fault
+        await (PlainTextResponse(fault.detail, fault.status) if fault else app)(scope, receive, send)
+
+    return serve
+
+
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -35,7 +46,9 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def serving(app: ASGIApp, listener: socket.socket, drain: float, **options: Any) -> AsyncIterator[None]:
+async def serving(
+    app: ASGIApp, listener: socket.socket, drain: float, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
     """Serves within the block. After it, calls in flight have `drain` seconds to end."""
     config = uvicorn.Config(
         app,
@@ -50,8 +63,10 @@ async def serving(app: ASGIApp, listener: socket.socket, drain: float, **options
         backlog=_BACKLOG,
         timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=drain,  # type: ignore[arg-type]
-        **{"http": ProxyProtocol, **options},
+        http=ProxyProtocol,
     )
+    config.load()
+    config.ssl = tls
     server = _Server(config)
     running = asyncio.create_task(server.serve([listener]))
     try:

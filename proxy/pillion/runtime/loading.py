@@ -82,7 +82,9 @@ def _required_secrets(policy: Policy) -> tuple[Secrets, list[Problem]]:
             secrets[secret] = secrets.get(secret) or secret.read()
         except MissingSecret as missing:
             # Without an operator writes only wait, which is no reason to stop every read.
-            (warnings if isinstance(entry, Operator) else errors).append(Problem(entry.place, f"{entry.name}: {missing}"))
+            (warnings if isinstance(entry, Operator) else errors).append(
+                Problem(entry.place, f"{entry.name}: {missing}")
+            )
     if errors:
         raise InvalidFiles(*errors)
     return secrets, warnings

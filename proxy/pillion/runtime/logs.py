@@ -32,4 +32,3 @@ def log_as_json(level: str) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logging.getLogger("pillion").setLevel(level.upper())
-    logging.getLogger("sqlglot").setLevel(logging.CRITICAL)  # its warnings quote statements

@@ -32,8 +32,12 @@ class Rehearsal:
         return self.refusal.code if self.refusal else "allow"
 
 
-async def rehearse(policy: Policy, agent: str, method: str, url: str, data: Any, headers: Mapping[str, str]) -> Rehearsal:
-    rehearsal = Rehearsal([("identity", f"{agent}, with the roles {', '.join(policy.agents[agent].roles) or '(none)'}")])
+async def rehearse(
+    policy: Policy, agent: str, method: str, url: str, data: Any, headers: Mapping[str, str]
+) -> Rehearsal:
+    rehearsal = Rehearsal(
+        [("identity", f"{agent}, with the roles {', '.join(policy.agents[agent].roles) or '(none)'}")]
+    )
     try:
         call = _call(agent, method, url, data, headers)
     except Unreadable as error:
@@ -80,7 +84,9 @@ def _chain(rehearsal: Rehearsal, setting: Setting) -> Handler:
     async def send_nothing(call: Permitted) -> Answer:
         rehearsal.outgoing = call
         if call.approval:
-            raise Refusal(Code.APPROVAL_PENDING, f"It is held for an operator with the role {' or '.join(call.approval.roles)}.")
+            raise Refusal(
+                Code.APPROVAL_PENDING, f"It is held for an operator with the role {' or '.join(call.approval.roles)}."
+            )
         return Answer(204, Headers())
 
     return build_chain(setting, make, send_nothing)
@@ -91,7 +97,11 @@ async def failed_tests(policy: Policy) -> AsyncIterator[Problem]:
         method, url = test.call.split()
         rehearsal = await rehearse(policy, test.agent, method, url, test.data, test.headers)
         if rehearsal.verdict != test.expect:
-            why = rehearsal.refusal.detail if rehearsal.refusal else f"{rehearsal.capability} ({rehearsal.rule}) allows it."
+            why = (
+                rehearsal.refusal.detail
+                if rehearsal.refusal
+                else f"{rehearsal.capability} ({rehearsal.rule}) allows it."
+            )
             got = f'the test of "{test.call}" expects {test.expect} and gets {rehearsal.verdict}'
             yield Problem(test.place, f"{got}; mend the rule or the test. {why}")
         elif test.capability not in (None, rehearsal.capability):

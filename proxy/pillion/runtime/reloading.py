@@ -28,7 +28,9 @@ logger = logging.getLogger(__name__)
 
 
 class Reloader:
-    def __init__(self, files: Files, snapshot: Snapshot, first: Loaded, lasting: Lasting, registry: CollectorRegistry) -> None:
+    def __init__(
+        self, files: Files, snapshot: Snapshot, first: Loaded, lasting: Lasting, registry: CollectorRegistry
+    ) -> None:
         self.pipeline = Pipeline(first.policy, first.secrets, lasting)
         self.state = RulesState(timestamp())
         self._files = files
@@ -36,7 +38,9 @@ class Reloader:
         self._seen: Seen = snapshot, first.secrets
         self._hint = asyncio.Event()
         self._reloads = Counter("pillion_rule_reloads", "Attempts to load edited rules.", ["result"], registry=registry)
-        self._version = Gauge("pillion_rules_info", "The version of the rules in force.", ["version"], registry=registry)
+        self._version = Gauge(
+            "pillion_rules_info", "The version of the rules in force.", ["version"], registry=registry
+        )
         failed = Gauge("pillion_rules_reload_failed", "1 while the files on disk cannot be loaded.", registry=registry)
         failed.set_function(lambda: bool(self.state.error))
         restart = Gauge("pillion_restart_needed", "1 while a changed key waits for a restart.", registry=registry)

@@ -5,7 +5,8 @@ import gc
 import logging
 import resource
 import signal
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import uvloop
@@ -22,7 +23,7 @@ from pillion.guards.metrics import CallMetrics
 from pillion.guards.stateful import Lasting
 from pillion.pipeline import Pipeline
 from pillion.runtime.approved import ApprovedWrites
-from pillion.runtime.listeners import bind, serving
+from pillion.runtime.listeners import bind, refusing_faults, serving
 from pillion.runtime.loading import Files, Loaded, Snapshot
 from pillion.runtime.logs import log_as_json
 from pillion.runtime.reloading import Reloader
@@ -46,7 +47,18 @@ def run(path: Path) -> None:
 
 
 async def _serve(files: Files, snapshot: Snapshot, loaded: Loaded) -> None:
-    config, stop, registry = loaded.policy.config, _on_signal(), _registry()
+    config, stop = loaded.policy.config, _on_signal()
+    async with running(files, snapshot, loaded):
+        gc.freeze()  # what start-up made lives for good, and need not be walked again
+        logger.info("ready", extra={"listen": str(config.listen), "admin": str(config.admin.listen)})
+        await stop.wait()
+        logger.info("draining", extra={"seconds": config.drain})
+    logger.info("stopped")
+
+
+@asynccontextmanager
+async def running(files: Files, snapshot: Snapshot, loaded: Loaded) -> AsyncIterator[None]:
+    config, draining, registry = loaded.policy.config, asyncio.Event(), _registry()
     async with AsyncExitStack() as stack:
         start = stack.enter_async_context
         stack.enter_context(claimed(config.data))
@@ -67,17 +79,13 @@ async def _serve(files: Files, snapshot: Snapshot, loaded: Loaded) -> None:
             return reloader.pipeline
 
         approved = ApprovedWrites(current)
-        admin = admin_app(Context(current, reloader.state, registry, approved.send, stop.is_set))
-        await start(serving(admin, operators, drain=1))
+        admin = admin_app(Context(current, reloader.state, registry, approved.send, draining.is_set))
+        await start(serving(refusing_faults(admin), operators, drain=1))
         stack.push_async_callback(ledger.drain, config.drain)
         await start(in_background(reloader.run(), every(1, approved.sweep)))
         await start(serving(ProxyDoor(current, authority), agents, config.drain))
-
-        gc.freeze()  # what start-up made lives for good, and need not be walked again
-        logger.info("ready", extra={"listen": str(config.listen), "admin": str(config.admin.listen)})
-        await stop.wait()
-        logger.info("draining", extra={"seconds": config.drain})
-    logger.info("stopped")
+        stack.callback(draining.set)
+        yield
 
 
 def _on_signal() -> asyncio.Event:

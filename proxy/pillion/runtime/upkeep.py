@@ -44,17 +44,25 @@ async def every(seconds: float, job: Callable[[], Awaitable[None]]) -> None:
 
 
 @asynccontextmanager
-async def audit_upkeep(log: AuditLog, config: Config, trust: ssl.SSLContext, registry: CollectorRegistry) -> AsyncIterator[None]:
+async def audit_upkeep(
+    log: AuditLog, config: Config, trust: ssl.SSLContext, registry: CollectorRegistry
+) -> AsyncIterator[None]:
     lost = Counter("pillion_audit_records_lost", "Records that will never reach the collector.", registry=registry)
     writable = Gauge("pillion_audit_writable", "0 while audit cannot be written.", registry=registry)
     writable.set_function(lambda: not log.failure)
-    jobs = [every(1, log.checkpoint), every(1, log.probe), every(5, lambda: enforce_retention(log, config.audit, lost.inc))]
+    jobs = [
+        every(1, log.checkpoint),
+        every(1, log.probe),
+        every(5, lambda: enforce_retention(log, config.audit, lost.inc)),
+    ]
     async with AsyncExitStack() as stack:
         if config.audit.otlp:
             from pillion.audit.export import Exporter  # protobuf and httpx take 6 MB
 
             exporter = Exporter(log, config.audit.otlp, config.instance, trust, lost.inc)
-            backlog = Gauge("pillion_audit_export_backlog", "Records that the collector has yet to take.", registry=registry)
+            backlog = Gauge(
+                "pillion_audit_export_backlog", "Records that the collector has yet to take.", registry=registry
+            )
             backlog.set_function(lambda: log.head.seq - exporter.exported)
             stack.push_async_callback(exporter.close, _LAST_EXPORT_SECONDS)
             jobs.append(every(1, exporter.run))

@@ -29,7 +29,11 @@ _CALLS = """
     WithinGroup IgnoreNulls RespectNulls CurrentDate CurrentTime CurrentTimestamp Localtime Localtimestamp
 """
 _ALLOWED = frozenset(getattr(exp, name) for name in " ".join((_CLAUSES, _TERMS, _OPERATORS, _CALLS)).split())
-_NAMED = {exp.Into: "SELECT INTO", exp.Lock: "Locking rows", exp.ObjectIdentifier: "A cast to a catalogue type"}
+_NAMED: dict[type, str] = {
+    exp.Into: "SELECT INTO",
+    exp.Lock: "Locking rows",
+    exp.ObjectIdentifier: "A cast to a catalogue type",
+}
 _CATALOGUE_TYPE = re.compile(r"\b(?:reg(?:class|col|config|dict|name|oper|proc|role|type)|pg_)", re.IGNORECASE)
 _FUNCTION_COLUMNS = frozenset({"key", "value", "ordinality"})
 
@@ -63,7 +67,9 @@ def _check_call(call: exp.Anonymous, more_functions: Collection[str]) -> None:
         name = f"{call.parent.db.lower()}.{name}"
     name = name.removeprefix("pg_catalog.")
     if name not in functions.ALLOWED and name not in more_functions:
-        raise SqlRefused(f"The function {name[:64]} is not allowed. Use ordinary text, number, date and JSON functions.")
+        raise SqlRefused(
+            f"The function {name[:64]} is not allowed. Use ordinary text, number, date and JSON functions."
+        )
     if name in functions.SIZED:
         sizes = (size for size in call.expressions if isinstance(size, exp.Literal) and size.is_number)
         if any(float(size.name) > functions.MAX_SIZE for size in sizes):

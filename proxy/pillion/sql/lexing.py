@@ -6,7 +6,7 @@ The original text is what gets sent, so the database must find strings and comme
 import re
 from dataclasses import dataclass
 
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from pillion.sql.terms import MAX_NESTING, Dialect, SqlRefused
 

@@ -9,7 +9,7 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
 from sqlglot.parser import Parser
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from pillion.sql.lexing import check_tokens
 from pillion.sql.terms import MAX_BYTES, MAX_NODES, Dialect, SqlRefused

@@ -57,7 +57,13 @@ class Ledger:
     async def start(self, task: Task, call: bytes | None = None) -> Task:
         """Commits that the write is about to be sent. The caller holds the lock, and must call `settle`."""
         running = replace(
-            task, state=State.RUNNING, reason=None, status=None, given=False, attempts=task.attempts + 1, sent=time.time()
+            task,
+            state=State.RUNNING,
+            reason=None,
+            status=None,
+            given=False,
+            attempts=task.attempts + 1,
+            sent=time.time(),
         )
         await self.store.save(running, call=call)
         self._flights[task.id] = asyncio.get_running_loop().create_future()

@@ -9,14 +9,16 @@ from pillion.wire.url import Url
 
 def pack_call(call: Call, body: bytes) -> bytes:
     url = call.url
-    head = {"method": call.method, "url": [url.scheme, url.host, url.port, url.path, url.query]}
+    head: dict[str, object] = {"method": call.method, "url": [url.scheme, url.host, url.port, url.path, url.query]}
     return _pack(head, call.headers, body)
 
 
 def unpack_call(packed: bytes, caller: Vouched) -> Call:
     line, _, body = packed.partition(b"\n")
     head = json.loads(line)
-    return Call(method=head["method"], url=Url(*head["url"]), headers=Headers(head["headers"]), body=body, caller=caller)
+    return Call(
+        method=head["method"], url=Url(*head["url"]), headers=Headers(head["headers"]), body=body, caller=caller
+    )
 
 
 def pack_answer(answer: Answer, body: bytes) -> bytes:

@@ -29,7 +29,9 @@ class Attempt:
             await self._failed(refusal)
             raise
         except BaseException:
-            await self._failed(Refusal(Code.OUTCOME_UNKNOWN, "The write was cut off, and may have happened.", sent=True))
+            await self._failed(
+                Refusal(Code.OUTCOME_UNKNOWN, "The write was cut off, and may have happened.", sent=True)
+            )
             raise
 
         async def finish(body: bytes | Refusal | None) -> None:

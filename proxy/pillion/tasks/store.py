@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -115,5 +115,5 @@ class TaskStore:
 
 
 def _task(row: dict[str, Any]) -> Task:
-    typed = {"state": State(row["state"]), "reason": row["reason"] and Reason(row["reason"]), "given": bool(row["given"])}
-    return Task(**row | typed)
+    row |= {"state": State(row["state"]), "reason": row["reason"] and Reason(row["reason"])}
+    return replace(Task(**row), given=bool(row["given"]))

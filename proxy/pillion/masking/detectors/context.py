@@ -25,7 +25,9 @@ _OTHER_WORDS = frozenset(
     "timestamp ts epoch created updated size bytes count total amount balance price revenue version build".split()
 )
 _ID_WORDS = frozenset({"id", "ids", "uid", "ref", "reference", "seq", "offset", "time", "ticket", "job", "run"})
-_OTHER_CHINESE = re.compile(r"(?:订单|单|流水|编|序列|批次|货|工单)号$|(?:订单|编码|主键|金额|余额|时间戳|条码|资产|总计)$")
+_OTHER_CHINESE = re.compile(
+    r"(?:订单|单|流水|编|序列|批次|货|工单)号$|(?:订单|编码|主键|金额|余额|时间戳|条码|资产|总计)$"
+)
 
 _CARD = re.compile(r"(?:card|\bcc\b|\bpan\b|visa|amex|maestro|卡)[^0-9{}]{0,24}$", re.IGNORECASE)
 _SSN = re.compile(r"(?:ssn|\bss ?#|social|\b[i]?tin\b|tax.?id|社会?安|社保)[^0-9{},]{0,24}$", re.IGNORECASE)
@@ -34,7 +36,8 @@ _RESIDENT = re.compile(r"(?:身份|证件|id.?card|id.?n(?:o|um)|resident|nation
 
 _PHONE_STEMS = "|".join(sorted(_PHONE_WORDS, key=len, reverse=True))
 _ANY_CUE = re.compile(
-    rf"{_PHONE_STEMS}|message|registered|number is|card|cc|pan|visa|amex|maestro|ss|social|tin|tax|id.?n|resident|national"
+    rf"{_PHONE_STEMS}|message|registered|number is"
+    r"|card|cc|pan|visa|amex|maestro|ss|social|tin|tax|id.?n|resident|national"
 )
 
 

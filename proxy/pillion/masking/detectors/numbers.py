@@ -27,7 +27,9 @@ def _card(number: Candidate) -> bool:
         if not (inside_code and number.label_at == number.start) and not number.labelled_otherwise():
             return True
     timestamp = len(digits) == 13 and digits[0] == "1"
-    return not timestamp and context.says_card(number.text, number.label_at) and not number.labelled_otherwise(any_id=True)
+    return (
+        not timestamp and context.says_card(number.text, number.label_at) and not number.labelled_otherwise(any_id=True)
+    )
 
 
 def _ssn(number: Candidate) -> bool:
@@ -84,7 +86,9 @@ class NumberDetector:
         for run in _RUN.finditer(text):
             start, end = run.span()
             listed = bool(hits and _BETWEEN_ITEMS.fullmatch(text, last_end, start))
-            if _NEVER.match(text, start) or not (listed or _TELLING.match(text, start) or context.has_cue(text, start, end)):
+            if _NEVER.match(text, start) or not (
+                listed or _TELLING.match(text, start) or context.has_cue(text, start, end)
+            ):
                 continue
             if found := self._in_run(text, start, end, label_at if listed else None):
                 label_at = label_at if listed else min(found)[0]

@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PEERS := benchmarks/.peers
+
+.PHONY: demo test lint bench clean
+
+demo: $(VENV)/.installed
+	$(BIN)/pillion demo
+
+test: $(VENV)/.dev tests/node/node_modules
+	$(BIN)/pytest -q -n 4 $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/hadolint Dockerfile
+
+# Needs wrk, nginx and socat on the PATH, and Python 3.12 or later for mitmproxy. ONLY=name runs one benchmark.
+bench: $(VENV)/.dev $(PEERS)/bin/mitmdump
+	$(BIN)/python -m benchmarks $(ONLY)
+
+clean:
+	rm -rf $(VENV) $(PEERS) tests/node/node_modules
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[all,dev]"
+	touch $@
+
+tests/node/node_modules: tests/node/package-lock.json
+	if command -v npm >/dev/null; then cd tests/node && npm ci --silent; fi
+
+PEER_PYTHON ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.1[2-9]*/bin/python) >=3.12)
+
+$(PEERS)/bin/mitmdump: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --python "$(PEER_PYTHON)" $(PEERS)
+	$(BIN)/uv pip install --quiet --python $(PEERS)/bin/python "mitmproxy>=12,<13"

@@ -1,0 +1,8 @@
+"""`python -m benchmarks [NAME…]` prints each benchmark's table. docs/performance.md has the method."""
+
+import importlib
+import sys
+
+for name in sys.argv[1:] or ("proxies",):
+    print(f"\n## {name}\n", flush=True)
+    importlib.import_module(f"benchmarks.{name}").main()

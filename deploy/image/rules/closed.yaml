@@ -1,0 +1,2 @@
+# Until rules are mounted over this folder, every call is refused.
+version: 1

@@ -1,0 +1,95 @@
+"""Reads the audit store itself, whether or not a sidecar is running."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+from pydantic import TypeAdapter
+
+from pillion.audit import verify as chain
+from pillion.audit.chain import Checkpoint, public_key_path, read_public_key
+from pillion.audit.record import FILE_NAME, Event
+from pillion.audit.search import Search, find, moment
+from pillion.cli.options import config_option, json_option
+from pillion.cli.output import print_rows
+from pillion.policy.load import ConfigFile
+
+_COLUMNS = ("seq", "time", "agent", "capability", "decision", "code", "status", "method", "url")
+_OTHER_EVENTS = ("seq", "time", "event", "operator", "agent", "capability", "decision", "task_id", "notes")
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.group()
+def audit() -> None:
+    """Search and verify the audit log."""
+
+
+@audit.command()
+@click.option("--agent", metavar="NAME")
+@click.option("--capability", metavar="NAME")
+@click.option("--decision", type=click.Choice(["allow", "refuse"]))
+@click.option("--code", metavar="CODE", help="A refusal's code.")
+@click.option("--call-id", metavar="ID")
+@click.option("--task-id", metavar="ID")
+@click.option("--event", type=click.Choice([*map(str, Event), "all"]), default="call", show_default=True)
+@click.option("--since", type=moment, metavar="TIME", help="2026-12-01T09:30Z, or 15m for that long ago.")
+@click.option("--until", type=moment, metavar="TIME")
+@click.option("--limit", type=click.IntRange(1, 2**62), default=100, metavar="N", help="The newest N.  [default: 100]")
+@json_option
+@config_option
+def search(limit: int, as_json: bool, path: Path, **conditions: Any) -> None:
+    """List records, oldest first."""
+    records = find(_data(path) / FILE_NAME, Search(**conditions), limit + 1)
+    print_rows(records[-limit:], _COLUMNS if conditions["event"] == Event.CALL else _OTHER_EVENTS, as_json=as_json)
+    if len(records) > limit:
+        click.echo(f"These are the newest {limit}; --limit shows more.", err=True)
+
+
+@audit.command()
+@click.option("--public-key", type=_FILE, help="A copy of the key, kept where the sidecar cannot write.")
+@click.option("--checkpoint", type=_FILE, help="Checkpoints kept elsewhere, one JSON object a line.")
+@config_option
+def verify(public_key: Path | None, checkpoint: Path | None, path: Path) -> None:
+    """Exit 0 if the chain is whole; else name the first bad record."""
+    data = _data(path)
+    if not (data / FILE_NAME).exists():
+        raise click.ClickException(f"{data / FILE_NAME} does not exist")
+    key = read_public_key(public_key or public_key_path(data))
+    try:
+        whole = chain.verify(data / FILE_NAME, key, _checkpoints(checkpoint) if checkpoint else ())
+    except chain.BrokenChain as broken:
+        click.echo(f"BROKEN: {broken}")
+        raise click.exceptions.Exit(1) from None
+    dropped = f"; retention dropped the {whole.dropped} before them" if whole.dropped else ""
+    click.echo(f"ok: {whole.last - whole.dropped} records are whole, and signed through record {whole.signed}{dropped}")
+
+
+@audit.command("checkpoint")
+@config_option
+def print_checkpoint(path: Path) -> None:
+    """Print the newest signed checkpoint, to keep elsewhere."""
+    if not (newest := chain.newest_checkpoint(_data(path) / FILE_NAME)):
+        raise click.ClickException("there is no checkpoint yet; one is signed within a second of a call")
+    click.echo(json.dumps(newest._asdict()))
+
+
+@audit.command("key")
+@config_option
+def print_key(path: Path) -> None:
+    """Print the public key that checkpoints are verified with."""
+    click.echo(public_key_path(_data(path)).read_text(), nl=False)
+
+
+def _data(path: Path) -> Path:
+    return ConfigFile(path).config.data
+
+
+def _checkpoints(path: Path) -> list[Checkpoint]:
+    try:
+        entries = [json.loads(line) for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+        return [
+            TypeAdapter(Checkpoint).validate_python([e[name] for name in Checkpoint._fields]) for e in entries or [{}]
+        ]
+    except (ValueError, LookupError, TypeError):
+        raise click.ClickException(f"{path} must hold lines as `pillion audit checkpoint` prints them") from None

@@ -1,0 +1,67 @@
+"""The environment that sends an agent's calls through Pillion."""
+
+import os
+import shlex
+from pathlib import Path
+
+import click
+
+from pillion.cli.options import agent_option, chosen_agent, config_option
+from pillion.policy.load import load
+from pillion.policy.policy import Policy
+from pillion.policy.rules import Agent, token_digest
+from pillion.policy.secrets import MissingSecret
+from pillion.runtime.environment import agent_environment
+
+_WITHHELD = "held-by-pillion"  # not unset, since an SDK may refuse to start without its key
+
+
+@click.command()
+@agent_option
+@config_option
+def env(agent: str | None, path: Path) -> None:
+    """Print the export lines that an agent needs.
+
+    Use it as: eval "$(pillion env)"
+    """
+    policy = load(path)
+    for name, value in _variables(policy, chosen_agent(policy, agent)).items():
+        click.echo(f"export {name}={shlex.quote(value)}")
+
+
+@click.command("exec", context_settings={"allow_interspersed_args": False})
+@agent_option
+@config_option
+@click.argument("command", nargs=-1, required=True)
+def execute(agent: str | None, path: Path, command: tuple[str, ...]) -> None:
+    """Run COMMAND behind Pillion, without the secrets that the rules name."""
+    policy = load(path)
+    chosen = chosen_agent(policy, agent)
+    secret_names = {secret.env for holder, secret in policy.secrets() if holder is not chosen}
+    secret_names |= {secret.env for secret in policy.config.secrets()} | {"PILLION_TOKEN"}
+    inherited = {name: _WITHHELD if name in secret_names else value for name, value in os.environ.items()}
+    try:
+        os.execvpe(command[0], command, inherited | _variables(policy, chosen))
+    except OSError as error:
+        raise click.ClickException(f"cannot run {command[0]}: {error.strerror}") from None
+
+
+def _variables(policy: Policy, agent: Agent) -> dict[str, str]:
+    config = policy.config
+    if not config.tls.bundle.exists():
+        click.echo(f"Warning: {config.tls.bundle} is not there yet; `pillion run` writes it.", err=True)
+    return agent_environment(config.listen, config.tls.bundle, agent.name, _token(policy, agent))
+
+
+def _token(policy: Policy, agent: Agent) -> str | None:
+    if agent.secret:
+        try:
+            return agent.secret.read()
+        except MissingSecret as missing:
+            raise click.ClickException(f"{agent.name} has no token here: {missing}") from None
+    if token_digest(given := os.environ.get("PILLION_AGENT_TOKEN", "")) == agent.token_sha256:
+        return given
+    if agent.name == policy.config.default_agent:
+        return None
+    mend = "set PILLION_AGENT_TOKEN to the token behind its token_sha256" if agent.token_sha256 else "add a token_env"
+    raise click.ClickException(f"{agent.name} has no token here; {mend}")

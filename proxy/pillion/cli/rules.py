@@ -1,0 +1,53 @@
+"""Commands for a rule's author. They need no secrets, and send nothing."""
+
+import asyncio
+from pathlib import Path
+
+import click
+
+from pillion.cli.options import agent_option, chosen_agent, config_option
+from pillion.cli.output import printable
+from pillion.policy import lint
+from pillion.policy.load import load
+from pillion.runtime.loading import tested
+from pillion.runtime.rehearsal import rehearse
+
+
+@click.command()
+@config_option
+def check(path: Path) -> None:
+    """Validate the config and the rules, and run the rules' tests."""
+    policy = tested(load(path))
+    for warning in lint.warnings(policy):
+        click.echo(f"{warning.place}: warning: {warning.message}")
+    counts = (
+        f"{len(policy.agents)} agent(s), {len(policy.capabilities)} capability(ies), {len(policy.tests)} test(s) passed"
+    )
+    click.echo(f"ok: rules {policy.version}, {counts}")
+    if policy.tests:
+        click.echo("The tests skip what needs a running sidecar: limits, budgets and the retry guard.")
+
+
+@click.command()
+@agent_option
+@click.argument("method")
+@click.argument("url")
+@click.option("-d", "--data", metavar="BODY", help="The request's body: JSON, a form or text.")
+@click.option("-H", "--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="May be given several times.")
+@config_option
+def explain(agent: str | None, method: str, url: str, data: str | None, headers: tuple[str, ...], path: Path) -> None:
+    """Show each guard's verdict on a call, and the rule behind it."""
+    policy = load(path)
+    given = {name.strip(): value.strip() for name, _, value in (header.partition(":") for header in headers)}
+    rehearsal = asyncio.run(rehearse(policy, chosen_agent(policy, agent).name, method, url, data, given))
+    lines = list(rehearsal.steps)
+    if rehearsal.rule:
+        lines.append(("rule", f"{rehearsal.capability or 'deny'}, at {rehearsal.rule}"))
+    if sent := rehearsal.outgoing:
+        lines.append(("would send", f"{sent.method} {sent.url} {sent.content.decode(errors='replace')}".rstrip()))
+    refusal = rehearsal.refusal
+    lines.append(("verdict", f"{refusal.code} ({refusal.status}): {refusal.detail}" if refusal else "allow"))
+    for name, said in lines:
+        click.echo(f"{name:<13} {printable(said)}")
+    if refusal and not rehearsal.steps[1:]:
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,83 @@
+import json
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from pillion.cli.admin_client import ask
+from pillion.cli.options import config_option, json_option
+from pillion.cli.output import print_rows, printable
+from pillion.tasks.task import State
+
+_COLUMNS = ("task_id", "state", "reason", "agent", "capability", "created", "method", "url")
+
+_id_argument = click.argument("task_id", metavar="ID")
+_note_option = click.option("--note", default="", help="Kept in audit. After a rejection, the agent sees it.")
+
+
+@click.group()
+def tasks() -> None:
+    """Decide on held and unknown writes. The operator's token is in PILLION_TOKEN."""
+
+
+@tasks.command("list")
+@click.option("--state", type=click.Choice([*map(str, State), "all"]), help="[default: pending and unknown]")
+@json_option
+@config_option
+def listed(state: str | None, as_json: bool, path: Path) -> None:
+    """List the writes that wait for an operator."""
+    states = [""] if state == "all" else [state] if state else [State.PENDING, State.UNKNOWN]
+    found = (ask(path, "GET", "/tasks", params={"state": each, "limit": 10_000})["tasks"] for each in states)
+    print_rows((task for group in found for task in group), _COLUMNS, as_json=as_json)
+
+
+@tasks.command()
+@_id_argument
+@json_option
+@config_option
+def show(task_id: str, as_json: bool, path: Path) -> None:
+    """Show a task, with the request that approval would send."""
+    task = ask(path, "GET", f"/tasks/{quote(task_id, safe='')}")
+    if as_json:
+        click.echo(json.dumps(task))
+        return
+    request = task.pop("request", {})
+    headers = [("header", f"{name}: {value}") for name, value in request.pop("headers", ())]
+    for name, value in (*(task | request).items(), *headers):
+        if value is not None:
+            click.echo(f"{name:<11} {printable(value)}")
+
+
+@tasks.command()
+@_id_argument
+@_note_option
+@config_option
+def approve(task_id: str, note: str, path: Path) -> None:
+    """Have a held write checked again, and sent once."""
+    _decide(path, task_id, "approve", {"note": note})
+
+
+@tasks.command()
+@_id_argument
+@_note_option
+@config_option
+def reject(task_id: str, note: str, path: Path) -> None:
+    """Refuse a held write."""
+    _decide(path, task_id, "reject", {"note": note})
+
+
+@tasks.command()
+@_id_argument
+@click.option("--as", "outcome", type=click.Choice(["succeeded", "failed"]), required=True)
+@_note_option
+@config_option
+def resolve(task_id: str, outcome: str, note: str, path: Path) -> None:
+    """Say what became of a write whose outcome is unknown."""
+    _decide(path, task_id, "resolve", {"as": outcome, "note": note})
+
+
+def _decide(path: Path, task_id: str, action: str, body: dict[str, Any]) -> None:
+    task = ask(path, "POST", f"/tasks/{quote(task_id, safe='')}/{action}", json=body)
+    details = ", ".join(printable(task[name]) for name in ("reason", "status", "note") if task[name])
+    click.echo(f"{task['task_id']}: {task['state']}" + (f" ({details})" if details else ""))

@@ -1,0 +1,1 @@
+"""A sample shop, a real sidecar, and a scripted agent."""

@@ -1,0 +1,19 @@
+"""The variables by which clients find a proxy and trust its CA. No two clients read the same ones."""
+
+from pathlib import Path
+from urllib.parse import quote
+
+from pillion.policy.config import Listen
+
+_PROXY = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
+_TRUST = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS")
+_EXCEPTIONS = ("NO_PROXY", "no_proxy")  # emptied: an inherited list would be a way round
+
+
+def agent_environment(listen: Listen, bundle: Path, agent: str, token: str | None) -> dict[str, str]:
+    credentials = f"{quote(agent, safe='')}:{quote(token, safe='')}@" if token else ""
+    return (
+        dict.fromkeys(_PROXY, f"http://{credentials}{listen.local}")
+        | dict.fromkeys(_EXCEPTIONS, "")
+        | dict.fromkeys(_TRUST, str(bundle))
+    )

@@ -1,0 +1,73 @@
+import os
+
+import hypothesis
+import pytest
+import uvloop
+
+from pillion.doors.certificates import Authority
+from tests.support.raw import wire_to
+from tests.support.sidecar import ENVIRONMENT, Sidecar
+from tests.support.upstream import upstream_server
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_asyncio_loop_factories():
+    return {"uvloop": uvloop.new_event_loop}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"a skip is a failure in CI: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def environment(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    for name, value in ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture(scope="session")
+def upstream_ca():
+    return Authority.new("Test upstreams")
+
+
+@pytest.fixture
+async def sidecar(tmp_path, upstream_ca):
+    sidecar = Sidecar(tmp_path, upstream_ca)
+    yield sidecar
+    await sidecar.stop()
+
+
+@pytest.fixture
+async def shop():
+    async with upstream_server() as upstream:
+        yield upstream
+
+
+@pytest.fixture
+async def bank(upstream_ca):
+    """An upstream behind TLS."""
+    async with upstream_server(upstream_ca) as upstream:
+        yield upstream
+
+
+@pytest.fixture
+async def agent(sidecar, shop, bank):
+    """An agent that may do anything at the shop and the bank."""
+    anything = {"roles": ["support"], "approval": "none", "retry": "none"}
+    return await sidecar.start(
+        shop={"match": {"url": shop.url("/**")}, **anything}, bank={"match": {"url": bank.url("/**")}, **anything}
+    )
+
+
+@pytest.fixture
+async def wire(sidecar, agent):
+    async with wire_to(sidecar.port) as wire:
+        yield wire

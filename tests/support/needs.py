@@ -1,0 +1,31 @@
+"""What a test may need and a machine may lack. In CI, every skip is a failure."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def corpus(name):
+    path = Path(os.environ.get("PILLION_CORPORA", ROOT.parent / "shared" / "corpora")) / name
+    if not path.exists():
+        pytest.skip(f"the corpus {name} is absent; set PILLION_CORPORA")
+    return [json.loads(line) for line in path.read_text().split("\n") if line]
+
+
+def service_url(variable):
+    return os.environ.get(variable) or pytest.skip(f"{variable} is not set")
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not installed")
+
+
+def node_package(name):
+    program("node")
+    path = ROOT / "tests" / "node" / "node_modules" / name
+    return path if path.exists() else pytest.skip(f"{name} is not installed; run npm ci in tests/node")
