@@ -30,11 +30,11 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet --disable-pip-version-check uv
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable .
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable .
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[all,dev]"
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[all,dev]"
 	touch $@
 
 tests/node/node_modules: tests/node/package-lock.json
@@ -44,4 +44,4 @@ PEER_PYTHON ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.1[2-9]*/bin/pyth
 
 $(PEERS)/bin/mitmdump: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --python "$(PEER_PYTHON)" $(PEERS)
-	$(BIN)/uv pip install --quiet --python $(PEERS)/bin/python "mitmproxy>=12,<13"
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(PEERS)/bin/python "mitmproxy>=12,<13"

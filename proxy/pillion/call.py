@@ -3,7 +3,7 @@
 Calls and answers are never edited, headers included: a guard that changes one passes on a copy.
 """
 
-import os
+import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -44,7 +44,7 @@ class Vouched:
 class Trail:
     """What becomes known of a call on its way, for its audit record. The one part of a call that changes."""
 
-    call_id: str = field(default_factory=lambda: os.urandom(16).hex())
+    call_id: str = field(default_factory=lambda: random.randbytes(16).hex())  # unique, and no secret
     started: float = field(default_factory=time.perf_counter)
     agent: str | None = None
     capability: str | None = None

@@ -34,7 +34,7 @@ class Limits(StatefulGuard):
         return self._lasting.rates.get_moving_window(key, *limit.window)[1] >= limit.window[0]
 
     def _spend(self, key: str, limit: Limit, lead: str) -> None:
-        if not self._lasting.rates.acquire_entry(key, *limit.window):
+        if not self._lasting.rates.spend(key, *limit.window):
             raise self._refusal(key, limit, lead)
 
     def _refusal(self, key: str, limit: Limit, lead: str) -> Refusal:

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from limits.storage import MemoryStorage
-
 from pillion.audit.log import AuditLog
 from pillion.audit.recorder import Recorder
 from pillion.connectors.hub import Hub
 from pillion.guards.guard import Guard, Handler, Setting
 from pillion.guards.metrics import CallMetrics
+from pillion.guards.rates import Rates
 from pillion.guards.streaks import Streaks
 from pillion.policy.secrets import Secrets
 from pillion.tasks.ledger import Ledger
@@ -22,7 +21,7 @@ class Lasting:
     ledger: Ledger
     hub: Hub
     metrics: CallMetrics
-    rates: MemoryStorage = field(default_factory=MemoryStorage)
+    rates: Rates = field(default_factory=Rates)
     streaks: Streaks = field(default_factory=Streaks)
     calls_in_flight: int = 0
 

@@ -6,10 +6,11 @@ which is compared on a timer too, and loaded only once it has stopped changing.
 
 import asyncio
 import logging
+import threading
 from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
-from watchfiles import awatch
+from watchfiles import watch
 
 from pillion.admin.context import RulesState
 from pillion.audit.record import timestamp
@@ -51,20 +52,19 @@ class Reloader:
 
     async def run(self) -> None:
         while True:
-            stop_watching = asyncio.Event()
-            watcher = asyncio.create_task(self._watch(stop_watching))
+            stop_watching = threading.Event()
+            threading.Thread(target=self._watch, args=(asyncio.get_running_loop(), stop_watching)).start()
             try:
                 seen = await self._next_change()
             finally:
                 stop_watching.set()
             await self._apply(seen)
-            await watcher
 
-    async def _watch(self, stop: asyncio.Event) -> None:
+    def _watch(self, loop: asyncio.AbstractEventLoop, stop: threading.Event) -> None:
         with suppress(OSError, RuntimeError):  # the timer serves alone where a folder is missing or inotify is spent
             paths = self._files.path, self._files.rules_folder
-            async for _ in awatch(*paths, watch_filter=None, step=25, debounce=100, stop_event=stop):
-                self._hint.set()
+            for _ in watch(*paths, watch_filter=None, debounce=100, stop_event=stop):
+                loop.call_soon_threadsafe(self._hint.set)
 
     async def _next_change(self) -> Seen:
         while (seen := await asyncio.to_thread(self._look)) == self._seen:

@@ -49,6 +49,7 @@ def run(path: Path) -> None:
 async def _serve(files: Files, snapshot: Snapshot, loaded: Loaded) -> None:
     config, stop = loaded.policy.config, _on_signal()
     async with running(files, snapshot, loaded):
+        gc.set_threshold(20_000)  # calls in flight are not garbage, and the default walks them all the time
         gc.freeze()  # what start-up made lives for good, and need not be walked again
         logger.info("ready", extra={"listen": str(config.listen), "admin": str(config.admin.listen)})
         await stop.wait()

@@ -7,7 +7,7 @@ from pillion.masking.detectors import checksums, context, phones
 from pillion.masking.detectors.candidate import Candidate
 from pillion.masking.spans import Hit, Kind
 
-_RUN = re.compile(r"[0-9](?:[ .()-]{0,3}[0-9]){6}[0-9]*(?:[ .()-]{1,3}[0-9]+){0,4096}")
+_RUN = re.compile(r"[0-9](?=[0-9 .()-]{6})(?:[ .()-]{0,3}[0-9]){6}[0-9]*(?:[ .()-]{1,3}[0-9]+){0,4096}")
 # Most runs are dates, hashes and ids. These two look at a run's start and spare them the shapes below.
 _NEVER = re.compile(
     r"(?:[12][0-9]{3}-[01][0-9]-[0-3][0-9](?: [0-2][0-9])?|[0-9]{1,2}\.[0-9]{1,9}|[0-9]{20,})(?![ .()-]{0,3}[0-9])"
