@@ -145,6 +145,7 @@ def _problem(error: ErrorDetails, source: Source) -> Problem:
     elif kind in ("enum", "literal_error"):
         choices = re.findall(r"\w+", context["expected"].replace(" or ", " "))
         message = f'cannot be "{error["input"]}"{suggestion(str(error["input"]), choices)}'
+        message = "must be written without quotes" if error["input"] in choices else message
     else:
         message = _MENDS.get(kind) or re.sub(r"^Input should", "must", error["msg"].removeprefix("Value error, "))
     subject = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)[1:] or "the file"
