@@ -57,6 +57,11 @@ def program(name):
     return shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin") or sys.exit(f"{name} is needed; install it")
 
 
+def corpus(name):
+    path = Path(os.environ.get("PILLION_CORPORA", Path(__file__).parents[2] / "shared" / "corpora")) / name
+    return [json.loads(line) for line in path.read_text().split("\n") if line]
+
+
 def table(headings, rows):
     for row in (headings, ["---"] * len(headings), *rows):
         print("| " + " | ".join(f"{cell:,.0f}" if isinstance(cell, float) else str(cell) for cell in row) + " |")

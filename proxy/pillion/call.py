@@ -51,6 +51,8 @@ class Trail:
     rule: str | None = None
     task_id: str | None = None
     body: bytes | None = None  # the agent's own, once a guard has read it whole
+    judged: "Call | None" = None  # a long-lived call as the allowlist saw it, to be judged again after a reload
+    runs_on: bool = False  # it changes something, and must not be cut off when its agent hangs up
     sent_unguarded: bool = False  # a write went out that the retry guard would not know again
     notes: dict[str, object] = field(default_factory=dict)
 
@@ -62,8 +64,14 @@ class Call:
     headers: Headers
     body: Body
     caller: Credentials | Vouched
+    messages: Stream | None = None  # what the agent will send, if the call asks for a WebSocket
     trail: Trail = field(default_factory=Trail)
     fault: Refusal | None = None  # what the door could not read; raised once the caller is known, so it is audited
+
+    @property
+    def is_a_task(self) -> bool:
+        """A task is settled in the ledger as a write, whatever the rules now call it."""
+        return isinstance(self.caller, Vouched) and bool(self.caller.task_id)
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,9 +10,12 @@ from pillion.audit.recorder import Recorder
 from pillion.call import Answer, Call
 from pillion.guards.allowlist import permit
 from pillion.guards.approval import ApprovalGuard
+from pillion.guards.arguments import ArgumentsGuard
 from pillion.guards.audit import Audited
+from pillion.guards.budget import BudgetGuard
 from pillion.guards.buffering import Buffering
 from pillion.guards.credentials import UpstreamCredentials
+from pillion.guards.graphql import GraphQlGuard
 from pillion.guards.guard import Guard, Handler, Permitted, Setting
 from pillion.guards.identity import Identities
 from pillion.guards.limits import Limits
@@ -20,6 +23,8 @@ from pillion.guards.loops import LoopGuard
 from pillion.guards.masking import AnswerMask, RequestMask
 from pillion.guards.sql import SqlGuard
 from pillion.guards.stateful import Lasting, Services, StatefulGuard
+from pillion.guards.unmasking import Unmasking
+from pillion.guards.write_back import WriteBackGuard
 from pillion.guards.writes import Writes
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
@@ -32,12 +37,17 @@ from pillion.wire.headers import bearer_token, edited
 GUARDS: tuple[type[Guard], ...] = (
     Limits,
     Buffering,
+    GraphQlGuard,
+    ArgumentsGuard,
+    WriteBackGuard,
+    RequestMask,  # before SQL is judged, since a mask's stars could open a comment
     SqlGuard,
     ApprovalGuard,
-    RequestMask,
     AnswerMask,
     LoopGuard,
     Writes,
+    BudgetGuard,
+    Unmasking,
     UpstreamCredentials,
 )
 
@@ -79,6 +89,14 @@ class Pipeline:
         chain = self._chains.get(permitted.capability.name) or self._chain(permitted.capability)
         return await chain(permitted)
 
+    def would_treat_alike(self, earlier: "Pipeline", call: Call) -> bool:
+        """Whether a long-lived call that `earlier` let in would be let in now, by the same rule."""
+        try:
+            now, then = (permit(p.policy, call, p.identities.agent(call.caller)) for p in (self, earlier))
+        except Refusal:
+            return False
+        return now.agent.facts == then.agent.facts and now.capability.says_the_same_as(then.capability)
+
     def _identify(self, call: Call) -> Agent:
         try:
             agent = self.identities.agent(call.caller)
@@ -103,6 +121,6 @@ class Pipeline:
             return guard(setting, onward, self.services) if issubclass(guard, StatefulGuard) else guard(setting, onward)
 
         async def send(call: Permitted) -> Answer:
-            return await lasting.hub.send(call, capability, call.effect)
+            return await lasting.hub.send(call, capability, call.effect, self.policy.config.max_body)
 
         return build_chain(setting, make, send)

@@ -86,3 +86,20 @@ async def test_tasks_are_decided_from_the_command_line(task, sidecar, shop):
     assert (await sidecar.cli("tasks", "approve", task_id, env={"PILLION_TOKEN": "token-of-bot"})).status == 1
     assert "succeeded" in (await sidecar.cli("tasks", "approve", task_id, env=lead)).out
     assert shop.received("/refunds") == [REFUND]
+
+
+async def test_an_approved_write_that_may_have_happened_is_never_called_unsent(sidecar, shop):
+    await sidecar.start(refund=rule(shop.url("/refunds"), retry="none"))
+    shop.drops("/refunds")
+    await sidecar.operator.post(f"/tasks/{(await repeat(sidecar, shop)).json()['task_id']}/approve")
+
+    assert (await repeat(sidecar, shop)).json()["code"] == "outcome_unknown"
+
+
+async def test_a_write_from_before_approval_was_required_is_not_sent_again_without_it(sidecar, shop):
+    agent = await sidecar.start(save=rule(shop.url("/"), approval="none"))
+    shop.answers("/", status=500)
+    await agent.put(shop.url("/"))
+    await sidecar.reload(save=rule(shop.url("/")))
+
+    assert (await agent.put(shop.url("/"))).status_code == 428

@@ -220,3 +220,22 @@ async def test_a_refusal_is_a_problem_that_sdks_understand(agent):
     assert problem["call_id"] == answer.headers["pillion-call-id"]
     assert answer.headers["x-should-retry"] == "false"
     assert answer.headers["proxy-status"].startswith("pillion; error=http_request_denied")
+
+
+async def test_a_read_is_dropped_when_its_agent_hangs_up(wire, sidecar, shop):
+    shop.stalls("/")
+    wire.send(f"GET {shop.url('/')} HTTP/1.1", AUTH)
+    await shop.arrived.wait()
+    wire.writer.close()
+
+    [record] = await eventually(sidecar.records, within=3)
+    assert (record["status"], record["notes"]) == (499, {"abandoned": True})
+
+
+async def test_a_cut_stream_is_a_reset_for_http_1_0(wire, shop):
+    shop.streams("/", [b"one", cut := asyncio.Event(), None], media="text/plain")
+    await wire.ask(f"GET {shop.url('/')} HTTP/1.0", AUTH)
+    cut.set()
+
+    with pytest.raises(ConnectionResetError):
+        await wire.reader.read()

@@ -115,3 +115,14 @@ async def test_a_passed_tunnel_cannot_ask_for_another_site(sidecar, bank):
         with pytest.raises(OSError):
             await wire.writer.start_tls(unverified(), server_hostname="other.invalid")
     assert (await eventually(sidecar.records))[0]["code"] == "bad_request"
+
+
+async def test_a_passed_tunnel_ends_with_its_rule(sidecar, shop):
+    await sidecar.start({"passthrough": [{"host": shop.authority, "roles": ["support"]}]})
+
+    async with wire_to(sidecar.port) as wire:
+        await wire.ask(f"CONNECT {shop.authority} HTTP/1.1", AUTH)
+        assert (await wire.ask("GET / HTTP/1.1", "Host: x")).status == 200
+        await sidecar.reload({"passthrough": []})
+        wire.send("GET / HTTP/1.1", "Host: x")
+        assert await wire.reader.read() == b""

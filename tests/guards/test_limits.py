@@ -68,3 +68,10 @@ async def test_a_timeout_names_its_key_and_a_refused_connection_may_be_retried(s
 )
 def test_a_window_keeps_the_long_run_rate(qps, burst, window):
     assert Limit.model_validate({"qps": qps, **({"burst": burst} if burst else {})}).window == window
+
+
+async def test_a_long_prompt_that_keeps_failing_is_stopped_too(sidecar, shop):
+    agent = await sidecar.start(chat=rule(shop.url("/"), effect="read"))
+    shop.answers("/", status=500)
+
+    assert [(await agent.post(shop.url("/"), content="x" * 70_000)).status_code for _ in range(6)][-1] == 429

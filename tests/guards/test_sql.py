@@ -38,3 +38,22 @@ async def test_a_statement_that_is_missing_or_given_twice_is_refused(sidecar, sh
     ]:
         assert (await agent.post(shop.url("/"), **request)).json()["code"] == "bad_arguments", request
     assert not shop.requests
+
+
+async def test_the_statement_that_is_sent_is_the_scoped_one(sidecar, shop):
+    scope = {
+        "field": "sql",
+        "row_filter": {"orders": "region = :region"},
+        "mask_columns": ["orders.note"],
+        "max_rows": 9,
+    }
+    agent = await sidecar.start(report=rule(shop.url("/"), sql=SQL | scope, roles=["support", "sales"]))
+    body = {"sql": "SELECT note FROM orders;", "n": 1.10}
+
+    await agent.post(shop.url("/"), json=body)
+
+    [sent] = shop.received("/")
+    assert " ".join(sent["sql"].split()) == (
+        "SELECT '***' AS note FROM (SELECT * FROM orders WHERE (region = 'east' ) OFFSET 0) AS orders LIMIT 9;"
+    )
+    assert 'attribute "region"' in (await sidecar.client("other").post(shop.url("/"), json=body)).json()["detail"]

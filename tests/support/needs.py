@@ -1,20 +1,21 @@
 """What a test may need and a machine may lack. In CI, every skip is a failure."""
 
-import json
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 
+from benchmarks import rig
+
 ROOT = Path(__file__).parents[2]
 
 
 def corpus(name):
-    path = Path(os.environ.get("PILLION_CORPORA", ROOT.parent / "shared" / "corpora")) / name
-    if not path.exists():
+    try:
+        return rig.corpus(name)
+    except FileNotFoundError:
         pytest.skip(f"the corpus {name} is absent; set PILLION_CORPORA")
-    return [json.loads(line) for line in path.read_text().split("\n") if line]
 
 
 def service_url(variable):

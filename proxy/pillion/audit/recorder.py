@@ -16,9 +16,10 @@ class Recorder:
     def __init__(self, log: AuditLog, policy: Policy) -> None:
         self.log = log
         self._policy = policy
-        masks = [capability.mask for capability in policy.capabilities.values() if capability.mask]
+        masks = [mask for capability in policy.capabilities.values() for mask in capability.masks]
+        patterns = {mask.patterns[name]: found for mask in masks for name, found in mask.detectors.items()}
         # Every rule's fields, not only the deciding one's: a refused call has no capability, and holds the same data.
-        self.redactor = Redactor({field for mask in masks for field in mask.fields})
+        self.redactor = Redactor({field for mask in masks for field in mask.fields}, patterns.values())
 
     def call(
         self, event: Event, call: Call, status: int | None = None, refusal: Refusal | None = None

@@ -1,13 +1,13 @@
 """Makes a call's text safe to keep: masked with every kind and the capability's fields, then cut."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import lru_cache
 
 from pillion.masking import styles
 from pillion.masking.bodies import mask_body, mask_text
+from pillion.masking.detectors.patterns import PatternDetector
 from pillion.masking.fields import Fields
-from pillion.masking.finder import Detector, Finder
+from pillion.masking.finder import Finder
 from pillion.masking.formats.forms import mask_url
 from pillion.masking.formats.plain import mask_plain
 from pillion.masking.masker import Masker
@@ -24,11 +24,11 @@ _CUT = "…[cut]"
 
 
 def _stand_in(kind: str, value: str) -> str:
-    return "[REDACTED]" if kind == FIELD else styles.partial(kind, value)
+    return "[REDACTED]" if kind.startswith(FIELD) else styles.partial(kind, value)
 
 
 class Redactor:
-    def __init__(self, fields: Iterable[str] = (), patterns: Iterable[Detector] = ()) -> None:
+    def __init__(self, fields: Iterable[str] = (), patterns: Iterable[PatternDetector] = ()) -> None:
         self._masker = Masker(Finder(tuple(Kind), patterns, eager=True), _stand_in, Fields(fields, credentials=True))
         self.url = lru_cache(maxsize=64)(self._url)
 
@@ -39,7 +39,7 @@ class Redactor:
             return self._url(url.partition("?")[0])
 
     def text(self, text: str) -> str:
-        masked = mask_plain(replace(self._masker, fields=Fields()), text[:_READ_AHEAD])
+        masked = mask_plain(self._masker.without_fields, text[:_READ_AHEAD])
         return _cut(masked, len(text) > _READ_AHEAD)
 
     def body(self, headers: Headers, body: bytes) -> str:

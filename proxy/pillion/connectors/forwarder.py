@@ -6,16 +6,18 @@ import ssl
 from functools import lru_cache
 
 import aiohttp
+from aiohttp import ClientMiddlewareType as Middleware
 from yarl import URL
 
 from pillion.call import Answer, Body, Call, Effect
 from pillion.connectors.dialling import CheckedResolver
 from pillion.connectors.failures import Failures
+from pillion.connectors.websockets import Declined, only_upgrades, relayed
 from pillion.policy.addresses import Reach
 from pillion.policy.capability import Timeout
 from pillion.policy.config import Listen
 from pillion.refusal import Refusal
-from pillion.wire.headers import MediaType, declared_length, end_to_end
+from pillion.wire.headers import MediaType, declared_length, edited, end_to_end
 from pillion.wire.stream import Chunks, Stream
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -50,11 +52,13 @@ class Forwarder:
         self._trust = trust
         self._own = own
         # One pool for each reach, so that no call rides a connection that its own rule could not have opened.
-        self._sessions: dict[tuple[Reach, bool], aiohttp.ClientSession] = {}
+        self._sessions: dict[tuple[Reach, Middleware | None], aiohttp.ClientSession] = {}
 
     async def send(self, call: Call, effect: Effect, reach: Reach, timeout: Timeout) -> Answer:
         url = call.url
-        session = self._session(reach, repeatable=effect is Effect.READ and call.method in ("GET", "HEAD"))
+        session = self._session(
+            reach, None if effect is Effect.READ and call.method in ("GET", "HEAD") else _never_again
+        )
         failures = Failures(url.authority, effect)
         try:
             if isinstance(call.body, bytes) and len(call.body) <= _PIECE:
@@ -70,20 +74,39 @@ class Forwarder:
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _refusal(error, timeout, failures) from None
 
-    def _session(self, reach: Reach, *, repeatable: bool) -> aiohttp.ClientSession:
-        if not (session := self._sessions.get((reach, repeatable))):
+    async def upgrade(self, call: Call, messages: Stream, reach: Reach, timeout: Timeout, max_message: int) -> Answer:
+        failures = Failures(call.url.authority, Effect.READ)
+        offered = ",".join(call.headers.getall("sec-websocket-protocol", ()))
+        try:
+            try:
+                async with asyncio.timeout(timeout.connect + timeout.read):
+                    socket = await self._session(reach, only_upgrades).ws_connect(
+                        _target(call),
+                        headers=edited(call.headers, drop=["sec-websocket-protocol"]),
+                        protocols=[name.strip() for name in offered.split(",") if name.strip()],
+                        max_msg_size=max_message,
+                        timeout=aiohttp.ClientWSTimeout(ws_close=1),
+                    )
+            except Declined as declined:
+                return await _answer(declined.response, timeout, failures)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise _refusal(error, timeout, failures) from None
+        return relayed(socket, messages, failures)
+
+    def _session(self, reach: Reach, middleware: Middleware | None) -> aiohttp.ClientSession:
+        if not (session := self._sessions.get((reach, middleware))):
             connector = aiohttp.TCPConnector(
                 limit=0,
                 ssl=self._trust,
                 resolver=CheckedResolver(reach, self._own),
-                keepalive_timeout=_IDLE_FOR_GET if repeatable else _IDLE_OTHERWISE,
+                keepalive_timeout=_IDLE_OTHERWISE if middleware else _IDLE_FOR_GET,
             )
-            session = self._sessions[reach, repeatable] = aiohttp.ClientSession(
+            session = self._sessions[reach, middleware] = aiohttp.ClientSession(
                 connector=connector,
                 cookie_jar=aiohttp.DummyCookieJar(),
                 auto_decompress=False,
                 skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
-                middlewares=() if repeatable else (_never_again,),
+                middlewares=[middleware] if middleware else [],
                 read_bufsize=_PIECE,
                 max_line_size=_MAX_HEADER,
                 max_field_size=_MAX_HEADER,
@@ -94,15 +117,19 @@ class Forwarder:
         await asyncio.gather(*(session.close() for session in self._sessions.values()))
 
 
+def _target(call: Call) -> URL:
+    """The query rides in the path, where yarl leaves every byte of it alone, a bare "?" included."""
+    url = call.url
+    target = url.path if url.query is None else f"{url.path}?{url.query}"
+    return URL.build(scheme=url.scheme, authority=url.authority, path=target, encoded=True)
+
+
 async def _request(
     session: aiohttp.ClientSession, call: Call, data: object, timeout: Timeout
 ) -> aiohttp.ClientResponse:
-    url = call.url
-    target = url.path if url.query is None else f"{url.path}?{url.query}"
     return await session.request(
         call.method,
-        # The query rides in the path, where yarl leaves every byte of it alone, a bare "?" included.
-        URL.build(scheme=url.scheme, authority=url.authority, path=target, encoded=True),
+        _target(call),
         headers=call.headers,
         data=data,
         allow_redirects=False,
@@ -157,7 +184,10 @@ async def _answer(response: aiohttp.ClientResponse, timeout: Timeout, failures: 
             raise failures.broken("broke off its answer") from None
 
     async def close() -> None:
-        response.close()  # a connection whose answer was read to its end is already back in the pool
+        # A connection whose answer was read to its end is back in the pool. TLS would wait to say goodbye.
+        if response.connection and response.connection.transport:
+            response.connection.transport.abort()
+        response.close()
 
     return Answer(response.status, headers, Stream(chunks(), close))
 

@@ -14,9 +14,13 @@ class Hub:
         self._own = own
         self._forwarder = Forwarder(trust, own)
 
-    async def send(self, call: Call, capability: Capability, effect: Effect) -> Answer:
+    async def send(self, call: Call, capability: Capability, effect: Effect, max_body: int) -> Answer:
         if call.method == "CONNECT":
             return await pass_through(call, capability.match.reach, capability.timeout, self._own)
+        if call.messages:
+            return await self._forwarder.upgrade(
+                call, call.messages, capability.match.reach, capability.timeout, max_body
+            )
         return await self._forwarder.send(call, effect, capability.match.reach, capability.timeout)
 
     async def close(self) -> None:

@@ -8,7 +8,6 @@ from starlette.routing import Match, Route
 from pillion.call import Answer, Call, Credentials
 from pillion.doors import reverse, tasks
 from pillion.doors.protocol import Exchange
-from pillion.doors.replies import reply
 from pillion.doors.requests import credentials
 from pillion.pipeline import Pipeline
 from pillion.refusal import Code, Refusal
@@ -30,19 +29,20 @@ ROUTES = (
 )
 
 
-async def serve_direct(exchange: Exchange, call: Call, pipeline: Pipeline) -> None:
-    if isinstance(call.caller, Credentials) and call.caller.token is None:  # the proxy's credentials come first
-        caller = credentials(exchange, call.headers.getall("authorization", []))
-        call = replace(call, caller=caller, headers=edited(call.headers, drop=["authorization"]))
-    await reply(exchange, call, _routed(pipeline, call), direct=not exchange.is_proxied)
+def as_direct(exchange: Exchange, call: Call) -> Call:
+    """The caller is named by the proxy's credentials if there are any, and else by Authorization."""
+    if isinstance(call.caller, Credentials) and call.caller.token is not None:
+        return call
+    caller = credentials(exchange, call.headers.getall("authorization", []))
+    return replace(call, caller=caller, headers=edited(call.headers, drop=["authorization"]))
 
 
-def _routed(pipeline: Pipeline, call: Call) -> Awaitable[Answer]:
-    for route in ROUTES:
-        match, found = route.matches({"type": "http", "path": call.url.path, "method": call.method})
+def route(pipeline: Pipeline, call: Call) -> Awaitable[Answer]:
+    for candidate in ROUTES:
+        match, found = candidate.matches({"type": "http", "path": call.url.path, "method": call.method})
         if match is Match.FULL:
-            answer: Awaitable[Answer] = route.endpoint(pipeline, call, **found["path_params"])
+            answer: Awaitable[Answer] = candidate.endpoint(pipeline, call, **found["path_params"])
             return answer
-    known = ", ".join(dict.fromkeys(route.path_format for route in ROUTES))
+    known = ", ".join(dict.fromkeys(each.path_format for each in ROUTES))
     detail = f"Pillion has no such route. Set it as HTTP_PROXY, or call one of: {known}."
     return pipeline.refuse(call, Refusal(Code.NOT_ALLOWED, detail, status=404))

@@ -7,8 +7,9 @@ answers what it cannot parse by itself. Here every request, readable or not, rea
 import asyncio
 import socket
 import ssl
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+import struct
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import unquote
@@ -54,9 +55,10 @@ class Exchange(RequestResponseCycle):
 
     connection: "ProxyProtocol"
     target: str
+    wants_websocket = False
     fault: Refusal | None = None
+    on_hangup: Callable[[], object] | None = None
     _unframed = False
-    _hangup: asyncio.Timeout | None = None
 
     async def run_asgi(self, app: Any) -> None:
         scope: Any = self.scope
@@ -91,22 +93,19 @@ class Exchange(RequestResponseCycle):
     def abort(self) -> None:
         """Ends the answer so that no client can take it for whole."""
         self.disconnected = True
-        self.transport.close()
-
-    @asynccontextmanager
-    async def until_hangup(self) -> AsyncIterator[None]:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(0 if self.disconnected else None) as self._hangup:
-                try:
-                    yield
-                finally:
-                    self._hangup = None
+        transport = self.connection.transport
+        if self._unframed and not transport.is_closing():  # without chunks, only a reset tells a cut from an end
+            transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            transport.abort()
+        else:
+            transport.close()
 
     def hung_up(self) -> None:
-        self.disconnected = self.disconnected or not self.response_complete
-        self.message_event.set()
-        if self._hangup and not self._hangup.expired():
-            self._hangup.reschedule(0)
+        if not self.response_complete:
+            self.disconnected = True
+            self.message_event.set()
+            if self.on_hangup:
+                self.on_hangup()
 
 
 class ProxyProtocol(HttpToolsProtocol):
@@ -152,6 +151,7 @@ class ProxyProtocol(HttpToolsProtocol):
         elif self._parsing and (not self.parser.should_upgrade() or self._leaves_http()):
             self._reading_body, self._unparsed = True, 0
             self._begin(keep_alive=self.scope["http_version"] == "1.1" and self.parser.should_keep_alive())
+            self.cycle.wants_websocket = self.scope["method"] == "GET" and self.parser.should_upgrade()
             self.headers = []  # trailers land here, and go no further
 
     def on_body(self, body: bytes) -> None:
@@ -165,7 +165,7 @@ class ProxyProtocol(HttpToolsProtocol):
             super().on_message_complete()
 
     def _leaves_http(self) -> bool:
-        return self.scope["method"] == "CONNECT" or self._get_upgrade() == b"websocket"
+        return self.scope["method"] == "CONNECT" or (self.scope["method"], self._get_upgrade()) == ("GET", b"websocket")
 
     def _after_upgrade(self, rest: bytes) -> None:
         if not self.headers:  # its exchange has begun, and decides what the rest is
@@ -264,12 +264,12 @@ class ProxyProtocol(HttpToolsProtocol):
 
     async def _peek(self) -> bytes:
         """The next byte, left in the socket for TLS to read."""
-        readable = asyncio.Event()
+        readable = self.cycle.message_event  # which a lost connection sets too
+        readable.clear()
         with socket.socket(fileno=socket.dup(self.transport.get_extra_info("socket").fileno())) as twin:
             self.loop.add_reader(twin.fileno(), readable.set)
             try:
-                async with self.cycle.until_hangup():
-                    await readable.wait()
+                await readable.wait()
             finally:
                 self.loop.remove_reader(twin.fileno())
             return twin.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)

@@ -1,11 +1,12 @@
 """The agents' listener: a forward proxy, whose requests for the listener itself are the direct routes."""
 
 from collections.abc import Callable
+from functools import partial
 
 from starlette.types import Receive, Scope, Send
 
 from pillion.doors.certificates import Authority
-from pillion.doors.direct import serve_direct
+from pillion.doors.direct import as_direct, route
 from pillion.doors.protocol import Exchange
 from pillion.doors.replies import reply
 from pillion.doors.requests import read_call
@@ -26,11 +27,22 @@ class ProxyDoor:
         call = await read_call(exchange)
         pipeline = self._current()
         if call.method == "CONNECT" and not exchange.connection.tunnel and not exchange.fault:
-            await connect(exchange, call, pipeline, self._authority)
-        elif not call.fault and (not exchange.is_proxied or _is_for(pipeline.policy.config.listen, call.url)):
-            await serve_direct(exchange, call, pipeline)
+            await connect(exchange, call, self._current, self._authority)
+            return
+        is_direct = not call.fault and (not exchange.is_proxied or _is_for(pipeline.policy.config.listen, call.url))
+        if is_direct:
+            call = as_direct(exchange, call)
+        handle, says_401 = (
+            partial(route, pipeline) if is_direct else pipeline.handle,
+            is_direct and not exchange.is_proxied,
+        )
+        if exchange.wants_websocket:
+            from pillion.doors.websockets import WebSocket  # few sidecars need wsproto
+
+            socket = WebSocket(exchange, call, self._current)
+            await socket.serve(handle(socket.call), direct=says_401)
         else:
-            await reply(exchange, call, pipeline.handle(call))
+            await reply(exchange, call, handle(call), direct=says_401)
 
 
 def _is_for(listener: Listen, url: Url) -> bool:

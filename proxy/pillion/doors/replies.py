@@ -1,5 +1,6 @@
 """Writes what came of a call to its agent."""
 
+import asyncio
 from collections.abc import Awaitable
 
 from pillion.call import Answer, Call
@@ -11,20 +12,42 @@ from pillion.wire.stream import Stream
 
 
 async def reply(exchange: Exchange, call: Call, outcome: Awaitable[Answer], *, direct: bool = False) -> None:
+    """If the agent hangs up, a read is dropped at once; a write runs on until it has its answer."""
+    task, trail = asyncio.current_task(), call.trail
+    assert task
+
+    def drop() -> None:
+        if not trail.runs_on:
+            trail.notes["abandoned"] = True
+            task.cancel()
+
+    exchange.on_hangup = drop
+    try:
+        await _reply(exchange, call, outcome, direct)
+    except asyncio.CancelledError:
+        if "abandoned" not in trail.notes:
+            raise
+    finally:
+        exchange.on_hangup = None
+
+
+async def _reply(exchange: Exchange, call: Call, outcome: Awaitable[Answer], direct: bool) -> None:
     try:
         answer = await outcome
     except Refusal as refusal:
         answer = problem(refusal, call, direct=direct)
+    call.trail.runs_on = False
     start = {"type": "http.response.start", "status": answer.status, "headers": header_lines(answer, call)}
     if isinstance(answer.body, bytes):
         await exchange.send(start)
         await exchange.send({"type": "http.response.body", "body": answer.body})
     else:
         try:
-            await exchange.send(start)
-            async with exchange.until_hangup():
+            if not exchange.disconnected:
+                await exchange.send(start)
                 await _stream(exchange, call, answer, answer.body)
         finally:
+            exchange.on_hangup = None
             await answer.body.aclose()
     if answer.on_given and not exchange.disconnected:
         answer.on_given()
@@ -34,6 +57,13 @@ def header_lines(answer: Answer, call: Call) -> list[tuple[bytes, bytes]]:
     lines = [(name.encode(), value.encode(errors="surrogateescape")) for name, value in answer.headers.items()]
     lines.append((b"pillion-call-id", call.trail.call_id.encode()))
     return lines
+
+
+def raw_head(answer: Answer, call: Call, reason: str) -> bytes:
+    """For a connection that has been taken over from the HTTP server."""
+    return b"\r\n".join(
+        [f"HTTP/1.1 {answer.status} {reason}".encode(), *map(b": ".join, header_lines(answer, call)), b"", b""]
+    )
 
 
 async def _stream(exchange: Exchange, call: Call, answer: Answer, body: Stream) -> None:

@@ -31,6 +31,7 @@ async def withdraw(pipeline: Pipeline, call: Call, task_id: str) -> Answer:
     """Only a write that has not been sent can be taken back. For any other, the answer shows what became of it."""
 
     async def serve(agent: Agent) -> Answer:
+        call.trail.runs_on = True
         async with pipeline.ledger.holding(task_id) as held:
             task = _own(held, agent, call)
             if task.state is State.PENDING:

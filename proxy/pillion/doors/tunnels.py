@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from dataclasses import replace
 
@@ -11,7 +11,8 @@ from pillion.call import Answer, Call, Credentials
 from pillion.doors.certificates import Authority, note_server_name, server_name_of
 from pillion.doors.problems import problem
 from pillion.doors.protocol import MAX_HEAD, Exchange, Tunnel
-from pillion.doors.replies import header_lines
+from pillion.doors.replies import raw_head
+from pillion.doors.watching import RuleWatch
 from pillion.pipeline import Pipeline
 from pillion.refusal import Code, Refusal
 from pillion.wire.stream import Chunks, Stream, discard
@@ -23,12 +24,13 @@ _PIECE = 64 * 1024
 logger = logging.getLogger(__name__)
 
 
-async def connect(exchange: Exchange, call: Call, pipeline: Pipeline, authority: Authority) -> None:
+async def connect(exchange: Exchange, call: Call, current: Callable[[], Pipeline], authority: Authority) -> None:
+    pipeline = current()
     if exchange.disconnected:
         return
     if not _is_opened(call, pipeline):
         reader, writer = exchange.connection.take_over()
-        call = replace(call, body=Stream(_from_agent(reader, call.url.host)))
+        call = replace(call, body=Stream(_from_agent(reader, call.url.host)).through(RuleWatch(call, current).checked))
         await _relay(writer, call, pipeline.handle(call))
         return
     assert isinstance(call.caller, Credentials)
@@ -55,8 +57,7 @@ async def _relay(writer: asyncio.StreamWriter, call: Call, outcome: Awaitable[An
             answer, reason = problem(refusal, call), _REASONS.get(refusal.code, f"Pillion: {refusal.code}")
             answer.headers["connection"] = "close"
         try:
-            lines = [f"HTTP/1.1 {answer.status} {reason}".encode(), *map(b": ".join, header_lines(answer, call))]
-            writer.write(b"\r\n".join([*lines, b"", b""]))
+            writer.write(raw_head(answer, call, reason))
             with suppress(Refusal):
                 async for chunk in answer.body if isinstance(answer.body, Stream) else Stream.of(answer.body):
                     writer.write(chunk)

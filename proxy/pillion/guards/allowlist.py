@@ -4,7 +4,7 @@ import re
 from itertools import islice
 from urllib.parse import unquote_plus
 
-from pillion.call import Call, Effect, Vouched
+from pillion.call import Call, Effect
 from pillion.guards.guard import Permitted
 from pillion.policy.addresses import literal_address, objection
 from pillion.policy.capability import Capability
@@ -33,6 +33,10 @@ def permit(policy: Policy, call: Call, agent: Agent) -> Permitted:
         raise Refusal(Code.NOT_ALLOWED, _what_is_allowed(policy, call, agent))
     call.trail.capability, call.trail.rule = capability.name, str(capability.place)
 
+    if call.messages and not capability.carries_websockets:
+        raise Refusal(Code.NOT_ALLOWED, f"{capability.name} has guards that cannot watch a WebSocket. Use plain HTTP.")
+    call.trail.judged = call if call.messages else None
+
     address = literal_address(call.url.host)  # a name is checked when it is resolved
     if address and (why := objection(address, call.url.port, capability.match.reach, policy.own_listeners)):
         raise Refusal(Code.NOT_ALLOWED, f"Nothing was sent: {why}.")
@@ -41,6 +45,7 @@ def permit(policy: Policy, call: Call, agent: Agent) -> Permitted:
         url=call.url,
         headers=call.headers,
         body=call.body,
+        messages=call.messages,
         caller=call.caller,
         trail=call.trail,
         agent=agent,
@@ -51,8 +56,8 @@ def permit(policy: Policy, call: Call, agent: Agent) -> Permitted:
 
 
 def _effect(call: Call, capability: Capability) -> Effect:
-    if isinstance(call.caller, Vouched) and call.caller.task_id:
-        return Effect.WRITE  # a task is settled in the ledger, whatever the rules now call it
+    if call.is_a_task:
+        return Effect.WRITE
     return Effect.READ if call.method == "CONNECT" else capability.effect_of(call.method)
 
 

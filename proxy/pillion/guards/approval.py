@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from pillion.call import Answer, Effect
+from pillion.guards.arguments import holds
 from pillion.guards.guard import Guard, Permitted
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
@@ -16,6 +17,7 @@ class ApprovalGuard(Guard):
         return bool(capability.approval and capability.may_write)
 
     async def __call__(self, call: Permitted) -> Answer:
-        if call.effect is Effect.WRITE:
-            call = replace(call, approval=call.capability.approval)
+        approval = call.capability.approval
+        if call.effect is Effect.WRITE and approval and (not approval.when or holds(approval.when, call)):
+            call = replace(call, approval=approval)
         return await self._next(call)

@@ -1,5 +1,6 @@
 """Wraps every call: no answer leaves before its record is committed, and whatever goes wrong is a refusal."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -13,6 +14,8 @@ from pillion.refusal import Code, Refusal
 from pillion.storage.files import StoreError
 from pillion.wire.headers import declared_length
 from pillion.wire.stream import Chunks, Stream, discard
+
+_HUNG_UP = 499  # as nginx logs it
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +50,10 @@ class Audited:
             await self._close(call, None, refusal)
             raise refusal from None
         except BaseException:
-            await self._close(call, None, Refusal(Code.OVERLOADED, "Pillion was stopped before the call ended."))
+            if "abandoned" in call.trail.notes:
+                await self._close(call, _HUNG_UP, None)
+            else:
+                await self._close(call, None, Refusal(Code.OVERLOADED, "Pillion was stopped before the call ended."))
             raise
         if isinstance(answer.body, bytes):
             await self._close(call, answer.status, None)
@@ -58,6 +64,9 @@ class Audited:
             await discard(answer.body)
             await self._close(call, answer.status, _store_unavailable(call))
             raise _withheld(call) from None
+        except asyncio.CancelledError:
+            await self._closing(call, answer, answer.body).aclose()
+            raise
         return replace(answer, body=self._closing(call, answer, answer.body))
 
     def _admit(self, call: Call) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from pillion.call import Answer, Effect
+from pillion.call import Answer
 from pillion.guards.guard import Handler, Permitted, Setting, sized
 from pillion.guards.stateful import Services, StatefulGuard
 from pillion.masking.scrubbing import Scrubber
@@ -41,33 +41,39 @@ class UpstreamCredentials(StatefulGuard):
             return await self._next(replace(call, headers=headers))
         answer = await self._next(replace(call, headers=accepting_only_readable(headers)))
         answer = replace(answer, headers=Headers((n, self._scrubber.text(v)) for n, v in answer.headers.items()))
+        aftermath = call.aftermath(answer.status)
         if isinstance(body := answer.body, Stream):
+            if answer.status == 101:
+                return replace(answer, body=body.through(self._scrubbed_messages))
             if "content-encoding" in answer.headers:
                 answer, body = (
                     replace(answer, headers=for_new_body(answer.headers, None)),
                     decoded_stream(answer.headers, body),
                 )
-            return replace(answer, body=body.through(lambda chunks: self._scrubbed(chunks, call)))
+            return replace(answer, body=body.through(lambda chunks: self._scrubbed(chunks, aftermath)))
         try:
             plain = await sized(len(body) * 8, lambda: decoded(answer.headers, body, self._max_body))
         except Unreadable as error:
-            raise _unscrubbable(call, error) from None
+            raise _unscrubbable(error, aftermath) from None
         if (scrubbed := self._scrubber.whole(plain)) == plain:
             return answer
         return replace(answer, headers=for_new_body(answer.headers, scrubbed), body=scrubbed)
 
-    async def _scrubbed(self, chunks: Stream, call: Permitted) -> Chunks:
+    async def _scrubbed_messages(self, messages: Stream) -> Chunks:
+        async for message in messages:
+            yield type(message)(self._scrubber.whole(message))
+
+    async def _scrubbed(self, chunks: Stream, aftermath: str) -> Chunks:
         held = b""
         try:
             async for chunk in chunks:
                 ready, held = self._scrubber.so_far(held + chunk)
                 yield ready
         except Unreadable as error:
-            raise _unscrubbable(call, error) from None
+            raise _unscrubbable(error, aftermath) from None
         yield held
 
 
-def _unscrubbable(call: Permitted, error: Unreadable) -> Refusal:
-    happened = " The write was sent: do not send it again." if call.effect is Effect.WRITE else ""
-    detail = f"The answer must be checked for Pillion's credentials, and cannot be: {error}.{happened}"
+def _unscrubbable(error: Unreadable, aftermath: str) -> Refusal:
+    detail = f"The answer must be checked for Pillion's credentials, and cannot be: {error}.{aftermath}"
     return Refusal(Code.UNMASKABLE, detail, sent=True)

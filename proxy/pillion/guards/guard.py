@@ -2,10 +2,11 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import ClassVar, Self, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self, TypeVar
 
 from pillion.call import Answer, Call, Effect
 from pillion.policy.capability import Approval, Capability
@@ -19,6 +20,7 @@ from pillion.wire.errors import TooLarge, Unreadable
 from pillion.wire.headers import MediaType, for_new_body
 
 _QUICK_BYTES = 32 * 1024
+_WORKERS = ThreadPoolExecutor(3, "bodies")  # apart from the default pool, which resolves names
 
 T = TypeVar("T")
 
@@ -32,6 +34,13 @@ class Permitted(Call):
     effect: Effect
     original: Call  # as the agent made it, before any guard changed it
     approval: Approval | None = None  # set when an operator must agree first
+    values: Mapping[str, Any] = field(default_factory=dict)  # the arguments that the rule reads, once checked
+
+    @property
+    def weight(self) -> int:
+        """Roughly how many bytes a guard will have to read."""
+        size = len(self.body) if isinstance(self.body, bytes) else 0
+        return size * 1024 if "content-encoding" in self.headers else size
 
     @property
     def content(self) -> bytes:
@@ -48,6 +57,12 @@ class Permitted(Call):
     def arguments(self, max_body: int) -> Arguments:
         in_path = self.capability.match.url.arguments(self.url.segments)
         return Arguments(in_path, self.url.query, self.plain_content(max_body), MediaType.of(self.headers))
+
+    def aftermath(self, status: int) -> str:
+        """What an agent must know when the upstream has answered, and it may not see that answer."""
+        if status >= 400:
+            return f" The upstream's status was {status}."
+        return " The write did happen: do not send it again." if self.effect is Effect.WRITE else ""
 
     def with_content(self, content: bytes) -> Self:
         return replace(self, body=content, headers=for_new_body(self.headers, content))
@@ -96,4 +111,4 @@ def unreadable_as(code: Code, lead: str) -> Iterator[None]:
 
 async def sized(size: int, work: Callable[[], T]) -> T:
     """Runs work on a large body in a thread, where it cannot hold up other calls."""
-    return work() if size <= _QUICK_BYTES else await asyncio.to_thread(work)
+    return work() if size <= _QUICK_BYTES else await asyncio.get_running_loop().run_in_executor(_WORKERS, work)

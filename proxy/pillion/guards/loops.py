@@ -1,5 +1,7 @@
 """Stops an agent that makes the same failing call again and again."""
 
+from dataclasses import replace
+
 from pillion.call import Answer, Vouched
 from pillion.guards.guard import Permitted, sized
 from pillion.guards.stateful import StatefulGuard
@@ -7,6 +9,10 @@ from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.refusal import Code, Refusal
 from pillion.tasks.fingerprint import identifying_parts
+from pillion.wire.stream import Stream
+
+_WAIT_FOR_BODY = 0.1
+_LONGEST_BODY = 1024 * 1024
 
 
 class LoopGuard(StatefulGuard):
@@ -18,8 +24,14 @@ class LoopGuard(StatefulGuard):
 
     async def __call__(self, call: Permitted) -> Answer:
         rule, streaks, body = call.capability.loop, self._lasting.streaks, call.original.body
-        if not rule or isinstance(call.caller, Vouched) or not isinstance(body, bytes):  # a stream has no fingerprint
+        if not rule or isinstance(call.caller, Vouched):
             return await self._next(call)
+        if isinstance(body, Stream) and isinstance(call.body, Stream):
+            body, rest = await call.body.head_start(_WAIT_FOR_BODY, _LONGEST_BODY)
+            if rest:  # too long to fingerprint
+                return await self._next(replace(call, body=rest.after(body)))
+            call = replace(call, body=body)
+        assert isinstance(body, bytes)
         key = await self._key(call, body) if streaks.any() else None  # most of the time, nothing is failing
         if key and (wait := streaks.pause_left(key)):
             raise Refusal(
@@ -30,10 +42,10 @@ class LoopGuard(StatefulGuard):
         try:
             answer = await self._next(call)
         except Refusal as refusal:
-            if refusal.blames_upstream:
+            if refusal.blames_upstream and "replayed" not in call.trail.notes:
                 streaks.failed(key or await self._key(call, body), rule)
             raise
-        if answer.status >= 400:
+        if answer.status >= 400 and "replayed" not in call.trail.notes:
             streaks.failed(key or await self._key(call, body), rule)
         elif key:
             streaks.succeeded(key)

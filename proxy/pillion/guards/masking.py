@@ -1,27 +1,27 @@
-"""Hides a rule's kinds and fields in requests and answers. What it cannot read, it refuses."""
+"""Hides a rule's kinds, patterns and fields in requests and answers. What it cannot read, it refuses."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
-from pillion.call import Answer, Effect
-from pillion.guards.guard import Guard, Handler, Permitted, Setting, sized, unreadable_as
-from pillion.masking import styles
-from pillion.masking.bodies import mask_body
-from pillion.masking.fields import Fields
-from pillion.masking.finder import Finder
-from pillion.masking.formats.forms import mask_form, mask_path
+from pillion.call import Answer
+from pillion.guards.guard import Guard, Handler, Permitted, Setting
+from pillion.guards.rewriting import AnswerRewrite, asking_for_all, refusing, rewrite_call
+from pillion.masking.headers import mask_headers
 from pillion.masking.masker import Masker
-from pillion.policy.capability import Capability, Mask, kinds_in
+from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
-from pillion.refusal import Code, Refusal
-from pillion.wire.codings import accepting_only_readable, decoded
-from pillion.wire.errors import Unreadable
-from pillion.wire.headers import MediaType, edited, for_new_body
-from pillion.wire.stream import read_whole
 
 
-def _masker(rule: Mask, kinds: tuple[str, ...]) -> Masker:
-    stand_in = styles.redact if rule.style is styles.Style.REDACT else styles.partial
-    return Masker(Finder(kinds_in(kinds)), stand_in, Fields(rule.fields))
+def _maskers(setting: Setting, *, for_answers: bool) -> Callable[[tuple[str, ...]], Masker | None]:
+    @cache
+    def masker_for(roles: tuple[str, ...]) -> Masker | None:
+        mask = setting.capability.mask_of(roles)
+        if not mask or not (mask.hides_answers if for_answers else mask.request):
+            return None
+        return mask.masker(mask.response if for_answers else mask.request, setting.key.tokens)
+
+    return masker_for
 
 
 class RequestMask(Guard):
@@ -29,24 +29,18 @@ class RequestMask(Guard):
 
     def __init__(self, setting: Setting, onward: Handler) -> None:
         super().__init__(setting, onward)
-        assert setting.capability.mask
-        self._masker = _masker(setting.capability.mask, setting.capability.mask.request)
+        self._masker_for = _maskers(setting, for_answers=False)
 
     @staticmethod
     def applies(capability: Capability, policy: Policy) -> bool:
-        return bool(capability.mask and capability.mask.request)
+        return any(mask.request for mask in capability.masks)
 
     async def __call__(self, call: Permitted) -> Answer:
-        with unreadable_as(Code.UNMASKABLE, "Nothing was sent: this request must be masked, and cannot be"):
-            call = await sized(len(call.content), lambda: self._masked(call))
+        if masker := self._masker_for(call.agent.roles):
+            with refusing("A header of this request", " Nothing was sent."):
+                call = replace(call, headers=mask_headers(masker, call.headers, of_request=True))
+            call = await rewrite_call(masker, call, self._max_body)
         return await self._next(call)
-
-    def _masked(self, call: Permitted) -> Permitted:
-        query = call.url.query and mask_form(self._masker, call.url.query)
-        call = replace(call, url=replace(call.url, path=mask_path(self._masker, call.url.path), query=query))
-        plain = call.plain_content(self._max_body)
-        masked = mask_body(self._masker, plain, MediaType.of(call.headers))
-        return call if masked == plain else call.with_content(masked)
 
 
 class AnswerMask(Guard):
@@ -54,23 +48,13 @@ class AnswerMask(Guard):
 
     def __init__(self, setting: Setting, onward: Handler) -> None:
         super().__init__(setting, onward)
-        assert setting.capability.mask
-        self._masker = _masker(setting.capability.mask, setting.capability.mask.response)
+        self._masker_for = _maskers(setting, for_answers=True)
 
     @staticmethod
     def applies(capability: Capability, policy: Policy) -> bool:
-        return bool(capability.mask and (capability.mask.response or capability.mask.fields))
+        return any(mask.hides_answers for mask in capability.masks)
 
     async def __call__(self, call: Permitted) -> Answer:
-        headers = accepting_only_readable(edited(call.headers, drop=("range", "if-range")))
-        answer = await self._next(replace(call, headers=headers))
-        try:
-            body = await read_whole(answer.body, self._max_body)
-            plain = decoded(answer.headers, body, self._max_body)
-            masked = await sized(len(plain), lambda: mask_body(self._masker, plain, MediaType.of(answer.headers)))
-        except Unreadable as error:
-            happened = " The write did happen: do not send it again." if call.effect is Effect.WRITE else ""
-            raise Refusal(Code.UNMASKABLE, f"The answer must be masked, and cannot be: {error}.{happened}") from None
-        if masked == plain:
-            return replace(answer, body=body)
-        return replace(answer, headers=for_new_body(answer.headers, masked), body=masked)
+        if not (masker := self._masker_for(call.agent.roles)):
+            return await self._next(call)
+        return await AnswerRewrite(masker, call, self._max_body)(await self._next(asking_for_all(call)))

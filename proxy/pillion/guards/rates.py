@@ -6,7 +6,7 @@ from limits.storage import MemoryStorage
 
 
 class Rates(MemoryStorage):
-    """`limits` sweeps old entries in a new thread every 10 ms, which slows every call. Here each call sweeps its own."""
+    """`limits` sweeps old entries in a new thread every 10 ms, which slows all calls. Here each sweeps its own."""
 
     STORAGE_SCHEME = []  # noqa: RUF012
 

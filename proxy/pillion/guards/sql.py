@@ -1,7 +1,8 @@
-"""Refuses a statement that is not one plain read of the tables that the rule allows."""
+"""Refuses a statement that is not one plain read of the tables that the rule allows, and narrows what it sees."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache
 
 from pillion.call import Answer
@@ -39,12 +40,22 @@ class SqlGuard(Guard):
 
     async def __call__(self, call: Permitted) -> Answer:
         with unreadable_as(Code.BAD_ARGUMENTS, "The statement cannot be read from this request"):
-            statement = await sized(len(call.content), lambda: self._statement(call))
+            statement = await sized(call.weight, lambda: self._statement(call))
         try:
-            await asyncio.get_running_loop().run_in_executor(_parsers(), self._scope.admit, statement)
+            loop = asyncio.get_running_loop()
+            scoped = await loop.run_in_executor(_parsers(), self._scope.admit, statement, call.agent.facts)
         except SqlRefused as refused:
             raise Refusal(Code.SQL_REFUSED, str(refused)) from None
+        if scoped != statement:
+            with unreadable_as(Code.BAD_ARGUMENTS, "The statement cannot be scoped where it stands"):
+                call = await sized(call.weight, lambda: self._with_statement(call, scoped))
         return await self._next(call)
+
+    def _with_statement(self, call: Permitted, statement: str) -> Permitted:
+        if not self._rule.field:
+            return call.with_content(statement.encode())
+        query, body = call.arguments(self._max_body).with_text(self._rule.field, statement)
+        return replace(call, url=replace(call.url, query=query)) if body is None else call.with_content(body)
 
     def _statement(self, call: Permitted) -> str:
         if self._rule.field:

@@ -39,6 +39,7 @@ class Writes(StatefulGuard):
     async def __call__(self, call: Permitted) -> Answer:
         if call.effect is Effect.READ:
             return await self._next(call)
+        call.trail.runs_on = True
         if isinstance(call.caller, Vouched) and call.caller.task_id:
             return await (await self._resume(call, call.caller.task_id))()
         ledger, agent = self._lasting.ledger, call.agent.name.encode()
@@ -83,7 +84,7 @@ class Writes(StatefulGuard):
         ledger = self._lasting.ledger
         wrote_since = earlier.state is State.SUCCEEDED and await ledger.store.wrote_since(earlier)
         repeat = decide(earlier, call.capability.retry, same_key=same_key, wrote_since=wrote_since, now=time.time())
-        if repeat is Repeat.NEW:
+        if repeat is Repeat.NEW or (repeat is Repeat.SEND_AGAIN and call.approval and not earlier.decided_by):
             return None
         call.trail.task_id = earlier.id
         if repeat is Repeat.SEND_AGAIN:
@@ -91,7 +92,7 @@ class Writes(StatefulGuard):
         if repeat in (Repeat.WAIT, Repeat.REPLAY):
             flight = ledger.flight(earlier) if repeat is Repeat.WAIT else None
             return lambda: self._replay(call, earlier, flight)
-        if repeat is Repeat.REJECTED:
+        if repeat is Repeat.REJECTED or (repeat is Repeat.UNKNOWN and not call.capability.retry):
             ledger.mark_given(earlier)
         raise wording.refusal_for(repeat, earlier)
 
@@ -159,6 +160,7 @@ class Writes(StatefulGuard):
 
     async def _replay(self, call: Permitted, task: Task, flight: Flight | None) -> Answer:
         ledger = self._lasting.ledger
+        call.trail.notes["replayed"] = True
         if flight:
             if failure := await asyncio.shield(flight):
                 raise failure
@@ -167,6 +169,5 @@ class Writes(StatefulGuard):
         if not packed and task.state not in (State.SUCCEEDED, State.FAILED):
             raise wording.refusal_for(Repeat.UNKNOWN, task)
         answer = unpack_answer(packed) if packed else wording.summary(task)
-        call.trail.notes["replayed"] = True
         headers = edited(answer.headers, put={"Pillion-Replayed": "true"})
         return replace(answer, headers=headers, on_given=lambda: ledger.mark_given(task))

@@ -21,16 +21,22 @@ def _steps(name: str) -> tuple[str, ...]:
 class Fields:
     def __init__(self, names: Iterable[str] = (), *, credentials: bool = False) -> None:
         """`name` covers that field at any depth; `customer.name` only the one directly under `customer`."""
-        self._paths = {_steps(name) for name in names}
-        self._longest = max(map(len, self._paths), default=0)
+        self._labels = {_steps(name): field_label(name) for name in names}
+        self._longest = max(map(len, self._labels), default=0)
         self._credentials = credentials
 
     def __bool__(self) -> bool:
-        return bool(self._paths) or self._credentials
+        return bool(self._labels) or self._credentials
 
-    def cover(self, path: Sequence[str]) -> bool:
-        """Whether the value at the end of `path` is a field to hide."""
+    def cover(self, path: Sequence[str]) -> str | None:
+        """The label of the field that hides the value at the end of `path`, if one does."""
+        if not self:
+            return None
         steps = tuple(step for name in path[-max(self._longest, 1) :] for step in _steps(name[-256:]))
         if self._credentials and steps and _CREDENTIAL.search(steps[-1]):
-            return True
-        return any(steps[-length:] in self._paths for length in range(1, self._longest + 1))
+            return "credential"
+        return next(filter(None, (self._labels.get(steps[-n:]) for n in range(1, self._longest + 1))), None)
+
+
+def field_label(name: str) -> str:
+    return re.sub(r"\W+", "_", name.rpartition(".")[2].casefold())[:64] or "field"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pillion.masking.fields import Fields
 from pillion.masking.finder import Finder
-from pillion.masking.spans import FIELD, Edit
+from pillion.masking.spans import FIELD, Edit, Span, apply
 
 Escape = Callable[[str], str]
 
@@ -16,10 +16,18 @@ class Masker:
     stand_in: Callable[[str, str], str]  # takes a kind and a value
     fields: Fields = field(default_factory=Fields)
 
-    def edits(self, text: str, escape: Escape = str) -> list[Edit]:
-        return [
-            Edit(span.start, span.end, escape(self.stand_in(span.kind, span.value))) for span in self.finder.find(text)
-        ]
+    @property
+    def without_fields(self) -> "Masker":
+        return Masker(self.finder, self.stand_in) if self.fields else self
 
-    def for_field(self, value: str) -> str:
-        return self.stand_in(FIELD, value) if value else ""
+    def edits(self, text: str, escape: Escape = str) -> list[Edit]:
+        return self._edits(self.finder.find(text), escape)
+
+    def replacing(self, text: str, spans: list[Span]) -> str:
+        return apply(text, self._edits(spans, str))
+
+    def for_field(self, field: str, value: str) -> str:
+        return self.stand_in(FIELD + field, value) if value else ""
+
+    def _edits(self, spans: list[Span], escape: Escape) -> list[Edit]:
+        return [Edit(span.start, span.end, escape(self.stand_in(span.kind, span.value))) for span in spans]

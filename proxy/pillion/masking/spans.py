@@ -15,9 +15,14 @@ class Kind(StrEnum):
     SECRET = "secret"
 
 
-FIELD = "field"  # the kind of a value that is hidden for where it stands, whatever its shape
+FIELD = "field:"  # with a field's name, the kind of a value that is hidden for where it stands, whatever its shape
 
 Hit = tuple[int, int, str]  # start, end and kind, as a detector reports them
+
+
+def label_of(kind: str) -> str:
+    """How stand-ins and rules name a kind."""
+    return kind.removeprefix(FIELD)
 
 
 class Span(NamedTuple):

@@ -3,7 +3,7 @@
 import re
 from enum import StrEnum
 
-from pillion.masking.spans import Kind
+from pillion.masking.spans import Kind, label_of
 from pillion.masking.view import fold
 
 _NOT_ALPHANUMERIC = re.compile(r"[^A-Za-z0-9]")
@@ -44,8 +44,8 @@ def _starred(value: str, first: int, last: int) -> str:
 
 
 def redact(kind: str, _: str) -> str:
-    return f"[REDACTED:{kind}]"
+    return f"[REDACTED:{label_of(kind)}]"
 
 
 def block(kind: str, _: str) -> str:
-    raise Blocked(kind)
+    raise Blocked(label_of(kind))

@@ -3,23 +3,20 @@
 import math
 from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
 from pillion.call import Effect
-from pillion.masking.spans import Kind
-from pillion.masking.styles import Style
 from pillion.policy.addresses import Reach, zone_or_network
+from pillion.policy.arguments import Budget, GraphQl, OrTrue, Parameters
+from pillion.policy.conditions import Condition, When
+from pillion.policy.data_scope import Mask, Sql
 from pillion.policy.patterns import UrlPattern
 from pillion.policy.problems import suggestion
 from pillion.policy.schema import AnyCase, Count, Duration, Model, Name, OneOrMore, OrNone, Placed, from_text, key_error
 from pillion.policy.secrets import HeaderName, HeaderValue
-from pillion.sql.terms import Dialect
 from pillion.wire.headers import HOP_BY_HOP
-
-if TYPE_CHECKING:
-    from pillion.sql.scope import SqlScope
 
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 _METHODS = SAFE_METHODS | set("POST PUT PATCH DELETE QUERY SEARCH PURGE REPORT PROPFIND PROPPATCH MKCOL".split())
@@ -88,43 +85,10 @@ class Timeout(Model):
         return self.idle or (self.read if "read" in self.model_fields_set else 300)
 
 
-Kinds = OneOrMore[AnyCase[Literal["all", "phone", "email", "card", "iban", "us_ssn", "cn_id", "secret"]]]
-
-
-class Mask(Model):
-    request: Kinds = ()
-    response: Kinds = ()
-    fields: OneOrMore[str] = ()
-    style: AnyCase[Style] = Style.PARTIAL
-
-    @model_validator(mode="after")
-    def _hides_something(self) -> Self:
-        if not (self.request or self.response or self.fields):
-            raise ValueError("hides nothing; add response, request or fields")
-        return self
-
-
-def kinds_in(names: tuple[str, ...]) -> frozenset[str]:
-    return frozenset(Kind if "all" in names else names)
-
-
-class Sql(Model):
-    field: str | None = None
-    dialect: AnyCase[Dialect]
-    tables: OneOrMore[Annotated[str, Field(pattern=r"\w|^\*$")]]
-    default_schema: Annotated[str | None, Field(alias="schema", pattern=r"\w")] = None
-    functions: OneOrMore[str] = ()
-
-    @cached_property
-    def scope(self) -> "SqlScope":
-        from pillion.sql.scope import SqlScope  # sqlglot takes 9 MB, so it loads with the first rule that needs it
-
-        return SqlScope(self.dialect, self.tables, schema=self.default_schema, functions=self.functions)
-
-
 class Approval(Model):
     roles: Roles = ("approver",)
     expires: Duration | None = None
+    when: When | None = None
 
 
 class Retry(Model):
@@ -151,6 +115,13 @@ class Capability(Placed):
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
     identify: StrictBool = False
     mask: OrNone[Mask] = None
+    mask_for: dict[Name, OrNone[Mask]] = Field(default_factory=dict)
+    unmask: OneOrMore[AnyCase[str]] = ()
+    allow_masked: StrictBool = False
+    params: Parameters | None = None
+    when: When | None = None
+    budget: Budget | None = None
+    graphql: OrTrue[GraphQl] = None
     sql: Sql | None = None
     approval: OrNone[Approval] = Field(default_factory=Approval)
     retry: OrNone[Retry] = Field(default_factory=Retry)
@@ -163,6 +134,13 @@ class Capability(Placed):
         for name in map(str.lower, self.headers):
             if name in HOP_BY_HOP or name in ("host", "content-length") or name.startswith("pillion-"):
                 raise key_error("headers", f"cannot set the header {name}, which is Pillion's to set")
+        if self.sql and (clash := "unmask" if self.unmask else "graphql" if self.graphql else ""):
+            raise key_error(clash, f"cannot have both sql and {clash}: what is sent would not be what was checked")
+        for role in self.mask_for.keys() - self.roles:
+            raise key_error("mask_for", f'has a mask for "{role}", which is not among its roles; add it there')
+        for name in self.arguments_read if self.params else ():
+            if mend := self.params and name not in self.match.url.names and self.params.mend_for(name):
+                raise key_error("params", f'reads the argument "{name}", which params does not declare{mend}')
         return self
 
     @property
@@ -174,8 +152,41 @@ class Capability(Placed):
 
     @cached_property
     def inspects_requests(self) -> bool:
-        return bool(self.sql or (self.mask and self.mask.request))
+        return self.reads_arguments or bool(
+            self.sql or self.graphql or self.unmask or any(m.request for m in self.masks)
+        )
+
+    @cached_property
+    def reads_arguments(self) -> bool:
+        return bool(self.params or self.conditions or self.budget)
+
+    @cached_property
+    def conditions(self) -> tuple[Condition, ...]:
+        return tuple(filter(None, (self.when, self.approval.when if self.approval else None)))
+
+    @cached_property
+    def arguments_read(self) -> set[str]:
+        paths = [path for condition in self.conditions for path in condition.arguments]
+        return {path.partition(".")[0] for path in (*paths, *([self.budget.argument] if self.budget else []))}
+
+    @cached_property
+    def masks(self) -> tuple[Mask, ...]:
+        return tuple(filter(None, (self.mask, *self.mask_for.values())))
+
+    @property
+    def carries_websockets(self) -> bool:
+        """Masks see each message. Approval and the guards that read a body would see only the handshake."""
+        return self.effect is not Effect.WRITE and not (self.sql or self.graphql or self.budget or self.unmask)
+
+    @property
+    def hides_answers(self) -> bool:
+        return any(mask.hides_answers for mask in self.masks) or bool(self.sql and self.sql.mask_columns)
+
+    def mask_of(self, roles: tuple[str, ...]) -> Mask | None:
+        return next((mask for role, mask in self.mask_for.items() if role in roles), self.mask)
 
     @property
     def may_write(self) -> bool:
+        if self.graphql and not self.effect:
+            return True
         return any(self.effect_of(method) is Effect.WRITE for method in self.match.method or ("POST",))

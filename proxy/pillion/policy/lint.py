@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import combinations, takewhile
 
+from pillion.masking.spans import Kind
 from pillion.policy.capability import Capability
 from pillion.policy.patterns import Rank
 from pillion.policy.policy import Policy
@@ -20,6 +21,10 @@ def errors(policy: Policy) -> Iterator[Problem]:
             yield Problem(
                 test.place, f'the test names no known agent "{test.agent}"{suggestion(test.agent, policy.agents)}'
             )
+    labels = {*Kind, *(label for c in policy.capabilities.values() for mask in c.masks for label in mask.labels)}
+    for capability in policy.capabilities.values():
+        for unknown in set(capability.unmask) - labels:
+            yield Problem(capability.place, f'{capability.name} cannot unmask "{unknown}"{suggestion(unknown, labels)}')
     sources: dict[object, str] = {}
     for holder in (*policy.agents.values(), *policy.operators.values()):
         source = holder.secret or holder.token_sha256
@@ -57,6 +62,7 @@ def warnings(policy: Policy) -> Iterator[Problem]:
             )
     for capability in policy.capabilities.values():
         yield from _reopened(policy, capability)
+        yield from _missing_attributes(policy, capability)
         if capability.may_write and capability.approval and operator_roles.isdisjoint(capability.approval.roles):
             yield Problem(
                 capability.place,
@@ -76,6 +82,17 @@ def warnings(policy: Policy) -> Iterator[Problem]:
     for tunnel in policy.passthrough:
         if policy.matcher.denies_on(tunnel.host.example()):
             yield Problem(tunnel.place, "a deny rule names this host, so its tunnels are opened and not passed through")
+
+
+def _missing_attributes(policy: Policy, capability: Capability) -> Iterator[Problem]:
+    needed = {name for condition in capability.conditions for name in condition.attributes}
+    needed |= capability.sql.scope.attributes if capability.sql else set()
+    for agent in policy.agents.values():
+        for name in sorted(needed - {"name", "roles", *agent.attributes}) if agent.holds(capability) else ():
+            lacks = (
+                f'{capability.name} reads the attribute "{name}", which {agent.name} lacks, so its calls are refused'
+            )
+            yield Problem(capability.place, lacks + suggestion(name, agent.attributes))
 
 
 def _reopened(policy: Policy, narrow: Capability) -> Iterator[Problem]:

@@ -11,11 +11,10 @@ from urllib.parse import unquote
 import re2
 
 from pillion.wire.errors import Unreadable
-from pillion.wire.url import DEFAULT_PORTS, Url, split_authority
+from pillion.wire.url import DEFAULT_PORTS, SCHEMES, Url, split_authority
 
 _PARTS = re.compile(r"([a-z]+)://([^/]+)(/.*)?", re.IGNORECASE)
 _HOLE = re.compile(r"(\*|\{[A-Za-z_][\w-]*\})")
-_SCHEMES = {"http": "http", "https": "https", "ws": "http", "wss": "https"}
 
 T = TypeVar("T")
 
@@ -92,11 +91,11 @@ class UrlPattern:
     @classmethod
     def parse(cls, text: str) -> Self:
         parts = _PARTS.fullmatch(text.strip())
-        if not parts or parts[1].lower() not in _SCHEMES:
+        if not parts or parts[1].lower() not in SCHEMES:
             raise ValueError("must start with https:// or http://")
         if "?" in text or "#" in text:
             raise ValueError("must have no query string: it takes no part in matching; use params or when")
-        scheme = _SCHEMES[parts[1].lower()]
+        scheme = SCHEMES[parts[1].lower()]
         host, port = _host_and_port(parts[2])
         segments = tuple(map(Segment.parse, (parts[3] or "/")[1:].split("/")))
         gaps = [index for index, segment in enumerate(segments) if segment == ANY_DEPTH]

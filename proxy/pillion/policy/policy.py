@@ -32,6 +32,13 @@ class Policy:
     def own_listeners(self) -> tuple[Listen, ...]:
         return self.config.listen, self.config.admin.listen
 
+    @cached_property
+    def agents_given_masks(self) -> frozenset[str]:
+        hiding = {
+            role for capability in self.capabilities.values() if capability.hides_answers for role in capability.roles
+        }
+        return frozenset(name for name, agent in self.agents.items() if hiding.intersection(agent.roles))
+
     def held_by(self, agent: Agent) -> Iterator[Capability]:
         return filter(agent.holds, self.capabilities.values())
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
@@ -53,6 +54,11 @@ class Agent(TokenHolder):
     roles: tuple[Name, ...] = ()
     attributes: dict[Name, Annotated[Any, PlainValidator(_attribute)]] = Field(default_factory=dict)
     limit: OrNone[Limit] = None
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        """What conditions and row filters may read."""
+        return {"name": self.name, "roles": list(self.roles), **self.attributes}
 
     def holds(self, capability: Capability) -> bool:
         return any(role in self.roles for role in capability.roles)

@@ -50,6 +50,9 @@ class Placed(Model):
     name: SkipJsonSchema[str] = ""
     place: SkipJsonSchema[Place] = Place()
 
+    def says_the_same_as(self, other: "Placed") -> bool:
+        return all(getattr(self, key) == getattr(other, key) for key in type(self).model_fields if key != "place")
+
 
 M = TypeVar("M", bound=Model)
 

@@ -5,6 +5,7 @@ import gc
 import logging
 import resource
 import signal
+import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -43,6 +44,7 @@ def run(path: Path) -> None:
     log_as_json(loaded.policy.config.log_level)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each call in flight takes two
+    sys.setswitchinterval(0.0005)  # how long a thread at work on a large body can keep the loop waiting
     uvloop.run(_serve(files, snapshot, loaded))
 
 

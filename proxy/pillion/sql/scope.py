@@ -1,36 +1,76 @@
-"""What one rule lets a statement do."""
+"""What one rule lets a statement do, and see."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any
+
+from sqlglot import exp
 
 from pillion.sql.grammar import check_grammar
+from pillion.sql.masked_columns import MaskedColumns, loosely
 from pillion.sql.parsing import parse_read
+from pillion.sql.row_cap import cap_rows
+from pillion.sql.row_filter import RowFilter
+from pillion.sql.splicing import Splice, span, spliced
 from pillion.sql.tables import is_system, table_name, table_references
 from pillion.sql.terms import Dialect, SqlRefused, TableName
 
 _TABLES_LISTED = 30
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
 class SqlScope:
     def __init__(
-        self, dialect: Dialect, tables: Iterable[str], *, schema: str | None = None, functions: Iterable[str] = ()
+        self,
+        dialect: Dialect,
+        tables: Iterable[str],
+        *,
+        schema: str | None = None,
+        functions: Iterable[str] = (),
+        row_filter: Mapping[str, str] = _NOTHING,
+        mask_columns: Iterable[str] = (),
+        max_rows: int | None = None,
     ) -> None:
         self._dialect = dialect
         self._schema = dialect.name_parts(schema)[0] if schema else dialect.default_schema
         self._written = list(tables)
         self._tables = {self._table(name) for name in self._written}
         self._functions = {name.lower() for name in functions}
+        self._filters = {self._listed(name): RowFilter(condition, dialect) for name, condition in row_filter.items()}
+        self._masked: dict[TableName, frozenset[str]] = {}
+        for table, _, column in (name.rpartition(".") for name in mask_columns):
+            key = self._listed(table)
+            self._masked[key] = self._masked.get(key, frozenset()) | {loosely(column.strip('"` '))}
+        self._max_rows = max_rows
+        self.attributes = {name for row_filter in self._filters.values() for name in row_filter.attributes}
 
     def _table(self, dotted: str) -> TableName:
         return TableName(*[self._schema, *self._dialect.name_parts(dotted)][-2:])
 
-    def admit(self, sql: str) -> str:
+    def _listed(self, dotted: str) -> TableName:
+        if (table := self._table(dotted)) not in self._tables:
+            raise SqlRefused(f"scopes the table {dotted}, which is not among its tables; add it, or mend the name")
+        return table
+
+    def admit(self, sql: str, attributes: Mapping[str, Any] = _NOTHING) -> str:
         """The statement to send. Raises `SqlRefused` unless it is one plain read within this scope."""
-        tree, _ = parse_read(sql, self._dialect)
+        tree, tokens = parse_read(sql, self._dialect)
         check_grammar(tree, self._dialect, self._functions)
-        for reference, cte in table_references(tree, self._dialect):
-            if not cte:
-                self._check_table(table_name(reference, self._dialect, self._schema))
-        return sql
+        references = list(table_references(tree, self._dialect))
+        tables = [(node, table_name(node, self._dialect, self._schema)) for node, cte in references if not cte]
+        for _, table in tables:
+            self._check_table(table)
+
+        splices = list(self._filtered(sql, tree, tables, attributes))
+        if masked := {id(node): self._masked[table] for node, table in tables if table in self._masked}:
+            ctes = {id(node): cte for node, cte in references if cte}
+            try:
+                splices += MaskedColumns(sql, self._dialect, masked, ctes).splices(tree, tokens)
+            except RecursionError:
+                raise SqlRefused("The statement is too complex to check. Simplify it.") from None
+        if self._max_rows:
+            splices += cap_rows(tree, tokens[0].start, tokens[-1].end + 1, self._max_rows)
+        return spliced(sql, splices)
 
     def _check_table(self, table: TableName) -> None:
         if table in self._tables or ("*" in self._written and not is_system(table, self._dialect)):
@@ -38,3 +78,19 @@ class SqlScope:
         name = table.name if table.schema == self._schema else f"{table.schema}.{table.name}"
         allowed = "any but the system's" if "*" in self._written else ", ".join(self._written[:_TABLES_LISTED])
         raise SqlRefused(f"The table {name[:128]} is not allowed. Allowed tables: {allowed}.")
+
+    def _filtered(
+        self, sql: str, tree: exp.Query, tables: list[tuple[exp.Table, TableName]], attributes: Mapping[str, Any]
+    ) -> Iterator[Splice]:
+        filtered = [(node, self._filters[table]) for node, table in tables if table in self._filters]
+        if not filtered:
+            return
+        cte_names = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
+        for node, row_filter in filtered:
+            for name in row_filter.tables & cte_names:
+                raise SqlRefused(f"A row filter reads the table {name}, so no CTE may take its name. Rename the CTE.")
+            yield from row_filter.splices(sql, node, attributes)
+        names = {node.name.lower() for node, _ in filtered}
+        for column in tree.find_all(exp.Column):
+            if column.args.get("db") and column.table.lower() in names:  # a subquery's alias has no schema
+                yield Splice(span(column.parts[0])[0], span(column.args["table"])[0], "")

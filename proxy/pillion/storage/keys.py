@@ -5,6 +5,7 @@ import hashlib
 import hmac
 import json
 import os
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +14,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from pillion.masking.tokens import Tokens
 from pillion.storage.files import StoreError, write_atomically
 
 _FORMAT = 1
@@ -45,6 +47,10 @@ class DataKey:
             return cls(base64.b64decode(stored["keys"][0], validate=True))
         except (ValueError, LookupError, TypeError):
             raise StoreError(f"{path} is damaged; restore it from a backup") from None
+
+    @cached_property
+    def tokens(self) -> Tokens:
+        return Tokens(self.id, self.derive("tokens", 64))
 
     def derive(self, purpose: str, length: int = 32) -> bytes:
         return HKDF(SHA256(), length, salt=None, info=f"pillion {purpose}".encode()).derive(self._secret)

@@ -39,6 +39,7 @@ def reading(path: Path, newest_version: int) -> Iterator[sqlite3.Connection]:
         raise StoreError(f"{path} does not exist; no sidecar has run with this config yet")
     with as_store_error(path), closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as connection:
         connection.row_factory = sqlite3.Row
+        connection.text_factory = lambda data: data.decode(errors="replace")  # damage must not stop a verification
         connection.execute("BEGIN")
         _version(connection, path, newest_version)
         yield connection

@@ -30,6 +30,8 @@ def decide(earlier: Task, retry: Retry | None, *, same_key: bool, wrote_since: b
     if retry is None:  # a held write still has to hand over its outcome, once
         if earlier.reason is Reason.REJECTED and not earlier.given:
             return Repeat.REJECTED
+        if earlier.reason is Reason.NO_ANSWER and not earlier.given:
+            return Repeat.UNKNOWN
         return Repeat.REPLAY if undelivered else Repeat.NEW
 
     recent = now - (earlier.ended or now) <= retry.window

@@ -29,7 +29,13 @@ MIGRATIONS = (
     CREATE TABLE idempotency_keys (
         key TEXT PRIMARY KEY, task_id TEXT NOT NULL REFERENCES tasks ON DELETE CASCADE
     ) WITHOUT ROWID;
-    CREATE INDEX idempotency_keys_by_task ON idempotency_keys (task_id)
+    CREATE INDEX idempotency_keys_by_task ON idempotency_keys (task_id);
+    CREATE TABLE spending (
+        entry TEXT PRIMARY KEY, account TEXT NOT NULL, amount INTEGER NOT NULL, time REAL NOT NULL,
+        keep_until REAL NOT NULL
+    );
+    CREATE INDEX spending_by_account ON spending (account, time, amount);
+    CREATE INDEX spending_by_age ON spending (keep_until)
     """,
 )
 _COLUMNS = [field.name for field in fields(Task)]
@@ -109,6 +115,7 @@ class TaskStore:
     async def forget_old(self, now: float) -> None:
         old = "SELECT id FROM tasks WHERE keep_until <= ? AND state NOT IN ('pending', 'running') LIMIT 2000"
         await self.execute(f"DELETE FROM tasks WHERE id IN ({old})", (now,))
+        await self.execute("DELETE FROM spending WHERE keep_until <= ?", (now,))
 
     async def _select(self, where: str, *parameters: object) -> list[Task]:
         return [_task(dict(row)) for row in await self.execute(f"{_SELECT} WHERE {where}", parameters)]

@@ -125,6 +125,22 @@ def member(value: Any, name: str) -> Any:
     return value.get(name, MISSING)
 
 
+def refuse_twins(value: Any, schema: Any = None, depth: int = 0) -> None:
+    """Refuses keys, at any depth, that differ only in letter case from each other or from a declared one."""
+    if depth > exact_json.MAX_DEPTH:
+        raise Unreadable(f"its JSON is nested more than {exact_json.MAX_DEPTH} deep")
+    schema = schema if isinstance(schema, dict) else {}
+    if isinstance(value, dict):
+        declared = schema.get("properties", {})
+        keys = [*(key for key, _ in exact_json.pairs_of(value)), *(declared.keys() - value.keys())]
+        if len(set(map(str.casefold, keys))) < len(keys):
+            raise Unreadable("an object in it gives a key twice, or in another letter case")
+        for key, item in value.items():
+            refuse_twins(item, declared.get(key), depth + 1)
+    for item in value if isinstance(value, list) else ():
+        refuse_twins(item, schema.get("items"), depth + 1)
+
+
 def _with_pair(text: str, name: str, value: str) -> str:
     pairs = ((pair.partition("=")[0], pair) for pair in text.split("&"))
     return "&".join(f"{key}={quote_plus(value)}" if unquote_plus(key) == name else pair for key, pair in pairs)

@@ -86,6 +86,14 @@ class MediaType:
         return self.name.startswith("multipart/")
 
     @property
+    def is_markup(self) -> bool:
+        return self.name.endswith(("/xml", "+xml", "/html"))
+
+    @property
+    def is_table(self) -> bool:
+        return self.name.endswith(("/csv", "/tab-separated-values"))
+
+    @property
     def is_event_stream(self) -> bool:
         return self.name == "text/event-stream"
 

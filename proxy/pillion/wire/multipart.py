@@ -32,6 +32,11 @@ class Part:
     def is_file(self) -> bool:
         return parameter(self.headers.get("content-disposition", ""), "filename") is not None
 
+    def with_true_length(self) -> "Part":
+        return Part(
+            re.sub(rb"(?i)(?<=\r\ncontent-length:) *[0-9*]+", b" %d" % len(self.content), self.head), self.content
+        )
+
     def plain_content(self) -> bytes:
         headers = self.headers
         if "content-encoding" in headers or headers.get("content-transfer-encoding", "8bit").lower() not in (

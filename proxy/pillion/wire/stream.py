@@ -1,5 +1,6 @@
 """A body that arrives over time."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from pillion.wire.errors import TooLarge
@@ -42,7 +43,39 @@ class Stream:
         except BaseException:
             await self.aclose()
             raise
+        return self.after(first)
 
+    async def head_start(self, seconds: float, size: int) -> tuple[bytes, "Stream | None"]:
+        """What arrives within `seconds`, or the first chunk if that takes longer; and the rest, unless that was all."""
+        deadline, start = asyncio.get_running_loop().time() + seconds, b""
+        waiting = asyncio.ensure_future(anext(self._chunks, None))
+
+        async def rest() -> Chunks:
+            if (chunk := await waiting) is not None:
+                yield chunk
+                async for chunk in self._chunks:
+                    yield chunk
+
+        async def close() -> None:
+            waiting.cancel()
+            await asyncio.gather(waiting, return_exceptions=True)
+            await self.aclose()
+
+        try:
+            while len(start) < size:
+                await asyncio.wait([waiting], timeout=deadline - asyncio.get_running_loop().time() if start else None)
+                if not waiting.done():
+                    break
+                if (chunk := waiting.result()) is None:
+                    await close()
+                    return start, None
+                start, waiting = start + chunk, asyncio.ensure_future(anext(self._chunks, None))
+        except BaseException:
+            await close()
+            raise
+        return start, Stream(rest(), close)
+
+    def after(self, first: bytes) -> "Stream":
         async def resumed(rest: Stream) -> Chunks:
             yield first
             async for chunk in rest:

@@ -32,6 +32,16 @@ def as_text(body: bytes, charset: str = "utf-8") -> str:
     return TextDecoder(charset).feed(body, final=True)
 
 
+def as_bytes(text: str, charset: str, like: bytes = b"") -> bytes:
+    """In the byte order that `like` has."""
+    try:
+        if charset == "utf-16" and like.startswith(codecs.BOM_UTF16_BE):
+            return codecs.BOM_UTF16_BE + text.encode("utf-16-be")
+        return text.encode(charset)
+    except UnicodeError:
+        raise Unreadable(f"it cannot be written back as {charset}") from None
+
+
 def unambiguous_text(body: bytes, media: MediaType) -> str:
     """Text that reads the same to an upstream that believes the declared charset and to one that assumes UTF-8."""
     text = as_text(body)

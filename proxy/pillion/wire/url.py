@@ -10,6 +10,7 @@ from urllib.parse import quote, unquote
 from pillion.wire.errors import Unreadable
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
+SCHEMES = {"http": "http", "https": "https", "ws": "http", "wss": "https"}
 MAX_SEGMENTS = 256
 
 _ABSOLUTE = re.compile(r"([A-Za-z]+)://([^/?#]*)(.*)", re.DOTALL)
@@ -32,7 +33,7 @@ class Url:
     @classmethod
     def parse(cls, text: str) -> "Url":
         parts = _ABSOLUTE.fullmatch(text)
-        scheme = parts[1].lower() if parts else ""
+        scheme = SCHEMES.get(parts[1].lower(), "") if parts else ""
         if not parts or scheme not in DEFAULT_PORTS:
             raise Unreadable("a URL starts with http:// or https://")
         host, port = split_authority(parts[2])

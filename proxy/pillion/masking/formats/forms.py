@@ -38,8 +38,8 @@ def _whole_values(masker: Masker, text: str) -> Iterator[Edit]:
         if not pair[2]:
             continue
         value = masked = unquote_plus(pair[2], errors="surrogateescape")
-        if masker.fields.cover([unquote_plus(pair[1])]):
-            masked = masker.for_field(value)
+        if field := masker.fields.cover([unquote_plus(pair[1])]):
+            masked = masker.for_field(field, value)
         elif json_text.OPENING.match(value):
             masked = json_text.mask_json(masker, value)
         if masked != value:

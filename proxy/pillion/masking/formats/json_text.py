@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from pillion.masking.formats.signed import outside_signed_blocks
 from pillion.masking.masker import Masker
 from pillion.masking.spans import Edit, apply
 from pillion.wire import exact_json
@@ -19,24 +20,35 @@ MAX_STRING_NESTING = 4  # JSON in a string of JSON in a string…
 
 OPENING = re.compile(r'\ufeff?\s*(?:\{\s*["}]|\[\s*[-"{\[\]0-9tfn])')
 _TOKEN = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+"?)(\s*:)?|[{}\[\]]|[^\s"{}\[\],:\ufeff]+', re.DOTALL)
+_NEEDS_ESCAPING = re.compile(r'[^ -~]|["\\]')
 _BEFORE_NUMBER = frozenset(":,[-. \t\r\n")
 _NUMBER_OR_WORD = re.compile(r"[-+.0-9eE]+|true|false|null")
 
 
 def escaped(text: str) -> str:
-    return exact_json.dumps(text)[1:-1]
+    return exact_json.dumps(text)[1:-1] if _NEEDS_ESCAPING.search(text) else text
+
+
+def is_scalar(text: str) -> bool:
+    return bool(_TOKEN.fullmatch(text.strip())) and exact_json.is_json(text)
 
 
 def mask_json(masker: Masker, text: str, *, nesting: int = 0) -> str:
+    return apply(text, json_edits(masker, text, nesting))
+
+
+def json_edits(masker: Masker, text: str, nesting: int = 0) -> list[Edit]:
     edits = masker.edits(text, escaped)
-    if not masker.fields and all(_inside_a_value(text, edit) for edit in edits):
-        return apply(text, edits)
-    return apply(text, list(_Walk(masker, text, deque(edits), nesting).edits()))
+    if masker.fields or not all(_inside_a_value(text, edit) for edit in edits):
+        edits = list(_Walk(masker, text, deque(edits), nesting).edits())
+    return outside_signed_blocks(text, edits)
 
 
 def _inside_a_value(text: str, edit: Edit) -> bool:
     """Whether the edit is surely within a string that is not a key. If not, only a walk can tell what it needs."""
-    may_be_bare = text[edit.start - 1] in _BEFORE_NUMBER and _NUMBER_OR_WORD.fullmatch(text, edit.start, edit.end)
+    may_be_bare = (not edit.start or text[edit.start - 1] in _BEFORE_NUMBER) and _NUMBER_OR_WORD.fullmatch(
+        text, edit.start, edit.end
+    )
     closing = text.find('"', edit.end, edit.end + 256)
     return not may_be_bare and "\\" not in edit.text and not (closing > 0 and text[closing + 1 : closing + 2] in ": ")
 
@@ -44,7 +56,7 @@ def _inside_a_value(text: str, edit: Edit) -> bool:
 @dataclass(slots=True)
 class _Container:
     is_object: bool
-    hidden: bool
+    hidden: str | None  # the field that covers it
     masked_keys: dict[str, int] = field(default_factory=dict)
 
 
@@ -56,9 +68,9 @@ class _Walk:
     nesting: int
 
     def edits(self) -> Iterator[Edit]:
-        containers = [_Container(is_object=False, hidden=False)]
+        containers = [_Container(is_object=False, hidden=None)]
         path: list[str] = []
-        hidden = False
+        hidden: str | None = None
         for token in _TOKEN.finditer(self.text):
             start, first = token.start(), token[0][0]
             if first in "{[":
@@ -94,11 +106,11 @@ class _Walk:
             # Two keys can look alike once masked, and a reader would keep only one of them.
             yield Edit(start, start + len(key), masked if count == 1 else f'{masked[:-1]} ({count})"')
 
-    def _value(self, token: str, start: int, hidden: bool) -> Iterator[Edit]:
+    def _value(self, token: str, start: int, hidden: str | None) -> Iterator[Edit]:
         edits = self._take(start, start + len(token))
         is_string = token[0] == '"'
         if hidden and token != "null":
-            masked = exact_json.dumps(self.masker.for_field(_string(token) if is_string else token))
+            masked = exact_json.dumps(self.masker.for_field(hidden, _string(token) if is_string else token))
         elif is_string and (edits or self.masker.fields) and (inner := self._inner_document(token)):
             masked_inner = mask_json(self.masker, inner, nesting=self.nesting + 1)
             masked = exact_json.dumps(masked_inner) if masked_inner != inner else apply(token, edits)

@@ -23,9 +23,9 @@ def labelled_fields(masker: Masker, text: str) -> Iterator[Edit]:
     while masker.fields and (mark := _MARK.search(text, position)):
         position = mark.end()
         name = _NAME_BACKWARDS.match(text[max(mark.start() - _LONGEST_NAME, 0) : mark.start()][::-1])
-        if not name or not any(masker.fields.cover([words[::-1]]) for words in (name[1], name[0])):
+        if not (field := name and (masker.fields.cover([name[1][::-1]]) or masker.fields.cover([name[0][::-1]]))):
             continue
         rest = _REST_OF_PARAMETER if mark[1] == "=" else _REST_OF_LINE
         if (value := _QUOTED.match(text, position) or rest.match(text, position)) and value.lastindex:
-            yield Edit(*value.span(value.lastindex), masker.for_field(value[value.lastindex]))
+            yield Edit(*value.span(value.lastindex), masker.for_field(field, value[value.lastindex]))
             position = value.end()

@@ -1,0 +1,66 @@
+"""Refuses a call whose arguments break the rule's `params` or `when`."""
+
+from dataclasses import replace
+from typing import Any
+
+from pillion.call import Answer
+from pillion.guards.budget import amount_of
+from pillion.guards.guard import Guard, Permitted, sized, unreadable_as
+from pillion.policy.arguments import plain
+from pillion.policy.capability import Capability
+from pillion.policy.conditions import Condition, Undecidable
+from pillion.policy.policy import Policy
+from pillion.refusal import Code, Refusal
+from pillion.wire.arguments import Source, refuse_twins
+
+_FAULTS_LISTED = 5
+
+
+class ArgumentsGuard(Guard):
+    name = "arguments"
+
+    @staticmethod
+    def applies(capability: Capability, policy: Policy) -> bool:
+        return capability.reads_arguments
+
+    async def __call__(self, call: Permitted) -> Answer:
+        with unreadable_as(Code.BAD_ARGUMENTS, "The arguments cannot be read from this request"):
+            call = await sized(call.weight, lambda: self._checked(call))
+        return await self._next(call)
+
+    def _checked(self, call: Permitted) -> Permitted:
+        capability, values = call.capability, self._values(call)
+        if capability.params:
+            faults = [fault for fault, _ in zip(capability.params.faults(values), range(_FAULTS_LISTED), strict=False)]
+            if faults:
+                raise Refusal(Code.BAD_ARGUMENTS, f"Mend the arguments: {'; '.join(faults)}.")
+            values = capability.params.with_defaults(values)
+        call = replace(call, values=values)
+        if capability.when and not holds(capability.when, call):
+            raise Refusal(Code.BAD_ARGUMENTS, f"{capability.name} is allowed only when {capability.when.text}.")
+        if capability.budget:
+            amount_of(call, capability.budget)
+        return call
+
+    def _values(self, call: Permitted) -> dict[str, Any]:
+        capability, arguments = call.capability, call.arguments(self._max_body)
+        params, names = capability.params, set(capability.arguments_read)
+        if params:
+            names |= {*params.properties, *(arguments.names() if params.bounds_other_names else ())}
+        for condition in capability.conditions:
+            names |= {*arguments.names(), *condition.words} if condition.reads_every_argument else set()
+            for path in condition.arguments:
+                arguments.get(path)  # refuses another spelling at any depth, which `has()` would take for absence
+        values = {}
+        for given in filter(None, map(arguments.find, names)):
+            refuse_twins(given.value, params and params.properties.get(given.name))
+            converts = params and given.source is not Source.JSON
+            values[given.name] = params.converted(given.name, given.value) if params and converts else given.value
+        return values
+
+
+def holds(condition: Condition, call: Permitted) -> bool:
+    try:
+        return condition.holds(plain(call.values), call.agent.facts)
+    except Undecidable as why:
+        raise Refusal(Code.BAD_ARGUMENTS, f"The condition {condition.text} cannot be evaluated: {why}.") from None

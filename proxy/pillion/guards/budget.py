@@ -1,0 +1,70 @@
+"""Limits the sum of an argument over time. It stands inside the ledger, so a replay spends nothing."""
+
+import math
+import re
+from contextlib import suppress
+from decimal import Decimal
+
+from pillion.call import Answer
+from pillion.guards.guard import Permitted
+from pillion.guards.stateful import StatefulGuard
+from pillion.policy.arguments import Budget
+from pillion.policy.capability import Capability, Retry
+from pillion.policy.policy import Policy
+from pillion.refusal import Code, Refusal
+from pillion.storage.files import StoreError
+from pillion.tasks.spending import Spending
+from pillion.wire import exact_json
+from pillion.wire.arguments import member
+
+_UNITS = 10**6  # sums are kept in millionths, where they are exact
+_DECIMAL = re.compile(r"[0-9]{1,20}(?:\.[0-9]{1,20})?")
+
+
+def amount_of(call: Permitted, budget: Budget) -> int:
+    value: object = call.values
+    for name in budget.argument.split("."):
+        value = member(value, name)
+    is_declared_text = isinstance(value, str) and call.capability.params and _DECIMAL.fullmatch(value)
+    if isinstance(value, bool) or not (is_declared_text or (isinstance(value, int | float) and 0 <= value < math.inf)):
+        raise Refusal(Code.BAD_ARGUMENTS, f'"{budget.argument}" counts against a budget: give a number, zero or more.')
+    if not isinstance(value, str) and not value:
+        return 0
+    amount = Decimal(value if isinstance(value, str) else exact_json.dumps(value))
+    return math.ceil(min(amount, Decimal(budget.max) * 2) * _UNITS)
+
+
+class BudgetGuard(StatefulGuard):
+    name = "budget"
+
+    @staticmethod
+    def applies(capability: Capability, policy: Policy) -> bool:
+        return bool(capability.budget)
+
+    async def __call__(self, call: Permitted) -> Answer:
+        capability, budget = call.capability, call.capability.budget
+        assert budget
+        account = capability.name if budget.shared else f"{capability.name}/{call.agent.name}"
+        spending = Spending(self._lasting.ledger.store, account, budget.per)
+        entry, most = call.trail.task_id or call.trail.call_id, round(budget.max * _UNITS)
+        if await spending.has(entry):  # sent again after an attempt that may have happened, and that still counts
+            return await self._next(call)
+        if not await spending.reserve(entry, amount_of(call, budget), most):
+            left = max(most - await spending.total(), 0) / _UNITS
+            raise Refusal(
+                Code.OVER_BUDGET,
+                f'Nothing was sent: {capability.name} allows a total "{budget.argument}" of {budget.max:.15g} in '
+                f"{budget.per / 3600:.3g} h, and {left:.15g} is left. Do not split the amount; report this.",
+            )
+        happened = True
+        try:
+            answer = await self._next(call)
+            happened = not (400 <= answer.status < 500 or answer.status in (capability.retry or Retry()).safe_statuses)
+            return answer
+        except Refusal as refusal:
+            happened = refusal.sent
+            raise
+        finally:
+            if not happened:
+                with suppress(StoreError):  # it then stays spent, which errs on the safe side
+                    await spending.release(entry)

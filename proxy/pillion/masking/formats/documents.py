@@ -1,0 +1,32 @@
+"""Picks the reader for a text. What the text holds decides; its Content-Type can only add to that."""
+
+import re
+from dataclasses import replace
+
+from pillion.masking.finder import Finder
+from pillion.masking.formats import json_text
+from pillion.masking.formats.forms import mask_form
+from pillion.masking.formats.markup import mask_markup
+from pillion.masking.formats.plain import mask_plain
+from pillion.masking.formats.tables import find_headings, mask_table
+from pillion.masking.masker import Masker
+from pillion.wire.headers import MediaType
+
+MARKUP = re.compile(r"\ufeff?\s*<[\w?!]")
+_FORM = re.compile(r"[\w.%\[\]+-]+=[^\s&]*+(?:&[^\s&]*+)*+")
+_JSON_INSIDE = re.compile(r'\{\s*"')
+
+
+def mask_document(masker: Masker, text: str, media: MediaType) -> str:
+    if json_text.OPENING.match(text) or (media.is_json and json_text.is_scalar(text)):
+        return json_text.mask_json(masker, text)
+    if masker.fields and (inside := _JSON_INSIDE.search(text)):  # JSONP, a script in a page, a line of a log
+        text = text[: inside.start()] + json_text.mask_json(replace(masker, finder=Finder()), text[inside.start() :])
+    if MARKUP.match(text):
+        return mask_markup(masker, text)
+    if media.is_form or _FORM.fullmatch(text):
+        return mask_form(masker, text)
+    if table := find_headings(text) or (media.is_table and (",", 0)):
+        text = mask_table(masker, text, *table)
+        masker = replace(masker, finder=Finder())
+    return mask_plain(masker, text)

@@ -1,0 +1,83 @@
+"""A body that flows. Its start decides how it is read."""
+
+import codecs
+import re
+from typing import Protocol
+
+from pillion.masking.formats import json_text
+from pillion.masking.formats.documents import MARKUP, mask_document
+from pillion.masking.formats.tables import find_headings
+from pillion.masking.masker import Masker
+from pillion.masking.streams.events import EVENTS, EventStream
+from pillion.masking.streams.json_pieces import JsonStream
+from pillion.masking.streams.text import TextStream
+from pillion.wire.errors import TooLarge, Unreadable
+from pillion.wire.headers import MediaType
+from pillion.wire.text import TextDecoder, as_bytes, charset_of
+
+_UNDECIDED = re.compile(r"\ufeff?\s*(?:[{\[<]\s*|d|da|dat|data|e|ev|eve|even|event)?")
+_RECORDS = re.compile(r'(?:(?:[^"\n]++|"[^"]*+")*+\n)*+')
+
+
+class _Reader(Protocol):
+    def feed(self, piece: str, *, final: bool = False) -> str: ...
+
+
+class _Records:
+    """A table, some rows at a time, each batch masked under the headings."""
+
+    def __init__(self, masker: Masker, media: MediaType, limit: int) -> None:
+        self._masker, self._media, self._limit = masker, media, limit
+        self._headings = self._text = ""
+
+    def feed(self, piece: str, *, final: bool = False) -> str:
+        self._text += piece
+        whole = _RECORDS.match(self._text)
+        cut = len(self._text) if final or not whole else whole.end()
+        if len(self._text) - cut > self._limit:
+            raise TooLarge(self._limit)
+        rows, self._text = self._text[:cut], self._text[cut:]
+        masked = mask_document(self._masker, self._headings + rows, self._media) if rows else ""
+        if self._headings:
+            return masked.partition("\n")[2]
+        if table := find_headings(rows):
+            self._headings = rows[table[1] :].partition("\n")[0] + "\n"
+        return masked
+
+
+class BodyStream:
+    def __init__(self, masker: Masker, media: MediaType, limit: int) -> None:
+        self._masker, self._media, self._limit = masker, media, limit
+        self._charset = charset_of(media, b"")
+        self._decoder = TextDecoder(self._charset)
+        self._encoder = codecs.getincrementalencoder(self._charset)("replace")
+        self._start = ""
+        self._reader: _Reader | None = None
+
+    @staticmethod
+    def can_read(masker: Masker, media: MediaType, start: bytes) -> bool:
+        """What cannot be cut, or may not be in the charset that it declares, is masked whole."""
+        is_markup = media.is_markup or (masker.fields and MARKUP.match(start[:64].decode(errors="replace")))
+        keeps_ascii = as_bytes("a", charset_of(media, b"")) == b"a"
+        return not (is_markup or media.is_multipart or media.is_form) and (keeps_ascii or b"\0" in start)
+
+    def feed(self, data: bytes, *, final: bool = False) -> bytes:
+        text = self._decoder.feed(data, final=final)
+        if not self._reader:
+            self._start = text = self._start + text
+            if not final and not self._media.is_event_stream and len(text) < 1024 and _UNDECIDED.fullmatch(text):
+                return b""
+            self._reader, self._start = self._reader_for(text), ""
+        masked = self._reader.feed(text, final=final)
+        return self._encoder.encode(masked) if masked else b""
+
+    def _reader_for(self, start: str) -> _Reader:
+        if json_text.OPENING.match(start):
+            return JsonStream(self._masker, self._limit)
+        if self._media.is_event_stream or EVENTS.match(start) or start.startswith("event:"):
+            return EventStream(self._masker, self._limit)
+        if self._media.is_table or (start.count("\n") > 1 and find_headings(start)):
+            return _Records(self._masker, self._media, self._limit)
+        if self._media.is_json and self._masker.fields:
+            raise Unreadable("it is not the JSON that it claims to be")
+        return TextStream(self._masker)

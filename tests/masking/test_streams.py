@@ -1,0 +1,65 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pillion.masking.bodies import mask_body
+from pillion.masking.streams.body import BodyStream
+from pillion.masking.streams.text import TextStream
+from pillion.masking.tokens import Tokens
+from pillion.policy.data_scope import Mask
+from pillion.wire.headers import MediaType
+from tests.support.needs import corpus
+
+RULE = Mask.model_validate({"response": "all", "fields": "name", "patterns": {"staff": r"EMP \d{4}"}})
+MASKER = RULE.masker(RULE.response, Tokens(b"test", bytes(64)))
+KEY_BLOCK = "-----BEGIN RSA PRIVATE KEY-----\n" + "MIIEpAIBAAKCAQEA7\n" * 30 + "-----END RSA PRIVATE KEY-----"
+RECORD = {
+    "name": "Ada",
+    "to": ["nia@mail.example", 13800138000],
+    "note": '手机 138 0013 8000 "x", {y}',
+    "n": {"name": [1, 2]},
+}
+BODIES = {
+    "text/plain": f'电话１３８００１３８０００, EMP 1234 or +44 7700 900123.\nname: Ada L\n{KEY_BLOCK} password: "a b c d" nia%40mail.example',
+    "application/json": json.dumps([RECORD] * 2),
+    "application/x-ndjson": (json.dumps(RECORD, ensure_ascii=False) + "\n") * 2,
+    "text/csv": 'name,phone\n"Ada\nL",5550123\nBo,13800138000',
+    "text/event-stream": f": 13800138000\r\n\r\nid: 1\r\ndata: {json.dumps(RECORD)}\r\n\r\ndata: a\ndata: nia@mail.example\n\n",
+}  # fmt: skip
+
+
+def in_pieces(body, media, size_or_cuts):
+    cuts = range(0, len(body), size_or_cuts) if isinstance(size_or_cuts, int) else [0, *sorted(size_or_cuts)]
+    stream = BodyStream(MASKER, media, 10**6)
+    pieces = (body[start:end] for start, end in zip(cuts, [*cuts[1:], None], strict=True))
+    return b"".join(map(stream.feed, pieces)) + stream.feed(b"", final=True)
+
+
+@pytest.mark.parametrize("media", BODIES)
+@given(st.integers(1, 9) | st.lists(st.integers(0, 700), max_size=6))
+def test_a_body_is_masked_the_same_wherever_it_is_cut(media, cuts):
+    body = BODIES[media].encode()
+
+    assert in_pieces(body, MediaType(media), cuts) == mask_body(MASKER, body, MediaType(media)) != body
+
+
+@pytest.mark.parametrize("name", ["typed-dev", "public-dev"])
+def test_the_corpus_is_masked_the_same_a_character_at_a_time(name):
+    masker = Mask.model_validate({"response": "all"}).masker(("all",), Tokens(b"test", bytes(64)))
+
+    def streamed(text):
+        stream = TextStream(masker)
+        return "".join(map(stream.feed, text)) + stream.feed("", final=True)
+
+    texts = [case["text"] for case in corpus(f"mask/{name}.jsonl")]
+    assert [text for text in texts if streamed(text) != TextStream(masker).feed(text, final=True)] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "passed"),
+    [("Hello there, ", "Hello there, "), ("你好", "你好"), ("call 138 00", "call "), ("mail nia@ma", "mail ")],
+)
+def test_only_what_could_start_a_value_is_held_back(text, passed):
+    assert TextStream(MASKER).feed(text) == passed
