@@ -1,7 +1,8 @@
-"""What the detectors find in the masking corpora."""
+"""What the detectors find in the masking corpora, beside Presidio if presidio-analyzer is installed."""
 
 from collections import Counter
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 
 from benchmarks.rig import corpus, table
 from pillion.masking.finder import Finder
@@ -35,6 +36,19 @@ def pillion():
     return lambda text: [(span.start, span.end) for span in finder.find(text)]
 
 
+def presidio():
+    """Its pattern recognizers for the same kinds, with every result taken. They need no language model."""
+    import tldextract
+    from presidio_analyzer import predefined_recognizers
+
+    tldextract.extract = tldextract.TLDExtract(suffix_list_urls=())  # its own copy of the list, not a download
+    names = "Phone", "Email", "CreditCard", "Iban", "UsSsn"
+    recognizers = [getattr(predefined_recognizers, f"{name}Recognizer")() for name in names]
+    return lambda text: [
+        (found.start, found.end) for each in recognizers for found in each.analyze(text, each.supported_entities, None)
+    ]
+
+
 def figures(find):
     typed, public = (score(find, corpus(f"mask/{name}-dev.jsonl")) for name in ("typed", "public"))
     bodies = [case["body"] for case in corpus("mask/clean-dev.jsonl")]
@@ -48,4 +62,7 @@ def figures(find):
 
 
 def main():
-    table(["", "Pillion"], figures(pillion()).items())
+    results = {"Pillion": figures(pillion())} | (
+        {"Presidio": figures(presidio())} if find_spec("presidio_analyzer") else {}
+    )
+    table(["", *results], [[name, *(result[name] for result in results.values())] for name in results["Pillion"]])

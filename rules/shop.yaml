@@ -12,7 +12,13 @@ capabilities:
     description: Run one SELECT on orders and customers.
     match: {method: POST, url: "https://bi.example/query"}
     roles: [support]
-    sql: {field: sql, dialect: postgres, tables: [orders, customers]}
+    sql:
+      field: sql
+      dialect: postgres
+      tables: [orders, customers]
+      row_filter: {orders: "region = :region"}
+      mask_columns: [customers.phone]
+      max_rows: 1000
 
   create_ticket:
     description: Open a support ticket.
@@ -24,6 +30,8 @@ capabilities:
     description: Refund an order.
     match: {method: POST, url: "https://shop.example/refunds"}
     roles: [support]
+    when: args.amount > 0 && args.amount <= 500
+    budget: {argument: amount, max: 2000, per: 24h}
 
 deny:
   - {url: "https://shop.example/orders/internal-*", description: Internal orders are for staff only.}

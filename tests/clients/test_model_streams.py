@@ -9,8 +9,8 @@ import pytest
 from tests.support.sidecar import TOKENS, rule
 
 TEXT, MASKED_TEXT = "Call 138 0013 8000 or nia@mail.example", "Call 138****8000 or n***@mail.example"
-ARGUMENTS = json.dumps({"to": 13800138000, "name": "Ada", "text": TEXT})
-MASKED_ARGUMENTS = {"to": "138****8000", "name": "***", "text": MASKED_TEXT}
+ARGUMENTS = json.dumps({"to": 13800138000, "buyer": "Ada", "text": TEXT})
+MASKED_ARGUMENTS = {"to": "138****8000", "buyer": "***", "text": MASKED_TEXT}
 
 
 def pieces(text):
@@ -27,7 +27,7 @@ def events(items):
 @pytest.fixture
 async def base_url(sidecar, shop):
     sidecar.configure(connectors={"llm": {"type": "http", "base_url": shop.origin}})
-    await sidecar.start(llm=rule(shop.url("/**"), effect="read", mask={"response": ["all"], "fields": ["name"]}))
+    await sidecar.start(llm=rule(shop.url("/**"), effect="read", mask={"response": ["all"], "fields": ["buyer"]}))
     return f"{sidecar.origin}/to/llm"
 
 

@@ -8,16 +8,16 @@ import re2
 from pillion.masking.detectors.patterns import PatternDetector
 from pillion.masking.finder import Finder
 from pillion.masking.masker import Masker
-from pillion.masking.view import View
+from pillion.masking.view import fold, spellings_of
 
 _NUMBER = re.compile(r"[-+(). 0-9]*(?:[0-9][-(). ]*){7}")
 _NATIONAL_DIGITS = 10
 
 
 def _spellings(value: str) -> str:
-    value = View(value).text
+    value = fold(value)
     if not _NUMBER.fullmatch(value):
-        return "[ +-]?".join(re2.escape(character) for character in value if character != " ") or " +"
+        return "[ +-]?".join(f"[{re2.escape(spellings_of(c))}]" for c in value if c != " ") or " +"
     digits = re.sub(r"\D", "", value)  # a country code may come or go
     leading = "".join(f"(?:{digit}[-(). +]{{0,3}})?" for digit in digits[:-_NATIONAL_DIGITS])
     return r"(?:\+[0-9]{0,3}[- ]?)?\(?" + leading + "[-(). +]{0,3}".join(digits[-_NATIONAL_DIGITS:])

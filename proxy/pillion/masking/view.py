@@ -53,6 +53,11 @@ def _meaning(escape: str) -> str:
     return "\ufffd" if "\ud800" <= meaning <= "\udfff" else _SOFTENED.get(meaning, meaning)
 
 
+def spellings_of(character: str) -> str:
+    """How a character can stand in a view: as itself, or marked as having been escaped."""
+    return character + {**_SOFTENED, "/": _SOFT_SLASH}.get(character, "")
+
+
 def fold(text: str) -> str:
     """Full-width letters, digits and punctuation as ASCII, one character for one."""
     return text if text.isascii() else _FOLDABLE.sub(lambda run: run[0].translate(_FOLDED), text)

@@ -122,7 +122,9 @@ class MaskedColumns:
         if not (flows_on or _is_source(query) or _is_selected(_item_around(query))):
             raise _probed(masked[0])
         positions = {str(number) for number, output in enumerate(outputs, 1) if output.masked}
-        for clause in filter(None, map(query.args.get, ("where", "group", "having", "order", "distinct"))):
+        for clause in query.iter_expressions():
+            if clause.arg_key not in ("where", "group", "having", "order", "distinct"):
+                continue
             for node in clause.walk(prune=lambda node: isinstance(node, exp.Query)):
                 by_position = (
                     isinstance(node.parent, exp.Ordered | exp.Group) and node.is_int and node.name in positions

@@ -25,6 +25,8 @@ def charset_of(media: MediaType, start: bytes) -> str:
         name = "undefined"
     if name in _NOT_CHARSETS:
         raise Unreadable("its charset is not known")
+    if name == "utf-16" and start and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16-le"
     return _SUPERSETS.get(name, name)
 
 
