@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from pillion.masking.bodies import mask_body
 from pillion.masking.streams.body import BodyStream
+from pillion.masking.streams.messages import MessageStream
 from pillion.masking.streams.text import TextStream
 from pillion.masking.tokens import Tokens
 from pillion.policy.data_scope import Mask
@@ -63,3 +64,43 @@ def test_the_corpus_is_masked_the_same_a_character_at_a_time(name):
 )
 def test_only_what_could_start_a_value_is_held_back(text, passed):
     assert TextStream(MASKER).feed(text) == passed
+
+
+@pytest.mark.parametrize(
+    ("media", "text"),
+    [
+        ("text/csv", "2025;name\r\nx;Ada\r\ny;Ada\r\n"),
+        ("text/csv", "name\nAda\nAda, L\n"),
+        ("text/csv", "phone\n5550123\n5550123\n"),
+        ("text/plain", "Report\n\nid,name\n1,Ada\n2,Ada"),
+        ("text/plain", "id,name\n1,Ada\n" + KEY_BLOCK.replace("MIIE", "AdaE") + "\n"),
+        ("text/plain", "[1] call 13800138000\nname: Ada\n"),
+        ("text/plain", "[2026-01-02] name: Ada\n"),
+        ("application/json", '[{"name": "phone", "value": "5550123"}, {"key": "password", "value": "Ada L"}]'),
+    ],
+)
+def test_a_label_reaches_its_value_wherever_the_body_is_cut(media, text):
+    body = text.encode()
+    whole = mask_body(MASKER, body, MediaType(media))
+
+    assert b"Ada" not in whole
+    assert b"5550123" not in whole
+    assert {in_pieces(body, MediaType(media), cuts) for cuts in (1, *([n] for n in range(len(body))))} == {whole}
+
+
+def chat_deltas(deltas):
+    stream = MessageStream(MASKER, 10**6)
+    events = [json.loads(stream.feed(json.dumps({"choices": [{"delta": delta}]}))[1]) for delta in deltas]
+    return [event["choices"][0]["delta"] for event in (*events, *stream.flush())]
+
+
+def test_a_transcript_is_joined_over_its_deltas():
+    deltas = chat_deltas({"audio": {"transcript": piece}} for piece in ("call 13800", "138000"))
+
+    assert "".join(delta["audio"]["transcript"] for delta in deltas) == "call 138****8000"
+
+
+def test_structured_output_stays_json():
+    deltas = chat_deltas({"content": piece} for piece in '{"to": 13800138000, "name": "Ada"}')
+
+    assert json.loads("".join(delta["content"] for delta in deltas)) == {"to": "138****8000", "name": "***"}

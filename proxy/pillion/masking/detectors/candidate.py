@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pillion.masking.detectors import context
 
 _NOT_DIGITS = str.maketrans("", "", " .-()+/")
-_GLUED_BEFORE = re.compile(r"(?:[A-Za-z0-9]|[A-Za-z0-9][-_]|[0-9]\.|[$¥£€])$")
+_GLUED_BEFORE = re.compile(r"(?:[A-Za-z0-9]|[A-Za-z0-9][-_]|[0-9]\.|[$¥£€])\Z")
 _GLUED_AFTER = re.compile(r"[A-Za-z0-9@]|[-_.][0-9]|[-_][0-9a-f]{4}|%(?![0-9A-F]{2})")
 
 

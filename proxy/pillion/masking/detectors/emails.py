@@ -7,7 +7,11 @@ from pillion.masking.spans import Hit, Kind
 _LETTER = "A-Za-z0-9\u00c0-\u024f\u0400-\u04ff"
 _DOMAIN = re.compile(rf"@(?:[{_LETTER}-]{{1,63}}\.){{1,8}}([A-Za-z]{{2,24}}|xn--[a-z0-9]{{2,24}})(?![A-Za-z0-9])")
 _NAME_BACKWARDS = re.compile(rf"[{_LETTER}_+-](?:[{_LETTER}_+-]|[.'](?=[{_LETTER}_]))*")
-_USER_OF_URL = re.compile(r"://[^\s/?#\"'<>,]*$")
+# Chinese has no spaces to show where a name begins, and "感谢@li.wei" is a mention, so the domain must be a usual one.
+_CHINESE_NAME_BACKWARDS = re.compile(r"[\u4e00-\u9fff]{1,4}")
+_USUAL_ENDINGS = frozenset("com cn net org edu gov hk tw example".split())
+_USER_OF_URL = re.compile(r"://[^\s/?#\"'<>,]*\Z")
+_REMOTE_LOGIN = re.compile(r"\b(?:ssh|sftp|mosh|ssh-copy-id)(?: -\w+(?: [^\s-]\S*)?){0,4} \Z")
 _REMOTE_PATH = re.compile(r":(?:[~/]|[\w.-]+/)")
 _FILE_ENDINGS = frozenset("png jpg jpeg gif svg webp avif ico js mjs css json yaml yml txt html tgz gz service".split())
 _MAX_NAME = 128
@@ -18,9 +22,12 @@ def find_emails(text: str) -> list[Hit]:
     for domain in _DOMAIN.finditer(text) if "@" in text else ():
         at, end = domain.span()
         floor = max(at - _MAX_NAME, 0)
-        name = _NAME_BACKWARDS.match(text[floor:at][::-1])
+        name = _NAME_BACKWARDS.match(backwards := text[floor:at][::-1])
+        if not name and domain[1].lower() in _USUAL_ENDINGS:
+            name = _CHINESE_NAME_BACKWARDS.match(backwards)
         if not name or name[0][::-1] == "git" or domain[1].lower() in _FILE_ENDINGS:
             continue
-        if not _USER_OF_URL.search(text, floor, at) and not _REMOTE_PATH.match(text, end, end + 64):
+        is_login = _USER_OF_URL.search(text, floor, at) or _REMOTE_LOGIN.search(text, floor, at - name.end())
+        if not is_login and not _REMOTE_PATH.match(text, end, end + 64):
             hits.append((at - name.end(), end, Kind.EMAIL))
     return hits

@@ -15,7 +15,7 @@ _NEVER = re.compile(
 )
 _TELLING = re.compile(r"(?<=\+)|(?<=\+ )|[0-9]+[ .()-]{1,3}[0-9]|[01][0-9]{10}(?![0-9])|86|[02-6][0-9]{13}|[0-9]{17}")
 _BETWEEN_ITEMS = re.compile(r"""(?:[\s"',;/、\x01]|or|and|或|和){1,24}""")
-_LONGER_CODE = re.compile(r"[0-9]{4} [0-9]{4} $")
+_LONGER_CODE = re.compile(r"[0-9]{4} [0-9]{4} \Z")
 
 
 def _card(number: Candidate) -> bool:

@@ -60,7 +60,13 @@ def _telling(number: Candidate) -> bool:
 
 def _chinese_mobile(number: Candidate) -> bool:
     mebibytes = number.written.isdigit() and int(number.written) % 2**20 == 0
-    return not mebibytes and _telling(number)
+    amount = not number.eager and context.says_amount(number.text, number.end) and not _labelled(number)
+    return not mebibytes and not amount and _telling(number)
+
+
+def _north_american(number: Candidate) -> bool:
+    sizes = all(group.isdigit() and int(group).bit_count() == 1 for group in number.written.split(" "))
+    return not sizes and _telling(number)
 
 
 def _national(number: Candidate) -> bool:
@@ -79,7 +85,7 @@ SHAPES: list[tuple[str, Callable[[Candidate], bool]]] = [
     (r"(?:\+ ?|00)[1-9][0-9]{0,13}(?:[ .()-]{1,3}[0-9]{1,12}){0,7}", _international),
     (rf"(?:\(\+?86\) ?|(?:00)?86[ -]?)?{_MOBILE_PREFIX}[ .-]?[0-9]{{4}}[ .-]?[0-9]{{4}}", _chinese_mobile),
     (r"(?:\(0[1-9][0-9]{1,2}\) ?|0[1-9][0-9]{1,2}[ -])[2-9][0-9]{2,3}[ -]?[0-9]{4}", _telling),  # a Chinese landline
-    (r"(?:1[ .-]?)?(?:\([2-9][0-9]{2}\)[ -]?[0-9]{3}[ .-]?|[2-9][0-9]{2}[ .-][0-9]{3}[ .-])[0-9]{4}", _telling),
+    (r"(?:1[ .-]?)?(?:\([2-9][0-9]{2}\)[ -]?[0-9]{3}[ .-]?|[2-9][0-9]{2}[ .-][0-9]{3}[ .-])[0-9]{4}", _north_american),
     (r"(?:\(0[1-9][0-9]{0,3}\) ?[0-9]{2,4}|0[1-9][0-9]{0,3})([ .-])[0-9]{2,8}(?:\1[0-9]{2,4}){0,3}", _national),
     (r"07[1-9][0-9]{8}", _telling),  # a British mobile
     (r"(?<![0-9][ .-])(?:\+|\(\+?)?[0-9]{1,15}(?:[ .()-]{1,3}[0-9]{1,12}){0,6}", _any_with_label),

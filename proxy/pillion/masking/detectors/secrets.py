@@ -24,18 +24,32 @@ _PREFIXED = "|".join(
 )
 _PASSWORD = r"pass(?:word|wd|phrase|code)|pwd|[_-]pass"
 _KEY = r"secret|(?:api|access|secret|private|account|app|signing|encryption)[ _-]?key|token"
-_GIVEN = r"""["'\x01]? ?(?:[:=>]|is |was )"""
+_GIVEN = r"""["'\x01]?(?: ?(?:[:=>]|is |was )|,?\s{0,32}["'\x01 ]value["'\x01]? ?[:=])"""
 
 _QUOTED = r"""
     "(?P<double>[^\s,:}\]"][^"\n]{0,1024})"
   | \x01(?P<soft>[^\s,:}\]"\x01][^"\x01\n]{0,1024})\x01
   | '(?P<single>[^\s"'][^"'\n]{0,1024})'
 """
-_BARE = r"""(?P<bare>[^\s"'\x01<>&,;{}\[\]()\\\x7f-\U0010ffff]{1,4096})"""
+_PLAIN = r"""[^\s"'\x01<>&,;{}\[\]()\\\x7f-\U0010ffff]"""
+_NEXT_PARAMETER = r"(?:[\w.\[\]-]{1,64}|[A-Z][a-z]{1,16}(?:[ ][A-Za-z]{1,16}){1,3})="  # &user= or ;Initial Catalog=
+_BARE = rf"(?P<bare>{_PLAIN}(?:{_PLAIN}|[&;]{{1,4}}(?={_PLAIN})(?!{_NEXT_PARAMETER})){{0,4095}})"
 _VALUE = re.compile(rf"[>=]? {{0,4}}(?:{_QUOTED}|{_BARE})".replace(" {0,4}", r"[ \t]{0,4}"), re.VERBOSE)
-_PLACEHOLDER = re.compile(r"[$<{%*\[].*|[A-Z]+(?:_[A-Z]+)+|(.)\1*|(?i:your|example|os\.|process\.env|https?://).*")
-_NOT_A_PASSWORD = frozenset({"null", "none", "nil", "true", "false", "string", "required", "password", "undefined"})
-_NOT_A_CREDENTIAL = re.compile(r"(?i:next|page|pagination|continuation|client|sync|change|request|idempotency)[_-]?$")
+_PLACEHOLDER = re.compile(
+    r"[$<{%*\[].*|[A-Z]+(?:_[A-Z]+)+|(.)\1*|(?i:your|example|os\.|process\.env|https?://).*"
+    r"|(?:req|request|self|this|ctx|config|settings|args|params|options|props|form)(?:\.[A-Za-z_]\w*)+"
+)
+_NOT_A_PASSWORD = frozenset(
+    "null none nil true false string required password undefined optional incorrect mismatch redacted unchanged "
+    "accepted rejected disabled encrypted forgotten".split()
+)
+_END_OF_LINE = re.compile(r"""[\r\n"\x01]|\Z""")
+_CERTIFICATE_NAME = re.compile(r"(?:[a-z]+-){0,4}(?:tls|certs?)(?:-[a-z]+){0,4}(?:-v?[0-9]{1,4})?")
+_IN_COMMAND = re.compile(
+    r"""\bcurl\b(?:.|(?<=\\)\n){0,256}?\s(?:-u ?|--user[ =])["'\x01]?[\w.@-]{1,64}:(?!\s)"""
+    r"|\b(?:mysql|mariadb)[a-z-]{0,8}(?= -)[^\n|;&]{0,256}? -p(?!\s)"
+)
+_NOT_A_CREDENTIAL = re.compile(r"(?i:next|page|pagination|continuation|client|sync|change|request|idempotency)[_-]?\Z")
 _CHINESE_NAME = re.compile(r"(?:密码|口令|密钥|秘钥|令牌)(?:是|为|改成|改为)?[ :=]{0,3}")
 _KEY_BLOCK = re.compile(
     r"-----BEGIN[A-Z0-9 ]* PRIVATE KEY[A-Z ]*-----"
@@ -64,7 +78,10 @@ def _password(text: str, _: int, end: int) -> tuple[int, int] | None:
         if len(value) < 4 or value.lower() in _NOT_A_PASSWORD:
             return False
         assigned = text[end - 1] in "=>"
-        return quoted or assigned or (len(value) >= 6 and not value.replace("-", "").rstrip("!?:").isalpha())
+        # A word after a colon is prose, unless it is long and nothing follows it.
+        stop = text.find(value, end) + len(value)
+        alone = text[end - 1] == ":" and len(value) >= 8 and value.isalpha() and bool(_END_OF_LINE.match(text, stop))
+        return quoted or assigned or alone or (len(value) >= 6 and not value.replace("-", "").rstrip("!?:").isalpha())
 
     return _value_at(text, end, accepts)
 
@@ -74,7 +91,11 @@ def _key(text: str, start: int, end: int) -> tuple[int, int] | None:
     in_arn = text[start - 1 : start] == ":" == text[end - 1]
     if in_arn or (is_token and _NOT_A_CREDENTIAL.search(text, max(start - 16, 0), start)):
         return None
-    return _value_at(text, end, lambda value, _: len(value) >= (16 if is_token else 8) and _looks_random(value))
+
+    def accepts(value: str, _: bool) -> bool:
+        return len(value) >= (16 if is_token else 8) and _looks_random(value) and not _CERTIFICATE_NAME.fullmatch(value)
+
+    return _value_at(text, end, accepts)
 
 
 def _authorization(text: str, _: int, end: int) -> tuple[int, int] | None:
@@ -117,5 +138,8 @@ def find_secrets(text: str) -> list[Hit]:
             covered = span[1]
     for name in () if text.isascii() else _CHINESE_NAME.finditer(text):
         if span := _value_at(text, name.end(), lambda value, _: len(value) >= 6 and not value.isalpha()):
+            found.append(span)
+    for option in _IN_COMMAND.finditer(text) if "curl" in text or "mysql" in text or "mariadb" in text else ():
+        if span := _value_at(text, option.end(), lambda *_: True):
             found.append(span)
     return [(start, end, Kind.SECRET) for start, end in found]

@@ -26,7 +26,10 @@ def mask_document(masker: Masker, text: str, media: MediaType) -> str:
         return mask_markup(masker, text)
     if media.is_form or _FORM.fullmatch(text):
         return mask_form(masker, text)
-    if table := find_headings(text) or (media.is_table and (",", 0)):
-        text = mask_table(masker, text, *table)
-        masker = replace(masker, finder=Finder())
-    return mask_plain(masker, text)
+    if headings := find_headings(masker, text, declared=media.is_table):
+        return mask_rows(masker, text, headings.delimiter, headings.start)
+    return mask_rows(masker, text, ",") if media.is_table else mask_plain(masker, text)
+
+
+def mask_rows(masker: Masker, text: str, delimiter: str, start: int = 0) -> str:
+    return mask_plain(replace(masker, finder=Finder()), mask_table(masker, text, delimiter, start))

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from pillion.masking.formats.plain import labelled_fields
 from pillion.masking.formats.signed import outside_signed_blocks
 from pillion.masking.masker import Masker
 from pillion.masking.spans import Edit, apply
@@ -18,7 +19,16 @@ from pillion.wire.errors import Unreadable
 
 MAX_STRING_NESTING = 4  # JSON in a string of JSON in a string…
 
-OPENING = re.compile(r'\ufeff?\s*(?:\{\s*["}]|\[\s*[-"{\[\]0-9tfn])')
+_SCALAR = r'"(?:[^"\\]++|\\.?)*+"?|-?[0-9]++(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]*+)?|true|false|null|NaN|-?Infinity'
+# "[1] Smith" and "[2026-01-02] started" open with a bracket too, so an array must hold up until an object or the end.
+OPENING = re.compile(
+    r'\ufeff?\s*+(?:\{\s*["}]|(?=\[)'
+    rf"(?:[\s\[,]|\](?=\s*+(?:[\],]|\Z)|[ \r]*+\n\s*+[\[{{]|\[)|(?:{_SCALAR})(?=\s*+(?:[,\]]|\Z)))*+"
+    r'(?:\{\s*+(?:["}]|\Z)|-?[A-Za-z]{0,8}\Z))'
+)
+_ONLY_A_BRACKET = re.compile(r"\ufeff?\s*+(?:[{\[]\s*+)?")
+_ALONE = re.compile(rf"(?:{_SCALAR})[ \t]*+(?![^\r\n])")
+_PROSE = re.compile(r'(?:[^\r\n{]++|\{(?!\s*+"))++')
 _TOKEN = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+"?)(\s*:)?|[{}\[\]]|[^\s"{}\[\],:\ufeff]+', re.DOTALL)
 _NEEDS_ESCAPING = re.compile(r'[^ -~]|["\\]')
 _BEFORE_NUMBER = frozenset(":,[-. \t\r\n")
@@ -27,6 +37,12 @@ _NUMBER_OR_WORD = re.compile(r"[-+.0-9eE]+|true|false|null")
 
 def escaped(text: str) -> str:
     return exact_json.dumps(text)[1:-1] if _NEEDS_ESCAPING.search(text) else text
+
+
+def is_undecided(start: str) -> bool:
+    """Whether more of a text must come before `OPENING` can tell."""
+    may_be_prose = OPENING.fullmatch(start) and '{"' not in start and not start.endswith("\n")
+    return len(start) < 1024 and bool(may_be_prose or _ONLY_A_BRACKET.fullmatch(start))
 
 
 def is_scalar(text: str) -> bool:
@@ -71,9 +87,14 @@ class _Walk:
         containers = [_Container(is_object=False, hidden=None)]
         path: list[str] = []
         hidden: str | None = None
-        for token in _TOKEN.finditer(self.text):
-            start, first = token.start(), token[0][0]
-            if first in "{[":
+        position = 0
+        while token := _TOKEN.search(self.text, position):
+            start, position, first = token.start(), token.end(), token[0][0]
+            if len(containers) == 1 and first not in "{[]}" and (prose := self._prose_at(start)):
+                position = start + len(prose)
+                edits = [*labelled_fields(self.masker, prose), *self._take(start, position)]
+                yield from (Edit(start + edit.start, start + edit.end, edit.text) for edit in edits)
+            elif first in "{[":
                 containers.append(_Container(first == "{", hidden))
                 path += [""] * (first == "{")
             elif first in "}]":
@@ -88,6 +109,11 @@ class _Walk:
             else:
                 yield from self._value(token[0], start, hidden)
         yield from self.found
+
+    def _prose_at(self, start: int) -> str:
+        """Text that stands between documents, to the end of its line."""
+        line = _PROSE.match(self.text, start)
+        return line[0] if line and not _ALONE.match(self.text, start) else ""
 
     def _take(self, start: int, end: int) -> list[Edit]:
         """The edits that begin before `end`, placed within the token at `start`."""

@@ -3,24 +3,73 @@
 import re
 from collections.abc import Iterator
 from functools import cache
+from typing import NamedTuple
 
-from pillion.masking.detectors.context import has_cue
+from pillion.masking.detectors import context
 from pillion.masking.masker import Masker
 from pillion.masking.spans import Edit, apply
 
 _HEADING = re.compile(r'\ufeff?"?[^\d\s"{}<>][^"{}<>:]{0,63}"?\s*|\s*')
-_LINES_ABOVE_HEADINGS = 5
+_ANY_HEADING = re.compile(r"[^{}<>]{0,128}")
+_LINE = re.compile(r'((?:[^"\r\n]++|"[^"]{0,128}+"|")*+)(?:\r\n?|\n)')
+_ONE_WORD = re.compile(r'\ufeff?"?\w+"?')
+_A_VALUE = re.compile(r"\d{7}")
+_ONE_COLUMN = "\x1f"  # as a delimiter, it leaves each line whole
+_A_SECRET = "a1B2c3D4e5F6g7H8"
+LINES_SEARCHED = 5
+HEADINGS_WITHIN = 16384
 
 
-def find_headings(text: str) -> tuple[str, int] | None:
-    """The delimiter and the start of a line that reads as headings. A title may stand above it."""
+class Headings(NamedTuple):
+    delimiter: str
+    start: int
+    end: int
+    telling: bool  # whether one of them names something to hide
+
+
+def find_headings(masker: Masker, text: str, *, declared: bool) -> Headings | None:
+    """The first line that reads as headings. A title may stand above it. `declared` says that the text is a table."""
     start = 0
-    for line in text[:16384].split("\n", _LINES_ABOVE_HEADINGS)[:-1]:
-        delimiter = max(",;\t|", key=line.count)
-        if delimiter in line.strip(delimiter + "\r") and all(map(_HEADING.fullmatch, line.split(delimiter))):
-            return delimiter, start
-        start += len(line) + 1
+    for _ in range(LINES_SEARCHED):
+        if not (found := _LINE.match(text, start, HEADINGS_WITHIN)):
+            break
+        line = found[1]
+        delimiters = sorted((each for each in ",;\t|" if each in line.strip(each)), key=line.count, reverse=True)
+        for delimiter in delimiters:
+            names = _names(_cell(delimiter).finditer(line), delimiter)
+            if len(names) > 1 and all(map(_ANY_HEADING.fullmatch, names)) and any(_tells(masker, n) for n in names):
+                return Headings(delimiter, *found.span(), telling=True)
+        if delimiters and all(map(_HEADING.fullmatch, line.split(delimiters[0]))):
+            return Headings(delimiters[0], *found.span(), telling=False)
+        name, is_first_word = line.strip('\ufeff" '), not start and _ONE_WORD.fullmatch(line)
+        if ((declared or is_first_word) and masker.fields.cover([name])) or (
+            declared and is_first_word and _tells(masker, name)
+        ):
+            return Headings(_ONE_COLUMN, *found.span(), telling=True)
+        start = found.end()
     return None
+
+
+def _tells(masker: Masker, heading: str) -> bool:
+    if _A_VALUE.search(heading):
+        return False
+    end = len(heading)
+    return bool(
+        masker.fields.cover([heading])
+        or context.says_phone(heading, end, end)
+        or any(says(heading, end) for says in (context.says_card, context.says_ssn, context.says_resident_id))
+        or masker.finder.find_labelled(heading, _A_SECRET)
+    )
+
+
+def _names(cells: Iterator[re.Match[str]], delimiter: str) -> list[str]:
+    """Takes one row from `cells`."""
+    names = []
+    for cell in cells:
+        names.append((cell[1] or cell[2] or "").strip('\ufeff" '))
+        if cell[3] != delimiter:
+            break
+    return names
 
 
 @cache
@@ -38,16 +87,13 @@ def mask_table(masker: Masker, text: str, delimiter: str, start: int = 0) -> str
 
 
 def _by_heading(masker: Masker, text: str, delimiter: str, start: int) -> Iterator[Edit]:
-    cells, headings = _cell(delimiter).finditer(text, start), []
-    for cell in cells:
-        headings.append((cell[1] or cell[2] or "").strip('\ufeff" '))
-        if cell[3] != delimiter:
-            break
+    cells = _cell(delimiter).finditer(text, start)
+    headings = _names(cells, delimiter)
     fields = {n: field for n, heading in enumerate(headings) if (field := masker.fields.cover([heading]))}
     labels = {
         n: heading
         for n, heading in enumerate(headings)
-        if has_cue(heading, len(heading), len(heading)) or masker.finder.find_labelled(heading, "a1B2c3D4e5F6g7H8")
+        if context.has_cue(heading, len(heading), len(heading)) or masker.finder.find_labelled(heading, _A_SECRET)
     }
     column = 0
     for cell in cells if fields or labels else ():

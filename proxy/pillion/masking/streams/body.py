@@ -5,8 +5,8 @@ import re
 from typing import Protocol
 
 from pillion.masking.formats import json_text
-from pillion.masking.formats.documents import MARKUP, mask_document
-from pillion.masking.formats.tables import find_headings
+from pillion.masking.formats.documents import MARKUP, mask_rows
+from pillion.masking.formats.tables import HEADINGS_WITHIN, LINES_SEARCHED, find_headings
 from pillion.masking.masker import Masker
 from pillion.masking.streams.events import EVENTS, EventStream
 from pillion.masking.streams.json_pieces import JsonStream
@@ -15,7 +15,8 @@ from pillion.wire.errors import TooLarge, Unreadable
 from pillion.wire.headers import MediaType
 from pillion.wire.text import TextDecoder, as_bytes, charset_of
 
-_UNDECIDED = re.compile(r"\ufeff?\s*(?:[{\[<]\s*|d|da|dat|data|e|ev|eve|even|event)?")
+_UNDECIDED = re.compile(r"\ufeff?\s*(?:<\s*|d|da|dat|data|e|ev|eve|even|event)?")
+_OPEN_KEY_BLOCK = re.compile(r"-----BEGIN[A-Z0-9 ]{0,48}-----(?:[^-]|-(?!----)){0,16384}+\Z")
 _RECORDS = re.compile(r'(?:(?:[^"\n]++|"[^"]*+")*+\n)*+')
 
 
@@ -26,23 +27,44 @@ class _Reader(Protocol):
 class _Records:
     """A table, some rows at a time, each batch masked under the headings."""
 
-    def __init__(self, masker: Masker, media: MediaType, limit: int) -> None:
-        self._masker, self._media, self._limit = masker, media, limit
-        self._headings = self._text = ""
+    def __init__(self, masker: Masker, headings: str, delimiter: str, limit: int) -> None:
+        self._masker, self._delimiter, self._limit = masker, delimiter, limit
+        self._headings = " ".join(headings.splitlines()) + "\n"
+        self._text = ""
 
     def feed(self, piece: str, *, final: bool = False) -> str:
         self._text += piece
         whole = _RECORDS.match(self._text)
         cut = len(self._text) if final or not whole else whole.end()
+        if not final and (block := _OPEN_KEY_BLOCK.search(self._text, 0, cut)):  # the one value that spans lines
+            above = _RECORDS.match(self._text, 0, block.start())
+            cut = above.end() if above else 0
         if len(self._text) - cut > self._limit:
             raise TooLarge(self._limit)
         rows, self._text = self._text[:cut], self._text[cut:]
-        masked = mask_document(self._masker, self._headings + rows, self._media) if rows else ""
-        if self._headings:
-            return masked.partition("\n")[2]
-        if table := find_headings(rows):
-            self._headings = rows[table[1] :].partition("\n")[0] + "\n"
-        return masked
+        return mask_rows(self._masker, self._headings + rows, self._delimiter).partition("\n")[2] if rows else ""
+
+
+class _TextOrTable:
+    """Flows as text until one of its first lines turns out to be headings, so that prose never waits for a line."""
+
+    def __init__(self, masker: Masker, media: MediaType, limit: int) -> None:
+        self._masker, self._declared, self._limit = masker, media.is_table, limit
+        self._reader: _Reader = TextStream(masker)
+        self._start: str | None = ""  # None once it is known what the text is
+
+    def feed(self, piece: str, *, final: bool = False) -> str:
+        if self._start is None:
+            return self._reader.feed(piece, final=final)
+        passed, text = len(self._start), self._start + piece
+        ends_a_line = "\n" in piece or "\r" in piece
+        found = find_headings(self._masker, text, declared=self._declared) if ends_a_line else None
+        self._start = None if found or len(text) > HEADINGS_WITHIN or text.count("\n") >= LINES_SEARCHED else text
+        if not found or not (found.telling or self._declared):
+            return self._reader.feed(piece, final=final)
+        above = self._reader.feed(text[passed : found.end], final=True)
+        self._reader = _Records(self._masker, text[found.start : found.end], found.delimiter, self._limit)
+        return above + self._reader.feed(text[max(found.end, passed) :], final=final)
 
 
 class BodyStream:
@@ -65,7 +87,8 @@ class BodyStream:
         text = self._decoder.feed(data, final=final)
         if not self._reader:
             self._start = text = self._start + text
-            if not final and not self._media.is_event_stream and len(text) < 1024 and _UNDECIDED.fullmatch(text):
+            undecided = json_text.is_undecided(text) or (len(text) < 1024 and _UNDECIDED.fullmatch(text))
+            if undecided and not final and not self._media.is_event_stream:
                 return b""
             self._reader, self._start = self._reader_for(text), ""
         masked = self._reader.feed(text, final=final)
@@ -76,8 +99,6 @@ class BodyStream:
             return JsonStream(self._masker, self._limit)
         if self._media.is_event_stream or EVENTS.match(start) or start.startswith("event:"):
             return EventStream(self._masker, self._limit)
-        if self._media.is_table or (start.count("\n") > 1 and find_headings(start)):
-            return _Records(self._masker, self._media, self._limit)
         if self._media.is_json and self._masker.fields:
             raise Unreadable("it is not the JSON that it claims to be")
-        return TextStream(self._masker)
+        return _TextOrTable(self._masker, self._media, self._limit)

@@ -78,6 +78,7 @@ def _chat_deltas(event: Event, choice: Event) -> Iterator[Delta]:
     if isinstance(delta, dict):
         for name in _CHAT_TEXTS:
             yield from piece(name, delta, lambda inner: {"delta": inner})
+        yield from piece("transcript", delta.get("audio"), lambda inner: {"delta": {"audio": inner}})
         yield from piece("arguments", delta.get("function_call"), lambda inner: {"delta": {"function_call": inner}})
         for call in _objects(delta.get("tool_calls")):
 

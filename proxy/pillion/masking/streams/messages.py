@@ -7,8 +7,7 @@ from pillion.masking.formats.documents import mask_document
 from pillion.masking.formats.json_text import mask_json
 from pillion.masking.masker import Masker
 from pillion.masking.streams.deltas import Delta, Event, Key, deltas_in, drop_logprobs, ended_by
-from pillion.masking.streams.json_pieces import JsonStream
-from pillion.masking.streams.text import TextStream
+from pillion.masking.streams.json_pieces import JsonStream, TextOrJson
 from pillion.wire import exact_json
 from pillion.wire.errors import Unreadable
 from pillion.wire.headers import MediaType
@@ -20,7 +19,7 @@ class MessageStream:
     def __init__(self, masker: Masker, limit: int) -> None:
         self._masker = masker
         self._limit = limit
-        self._open: dict[Key, tuple[TextStream | JsonStream, Delta]] = {}
+        self._open: dict[Key, tuple[TextOrJson | JsonStream, Delta]] = {}
 
     def feed(self, message: str) -> tuple[list[Event], str]:
         """Events that must go first, with text that was held back; and the message, masked."""
@@ -47,7 +46,7 @@ class MessageStream:
         if delta.key in self._open:
             stream = self._open.pop(delta.key)[0]
         elif len(self._open) < MAX_OPEN_TEXTS:
-            stream = JsonStream(self._masker, self._limit) if delta.is_json else TextStream(self._masker)
+            stream = (JsonStream if delta.is_json else TextOrJson)(self._masker, self._limit)
         else:
             raise Unreadable(f"it streams more than {MAX_OPEN_TEXTS} texts at once")
         if not final:

@@ -13,7 +13,7 @@ MAX_HELD = 32 * 1024
 _CONTEXT = 160  # characters already passed on that can still label a value
 _LONGEST_WORD = 8 * 1024
 
-_HALF_AN_ESCAPE = re.compile(r"(?:\\+(?:u[0-9a-fA-F]{0,3})?|(?:%[0-9A-Fa-f]{0,6}){1,3}|&(?:amp;)?#?[0-9a-zA-Z]{0,8})$")
+_HALF_AN_ESCAPE = re.compile(r"(?:\\+(?:u[0-9a-fA-F]{0,3})?|(?:%[0-9A-Fa-f]{0,6}){1,3}|&(?:amp;)?#?[0-9a-zA-Z]{0,8})\Z")
 # These read backwards from the end of the text, which keeps them linear.
 _WORD = re.compile(r"""[^\s"<>{}\[\]\u3000-\u9fff]*""")
 _DIGITS = re.compile(r"(?:[0-9 .()-]*[0-9])?(?: ?\+?\(?)")
@@ -22,7 +22,8 @@ _IBAN = re.compile(r"(?:[ -]?[A-Za-z0-9]){0,30}[ -]?[0-9]{1,2} ?[A-Za-z]{2}(?![A
 _OPEN_SECRET = re.compile(
     r"-----BEGIN[A-Z0-9 ]*"
     r"(?:-{1,4}|(?<=PRIVATE KEY)[A-Z ]*-----(?:[^-]|-(?!----END))*+(?:-----END[A-Z0-9 ]*-{0,4})?)?\Z"
-    r"""|(?i:pass\w{0,6}|pwd|secret|key|token)["'\x01]? ?(?:[:=>]{1,2}|is|was)\s{0,4}["'\x01][^"'\x01\n]{0,1024}\Z"""
+    r"""|(?i:pass\w{0,6}|pwd|secret|key|token)(?:["'\x01]?,?\s{0,32}["'\x01 ]value)?"""
+    r"""["'\x01]? ?(?:[:=>]{1,2}|is|was)\s{0,4}["'\x01][^"'\x01\n]{0,1024}\Z"""
 )
 _NUMBER_KINDS = frozenset({Kind.PHONE, Kind.CARD, Kind.US_SSN, Kind.CN_ID})
 
