@@ -88,6 +88,8 @@ def test_generated_queries_see_only_permitted_rows(pair, sql):
         "SELECT count(*) FROM orders WHERE EXISTS (SELECT * FROM customers c WHERE c.id = customer_id)",
         "SELECT phone FROM (SELECT id AS phone FROM customers) t WHERE phone > 0",
         "WITH customers AS (SELECT 1 AS phone) SELECT phone + 1 FROM customers",
+        "SELECT * FROM (SELECT id, phone FROM customers) x ORDER BY 1",
+        "SELECT o.*, c.phone FROM orders o JOIN customers c ON c.id = o.customer_id ORDER BY 2",
         "SELECT {schema}orders.id FROM {schema}orders",
     ],
 )
@@ -106,6 +108,7 @@ def test_a_masked_column_is_followed_to_the_answer(pair, sql):
             (Dialect, f"SELECT id, phone AS p FROM customers {tail}")
             for tail in ("WHERE phone LIKE '1%'", "ORDER BY p", "ORDER BY 2")
         ),
+        (Dialect, "SELECT * FROM (SELECT id, phone FROM customers) x ORDER BY 2"),
         (Dialect, "SELECT 1 FROM orders JOIN customers ON phone = orders.region"),
         (Dialect, "SELECT 1 FROM customers JOIN (SELECT '5550' AS phone) g USING (phone)"),
         (Dialect, "SELECT 1 FROM customers NATURAL JOIN orders"),
@@ -161,3 +164,30 @@ def test_a_cte_cannot_stand_in_for_a_table_that_a_filter_reads():
 )
 def test_max_rows_caps_a_result(pair, tail, ids):
     assert pair.everything(pair.scope(max_rows=3).admit(f"SELECT id FROM orders {tail}")) == [(n,) for n in ids]
+
+
+@pytest.mark.parametrize(
+    ("dialects", "sql"),
+    [
+        ("postgres mysql", "(SELECT id, total FROM orders) ORDER BY id DESC"),
+        ("postgres mysql", "(SELECT id, id FROM orders ORDER BY 1 DESC)"),
+        ("postgres mysql", "((SELECT id, id FROM orders ORDER BY 1 DESC LIMIT 9))"),
+        ("postgres mysql", "(SELECT id FROM orders WHERE id < 2 LIMIT 2) ORDER BY id DESC"),
+        ("postgres mysql", "(SELECT id FROM orders) ORDER BY id DESC OFFSET 2 ROWS"),
+        ("postgres mysql", "SELECT id, id FROM orders ORDER BY 1 OFFSET 1 ROWS"),
+        ("postgres mysql", "SELECT id FROM orders UNION SELECT 40 ORDER BY 1 DESC OFFSET 1 ROWS"),
+        ("postgres mysql", "SELECT id, id FROM orders ORDER BY 1 FETCH FIRST ROW ONLY"),
+        ("postgres mysql", "SELECT id FROM orders ORDER BY region, id FETCH FIRST 9 ROWS WITH TIES"),
+        ("sqlite", "SELECT id, id FROM orders ORDER BY 1 DESC LIMIT -1 OFFSET 2"),
+        ("sqlite", "SELECT id FROM orders ORDER BY 1 DESC LIMIT 2, -1"),
+    ],
+)
+def test_max_rows_gives_the_first_rows_however_a_query_is_bounded(pair, dialects, sql):
+    if pair.dialect in dialects.split():
+        assert pair.everything(pair.scope(max_rows=3).admit(sql)) == pair.everything(sql)[:3]
+
+
+@pytest.mark.parametrize("tail", ["LIMIT 9) ORDER BY id DESC", "ORDER BY id OFFSET 1 ROWS)"])
+def test_a_limit_that_cannot_be_lowered_without_changing_the_rows_is_refused(pair, tail):
+    with pytest.raises(SqlRefused, match="very end"):
+        pair.scope(max_rows=3).admit(f"(SELECT id FROM orders {tail}")

@@ -8,6 +8,7 @@ refusal that says why.
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from typing import NamedTuple
 
 from sqlglot import exp
@@ -28,15 +29,20 @@ def loosely(name: str) -> str:
     return "".join(c for c in unicodedata.normalize("NFKD", name.casefold()) if not unicodedata.combining(c))
 
 
+class _Output(NamedTuple):
+    name: str
+    masked: bool
+
+
+_UNKNOWN = _Output("*", False)  # any number of columns, so that no position after it is known
+_WIDEST = 64  # stars over stars multiply
+
+
 class _Source(NamedTuple):
     name: str
     masked: frozenset[str]
     is_table: bool
-
-
-class _Output(NamedTuple):
-    name: str
-    masked: bool
+    outputs: tuple[_Output, ...] = (_UNKNOWN,)
 
 
 class MaskedColumns:
@@ -121,7 +127,8 @@ class MaskedColumns:
         flows_on = holder is None or isinstance(holder, exp.CTE | exp.Subquery | exp.Union | exp.Lateral | exp.Exists)
         if not (flows_on or _is_source(query) or _is_selected(_item_around(query))):
             raise _probed(masked[0])
-        positions = {str(number) for number, output in enumerate(outputs, 1) if output.masked}
+        placed = takewhile(lambda output: output != _UNKNOWN, outputs)
+        positions = {str(number) for number, output in enumerate(placed, 1) if output.masked}
         for clause in query.iter_expressions():
             if clause.arg_key not in ("where", "group", "having", "order", "distinct"):
                 continue
@@ -151,7 +158,7 @@ class MaskedColumns:
         value = value.unnest() if isinstance(value, exp.Paren) else value
         if isinstance(value, exp.Star | exp.Column) and value.is_star:
             sources = self._sources_for(value) if isinstance(value, exp.Column) else self._sources_of(select)
-            return [_Output(name, True) for source in sources if not source.is_table for name in sorted(source.masked)]
+            return [output for source in sources for output in source.outputs]
         if isinstance(value, exp.Column):
             masked = any(loosely(value.name) in source.masked for source in self._sources_for(value))
         else:
@@ -195,7 +202,9 @@ class MaskedColumns:
                     elif id(node) in self._ctes or (isinstance(node, exp.Subquery | exp.Lateral) and _is_source(node)):
                         outputs = self._outputs_of(self._ctes.get(id(node), node))
                         masked = frozenset(output.name for output in outputs if output.masked)
-                        sources.append(_Source(loosely(node.alias_or_name), masked, is_table=False))
+                        if not masked or len(outputs) > _WIDEST:
+                            outputs = [_UNKNOWN, *(_Output(name, True) for name in sorted(masked))]
+                        sources.append(_Source(loosely(node.alias_or_name), masked, False, tuple(outputs)))
         return self._sources[id(select)]
 
     def _table(self, table: exp.Expr) -> _Source:
