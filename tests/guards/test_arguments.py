@@ -51,6 +51,18 @@ async def test_params_check_types_and_convert_only_what_can_only_be_text(guarded
     )
 
 
+async def test_an_array_may_repeat_its_name_and_an_enum_says_its_type(guarded):
+    params = {"id": {"type": "array", "items": {"type": "integer", "maximum": 5}}, "level": {"enum": [1, 2]}}
+    verdict = await guarded(params=params, when="size(args.id) < 3")
+
+    assert await verdict(path="/east?id=1&id=2&level=1") == await verdict(path="/east?id=1&level=2") == "allow"
+    for query in "id=1&id=6", "id=1&ID=2", "id=1&id=2&id=3", "id=1&level=1":
+        assert await verdict(path=f"/east?{query}&level=1") == "bad_arguments", query
+    assert (
+        await verdict(path="/east?id=1&level=3") == await verdict({"id": [1]}, "/east?id=1&level=1") == "bad_arguments"
+    )
+
+
 async def test_a_whole_schema_can_shut_out_other_arguments(guarded):
     verdict = await guarded(
         params={"type": "object", "properties": {"region": {}, "a": {}}, "additionalProperties": False}

@@ -47,12 +47,14 @@ class ArgumentsGuard(Guard):
         params, names = capability.params, set(capability.arguments_read)
         if params:
             names |= {*params.properties, *(arguments.names() if params.bounds_other_names else ())}
+        lists = {name for name in params.properties if isinstance(params.converted(name, ""), list)} if params else ()
         for condition in capability.conditions:
             names |= {*arguments.names(), *condition.words} if condition.reads_every_argument else set()
             for path in condition.arguments:
-                arguments.get(path)  # refuses another spelling at any depth, which `has()` would take for absence
+                if path not in lists:
+                    arguments.get(path)  # refuses another spelling at any depth, which `has()` would take for absence
         values = {}
-        for given in filter(None, map(arguments.find, names)):
+        for given in filter(None, (arguments.find(name, repeats=name in lists) for name in names)):
             refuse_twins(given.value, params and params.properties.get(given.name))
             converts = params and given.source is not Source.JSON
             values[given.name] = params.converted(given.name, given.value) if params and converts else given.value

@@ -73,10 +73,13 @@ class Params:
         )
         return suggestion(name, self.properties) if is_suspect and name not in self.properties else None
 
-    def converted(self, name: str, text: str) -> Any:
+    def converted(self, name: str, text: str | list[str]) -> Any:
         """A value from a path, a query or a form, as the type that is declared for it."""
         declared = self.properties.get(name, {})
-        return _converted(declared if isinstance(declared, dict) else {}, text)
+        schema = declared if isinstance(declared, dict) else {}
+        if isinstance(text, list):  # an array, given by repeating its name
+            return [item for each in text for item in _converted(schema, each)]
+        return _converted(schema, text)
 
     def with_defaults(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         defaults = {name: s["default"] for name, s in self.properties.items() if isinstance(s, dict) and "default" in s}
@@ -131,6 +134,9 @@ def _converted(schema: dict[str, Any], text: str) -> Any:
     types = schema["type"] if isinstance(schema.get("type"), list) else [schema.get("type")]
     if "array" in types:
         return [_converted(items if isinstance(items := schema.get("items"), dict) else {}, text)]
+    options = schema.get("enum", [schema["const"]] if "const" in schema else [])
+    if "type" not in schema and options and text not in options:
+        types = ["number", "boolean"]
     fits = "string" not in types and any(name in _AS_TEXT and _AS_TEXT[name].fullmatch(text) for name in types)
     return exact_json.loads(text) if fits else text
 

@@ -84,8 +84,14 @@ class Arguments:
     def names(self) -> list[str]:
         return [given.name for group in self._by_name.values() for given in group if not given.doubtful]
 
-    def find(self, name: str) -> Argument | None:
+    def find(self, name: str, *, repeats: bool = False) -> Argument | None:
+        """With `repeats`, `id=1&id=2` is one argument, whose value is a list."""
         given = self._by_name.get(_loosely(name), [])
+        alike = repeats and all(
+            (each.source, each.name, each.doubtful) == (given[0].source, name, False) for each in given
+        )
+        if alike and len(given) > 1 and given[0].source is not Source.JSON:
+            return replace(given[0], value=[each.value for each in given])
         if len(given) > 1:
             raise Unreadable(f'"{name}" is given more than once')
         if given and (given[0].doubtful or given[0].name != name):
