@@ -5,17 +5,19 @@ Calls and answers are never edited, headers included: a guard that changes one p
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from pillion.refusal import Refusal
 from pillion.wire import exact_json
 from pillion.wire.headers import Headers
+from pillion.wire.mcp import Message, Rpc
 from pillion.wire.stream import Stream
 from pillion.wire.url import Url
 
 Body = bytes | Stream
+SERVED = "pillion"  # the scheme of a call that names a capability, and no URL
 
 
 class Effect(StrEnum):
@@ -50,6 +52,7 @@ class Trail:
     capability: str | None = None
     rule: str | None = None
     task_id: str | None = None
+    host: str | None = None  # the name under which the agent reached Pillion
     body: bytes | None = None  # the agent's own, once a guard has read it whole
     judged: "Call | None" = None  # a long-lived call as the allowlist saw it, to be judged again after a reload
     runs_on: bool = False  # it changes something, and must not be cut off when its agent hangs up
@@ -65,8 +68,22 @@ class Call:
     body: Body
     caller: Credentials | Vouched
     messages: Stream | None = None  # what the agent will send, if the call asks for a WebSocket
+    rpc: Rpc | None = None  # of an MCP message, whose arguments are the body
+    aside: Callable[[Message], Awaitable[None]] | None = None  # takes what an MCP server says before its response
+    asks: Mapping[str, str] | None = None  # the agent's `Pillion-…` headers, which never go upstream
     trail: Trail = field(default_factory=Trail)
     fault: Refusal | None = None  # what the door could not read; raised once the caller is known, so it is audited
+
+    @staticmethod
+    def url_of(capability: str) -> Url:
+        return Url(SERVED, "invoke", 0, f"/{capability[:128]}")
+
+    @property
+    def is_served(self) -> bool:
+        return self.url.scheme == SERVED
+
+    def asked(self, header: str) -> str | None:
+        return self.asks.get(header) if self.asks else None
 
     @property
     def is_a_task(self) -> bool:

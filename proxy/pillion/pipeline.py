@@ -21,6 +21,7 @@ from pillion.guards.identity import Identities
 from pillion.guards.limits import Limits
 from pillion.guards.loops import LoopGuard
 from pillion.guards.masking import AnswerMask, RequestMask
+from pillion.guards.pins import PinGuard
 from pillion.guards.sql import SqlGuard
 from pillion.guards.stateful import Lasting, Services, StatefulGuard
 from pillion.guards.unmasking import Unmasking
@@ -49,6 +50,7 @@ GUARDS: tuple[type[Guard], ...] = (
     BudgetGuard,
     Unmasking,
     UpstreamCredentials,
+    PinGuard,
 )
 
 
@@ -67,8 +69,9 @@ class Pipeline:
         self.identities = Identities(policy, secrets)
         self.services = Services(lasting, Recorder(lasting.audit, policy), secrets)
         self.ledger = lasting.ledger
+        self.hub = lasting.hub
         self._audited = Audited(self.services, policy.config.max_pending_requests)
-        self._chains = {name: self._chain(capability) for name, capability in policy.capabilities.items()}
+        self._chains = {id(capability): self._chain(capability) for capability in policy.capabilities.values()}
 
     def handle(self, call: Call) -> Awaitable[Answer]:
         return self._audited(call, self.judge)
@@ -86,7 +89,8 @@ class Pipeline:
     async def judge(self, call: Call) -> Answer:
         """Everything but audit, so it is for `handle` and `serve` to call."""
         permitted = permit(self.policy, self._without_own_token(call), self._identify(call))
-        chain = self._chains.get(permitted.capability.name) or self._chain(permitted.capability)
+        if not (chain := self._chains.get(id(permitted.capability))):  # a tunnel's, or an MCP session's
+            chain = self._chains[id(permitted.capability)] = self._chain(permitted.capability)
         return await chain(permitted)
 
     def would_treat_alike(self, earlier: "Pipeline", call: Call) -> bool:
@@ -120,7 +124,7 @@ class Pipeline:
         def make(guard: type[Guard], onward: Handler) -> Handler:
             return guard(setting, onward, self.services) if issubclass(guard, StatefulGuard) else guard(setting, onward)
 
-        async def send(call: Permitted) -> Answer:
-            return await lasting.hub.send(call, capability, call.effect, self.policy.config.max_body)
+        def send(call: Permitted) -> Awaitable[Answer]:
+            return lasting.hub.send(call, capability, call.effect, call.agent, self.policy)
 
         return build_chain(setting, make, send)

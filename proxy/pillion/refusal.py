@@ -34,6 +34,7 @@ class Code(StrEnum):
     UPSTREAM_FAILED = "upstream_failed", 502
     UNMASKABLE = "unmaskable", 502
     OVERLOADED = "overloaded", 503, True
+    CIRCUIT_OPEN = "circuit_open", 503, True
     STORE_UNAVAILABLE = "store_unavailable", 503, True
     UPSTREAM_TIMEOUT = "upstream_timeout", 504
 

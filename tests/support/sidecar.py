@@ -43,6 +43,11 @@ def free_port():
     raise AssertionError
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return not probe.connect_ex(("127.0.0.1", port))
+
+
 async def eventually(condition, within=10):
     """For what another process does in its own time, and tells nobody."""
     async with asyncio.timeout(within):
@@ -53,6 +58,10 @@ async def eventually(condition, within=10):
 
 def rule(url, method=None, **keys):
     return {"match": {"url": url, **({"method": method} if method else {})}, "roles": ["support"], **keys}
+
+
+def served(connector, **keys):
+    return {"connector": connector, "roles": ["support"], **keys}
 
 
 @dataclass
@@ -173,6 +182,9 @@ class Sidecar:
 
     def direct(self, agent="bot"):
         return self._client(base_url=self.origin, headers={"authorization": f"Bearer {TOKENS[agent]}"} if agent else {})
+
+    async def invoke(self, capability, headers=None, /, **payload):
+        return await self.agent.post(f"{self.origin}/invoke/{capability}", json=payload, headers=headers)
 
     def operator_client(self, name):
         headers = {"authorization": f"Bearer {TOKENS[name]}"} if name else {}

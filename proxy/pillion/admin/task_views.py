@@ -29,11 +29,15 @@ def request_view(call: Call, pipeline: Pipeline, *, whole: bool) -> dict[str, An
     if not whole:
         return {
             "method": call.method,
-            "url": redactor.url(str(call.url)),
+            "url": redactor.place_of(call),
             "body": redactor.body(call.headers, call.body),
         }
     headers = [(name, "[REDACTED]" if _CREDENTIALS.cover([name]) else value) for name, value in call.headers.items()]
-    view: dict[str, Any] = {"method": call.method, "url": str(call.url), "headers": headers}
+    view: dict[str, Any] = {
+        "method": call.method,
+        "url": f"{call.url}#{call.rpc}" if call.rpc else str(call.url),
+        "headers": headers,
+    }
     try:
         return view | {"body": as_text(decoded(call.headers, call.body, pipeline.policy.config.max_body))}
     except Unreadable:

@@ -37,7 +37,7 @@ class Recorder:
                 agent=trail.agent,
                 capability=trail.capability,
                 method=call.method,
-                url=self.redactor.url(str(call.url)),
+                url=self.redactor.place_of(call),
                 decision="refuse" if refused else "allow",
                 code=refusal.code.value if refusal else None,
                 status=status or (refusal.status if refusal else None),

@@ -18,6 +18,7 @@ _MODULES = {
     "exec": "launch",
     "check": "rules",
     "explain": "rules",
+    "pin": "pin",
     "mask": "mask",
     "audit": "audit",
     "tasks": "tasks",

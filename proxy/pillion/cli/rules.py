@@ -1,12 +1,15 @@
 """Commands for a rule's author. They need no secrets, and send nothing."""
 
 import asyncio
+import ssl
 from pathlib import Path
 
 import click
 
 from pillion.cli.options import agent_option, chosen_agent, config_option
 from pillion.cli.output import printable
+from pillion.connectors.hub import Hub
+from pillion.connectors.mounting import poor_descriptions
 from pillion.policy import lint
 from pillion.policy.load import load
 from pillion.runtime.loading import tested
@@ -18,7 +21,10 @@ from pillion.runtime.rehearsal import rehearse
 def check(path: Path) -> None:
     """Validate the config and the rules, and run the rules' tests."""
     policy = tested(load(path))
-    for warning in lint.warnings(policy):
+    for warning in (
+        *lint.warnings(policy),
+        *poor_descriptions(policy, Hub(ssl.create_default_context, ()).prepare(policy, {})),
+    ):
         click.echo(f"{warning.place}: warning: {warning.message}")
     counts = (
         f"{len(policy.agents)} agent(s), {len(policy.capabilities)} capability(ies), {len(policy.tests)} test(s) passed"
@@ -32,14 +38,22 @@ def check(path: Path) -> None:
 @agent_option
 @click.argument("method")
 @click.argument("url")
+@click.argument("name", required=False)
 @click.option("-d", "--data", metavar="BODY", help="The request's body: JSON, a form or text.")
 @click.option("-H", "--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="May be given several times.")
 @config_option
-def explain(agent: str | None, method: str, url: str, data: str | None, headers: tuple[str, ...], path: Path) -> None:
-    """Show each guard's verdict on a call, and the rule behind it."""
+def explain(
+    agent: str | None, method: str, url: str, name: str | None, data: str | None, headers: tuple[str, ...], path: Path
+) -> None:
+    """Show each guard's verdict on a call, and the rule behind it.
+
+    Besides METHOD URL, it takes `tool URL NAME` for an MCP tool, and `invoke CAPABILITY`.
+    """
     policy = load(path)
     given = {name.strip(): value.strip() for name, _, value in (header.partition(":") for header in headers)}
-    rehearsal = asyncio.run(rehearse(policy, chosen_agent(policy, agent).name, method, url, data, given))
+    rehearsal = asyncio.run(
+        rehearse(policy, chosen_agent(policy, agent).name, [method, url, *filter(None, [name])], data, given)
+    )
     lines = list(rehearsal.steps)
     if rehearsal.rule:
         lines.append(("rule", f"{rehearsal.capability or 'deny'}, at {rehearsal.rule}"))
@@ -47,7 +61,7 @@ def explain(agent: str | None, method: str, url: str, data: str | None, headers:
         lines.append(("would send", f"{sent.method} {sent.url} {sent.content.decode(errors='replace')}".rstrip()))
     refusal = rehearsal.refusal
     lines.append(("verdict", f"{refusal.code} ({refusal.status}): {refusal.detail}" if refusal else "allow"))
-    for name, said in lines:
-        click.echo(f"{name:<13} {printable(said)}")
+    for step, said in lines:
+        click.echo(f"{step:<13} {printable(said)}")
     if refusal and not rehearsal.steps[1:]:
         raise click.exceptions.Exit(1)

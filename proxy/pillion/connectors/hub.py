@@ -1,27 +1,117 @@
 """Holds every connection to the outside, and sends a call that has passed its guards."""
 
+import asyncio
+import logging
 import ssl
+from collections.abc import Awaitable, Callable, Mapping
 
 from pillion.call import Answer, Call, Effect
+from pillion.connectors.breaker import SICK_STATUSES, Circuit
+from pillion.connectors.connector import Caller, Invocation, Offer
+from pillion.connectors.failures import Failures
 from pillion.connectors.forwarder import Forwarder
+from pillion.connectors.mcp.relay import McpRelay
+from pillion.connectors.mounting import make_slots
+from pillion.connectors.routing import Router
+from pillion.connectors.slot import Slot
 from pillion.connectors.tunnel import pass_through
 from pillion.policy.capability import Capability
 from pillion.policy.config import Listen
+from pillion.policy.policy import Policy
+from pillion.policy.rules import Agent
+from pillion.policy.secrets import Secrets
+from pillion.refusal import Refusal
+from pillion.wire import exact_json
+
+_MAX_SICK_HOSTS = 4096
+
+logger = logging.getLogger(__name__)
 
 
 class Hub:
-    def __init__(self, trust: ssl.SSLContext, own: tuple[Listen, ...]) -> None:
-        self._own = own
-        self._forwarder = Forwarder(trust, own)
+    def __init__(self, trust: Callable[[], ssl.SSLContext], own: tuple[Listen, ...]) -> None:
+        self.forwarder = Forwarder(trust(), own)
+        self.mcp = McpRelay(self.forwarder)
+        self.slots: Mapping[str, Slot] = {}
+        self._trust, self._own = trust, own
+        self._router = Router()
+        self._sick_hosts: dict[tuple[str, int], Circuit] = {}
+        self._retiring: set[asyncio.Task[None]] = set()
 
-    async def send(self, call: Call, capability: Capability, effect: Effect, max_body: int) -> Answer:
+    def prepare(self, policy: Policy, secrets: Secrets) -> Mapping[str, Slot]:
+        """Blocks, and connects to nothing. A connector whose config and secrets are unchanged is kept."""
+        return make_slots(policy, secrets, self.slots, self.forwarder, self._trust)
+
+    def adopt(self, slots: Mapping[str, Slot]) -> None:
+        for old in set(self.slots.values()) - set(slots.values()):
+            self._retiring.add(task := asyncio.create_task(old.retire()))
+            task.add_done_callback(self._retiring.discard)
+        self.slots = slots
+
+    def send(self, call: Call, rule: Capability, effect: Effect, agent: Agent, policy: Policy) -> Awaitable[Answer]:
+        if rule.connector:
+            return self._invoke(call, rule, effect, agent, policy)
         if call.method == "CONNECT":
-            return await pass_through(call, capability.match.reach, capability.timeout, self._own)
-        if call.messages:
-            return await self._forwarder.upgrade(
-                call, call.messages, capability.match.reach, capability.timeout, max_body
-            )
-        return await self._forwarder.send(call, effect, capability.match.reach, capability.timeout)
+            return pass_through(call, rule.match.reach, rule.timeout, self._own)
+        return self._forward(call, rule, effect, policy)
+
+    async def offer_for(self, rule: Capability, *, fresh: bool = False) -> Offer | None:
+        slot = self.slots.get(rule.connector.first) if rule.connector else None
+        return (await slot.current_offers(fresh=fresh)).get(rule.tool_name) if slot else None
+
+    async def check_health(self) -> None:
+        await asyncio.gather(*(slot.check() for slot in self.slots.values()))
 
     async def close(self) -> None:
-        await self._forwarder.close()
+        for slot in self.slots.values():
+            slot.in_use = 0
+        self.adopt({})
+        if self._retiring:
+            await asyncio.wait(self._retiring, timeout=6)
+        await self.forwarder.close()
+
+    async def _forward(self, call: Call, rule: Capability, effect: Effect, policy: Policy) -> Answer:
+        host, breaker, limit = (call.url.host, call.url.port), policy.config.breaker, policy.config.max_body
+        if circuit := self._sick_hosts.get(host):
+            circuit.admit(call.url.authority, breaker)
+        try:
+            if call.messages:
+                answer = await self.forwarder.upgrade(call, call.messages, rule.match.reach, rule.timeout, limit)
+            elif rule.match.is_mcp:
+                answer = await self.mcp.send(call, rule, effect, limit)
+            else:
+                answer = await self.forwarder.send(call, effect, rule.match.reach, rule.timeout)
+        except Refusal as refusal:
+            if refusal.blames_upstream:
+                self._failed(host, policy)
+            raise
+        if answer.status in SICK_STATUSES:
+            self._failed(host, policy)
+        elif self._sick_hosts:
+            self._sick_hosts.pop(host, None)
+        return answer
+
+    def _failed(self, host: tuple[str, int], policy: Policy) -> None:
+        self._sick_hosts.setdefault(host, Circuit()).note(policy.config.breaker, failed=True)
+        if len(self._sick_hosts) > _MAX_SICK_HOSTS:
+            del self._sick_hosts[next(iter(self._sick_hosts))]
+
+    async def _invoke(self, call: Call, rule: Capability, effect: Effect, agent: Agent, policy: Policy) -> Answer:
+        assert isinstance(call.body, bytes)
+        arguments = exact_json.loads(call.body.decode())
+        caller = Caller(agent.name, agent.roles, agent.attributes, call.trail.call_id)
+        arguments = rule.params.with_defaults(arguments) if rule.params else arguments
+        invocation = Invocation(
+            rule.tool_name, arguments, caller, effect is Effect.WRITE, rule.timeout.read, rule, call, policy
+        )
+
+        def attempt(name: str) -> Awaitable[Answer]:
+            call.trail.notes["connector"] = name
+            if policy.config.debug_context:
+                context = {"connector": name, "capability": rule.name, "agent": agent.name, "roles": agent.roles}
+                logger.info("hop", extra={"call_id": caller.call_id, **context, "attributes": list(agent.attributes)})
+            if not (slot := self.slots.get(name)):
+                raise Failures(name, effect).unreachable("it is no longer configured")
+            return slot.invoke(invocation)
+
+        return await self._router.send(rule, invocation.is_write, attempt)

@@ -38,3 +38,10 @@ capabilities:
     description: Refund an order. It waits for an approver.
     match: {method: POST, url: "https://shop.example/refunds"}
     roles: [support]
+
+  find_customer:
+    description: One of the two tools of the shop's MCP server.
+    match: {url: "https://shop.example/mcp", tool: find_customer}
+    roles: [support]
+    effect: read
+    mask: {response: [phone]}

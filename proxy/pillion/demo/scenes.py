@@ -22,6 +22,7 @@ class Scenes:
             ("Masking: Pillion adds the shop's API key, and hides personal data", self._masking),
             ("Allowlist: what no rule allows is refused", self._allowlist),
             ("SQL: one plain read of allowed tables", self._sql),
+            ("MCP: one URL, and a verdict for each tool", self._mcp),
             ("Retry guard: a write is sent at most once", self._retries),
             ("Approval: a write waits for an operator", self._approval),
             ("Loop guard and limits: a stuck agent is stopped", self._limits),
@@ -65,6 +66,21 @@ class Scenes:
     async def _sql(self) -> None:
         self._show(await self._agent.post("/query", json={"sql": "SELECT id, total FROM orders"}), 200)
         self._show(await self._agent.post("/query", json={"sql": "SELECT 1; DROP TABLE orders"}), "sql_refused")
+
+    async def _mcp(self) -> None:
+        for tool, expected in (
+            (None, "['find_customer']"),
+            ("find_customer", "****"),
+            ("delete_customer", "not_allowed"),
+        ):
+            asked = {"method": "tools/call", "params": {"name": tool}} if tool else {"method": "tools/list"}
+            result = (await self._agent.post("/mcp", json={"jsonrpc": "2.0", "id": 1, **asked})).json()["result"]
+            said = result["content"][0]["text"] if tool else str([each["name"] for each in result["tools"]])
+            click.echo(f"  {asked['method']} {tool or ''}".rstrip())
+            click.secho(
+                f"    -> {textwrap.shorten(said, 120, placeholder='…')}", fg="red" if "isError" in result else "green"
+            )
+            self._expect(expected in said)
 
     async def _retries(self) -> None:
         for _ in range(2):

@@ -28,6 +28,7 @@ class Shop:
             routes=[
                 Route("/orders/{id:int}", self._order),
                 Route("/query", self._query, methods=["POST"]),
+                Route("/mcp", self._mcp, methods=["POST"]),
                 Route("/{kind}", self._create, methods=["POST"]),
             ]
         )
@@ -44,6 +45,13 @@ class Shop:
             return JSONResponse([dict(row) for row in self._database.execute((await request.json())["sql"])])
         except sqlite3.Error as error:
             return JSONResponse({"error": str(error)}, 400)
+
+    async def _mcp(self, request: Request) -> Response:
+        message = await request.json()
+        tools = [{"name": name, "inputSchema": {"type": "object"}} for name in ("find_customer", "delete_customer")]
+        found = [{"type": "text", "text": "Sample Customer, phone 13800138000"}]
+        result = {"tools": tools} if message["method"] == "tools/list" else {"content": found}
+        return JSONResponse({"jsonrpc": "2.0", "id": message["id"], "result": result})
 
     async def _create(self, request: Request) -> Response:
         kind, sent = request.path_params["kind"], await request.json()

@@ -1,15 +1,20 @@
 """The routes that an agent calls on Pillion itself."""
 
 from collections.abc import Awaitable
+from contextlib import suppress
 from dataclasses import replace
+from urllib.parse import urlsplit
 
 from starlette.routing import Match, Route
 
 from pillion.call import Answer, Call, Credentials
 from pillion.doors import reverse, tasks
+from pillion.doors.mcp import server as mcp
 from pillion.doors.protocol import Exchange
 from pillion.doors.requests import credentials
+from pillion.doors.served import routes as served
 from pillion.pipeline import Pipeline
+from pillion.policy.addresses import literal_address
 from pillion.refusal import Code, Refusal
 from pillion.wire.headers import edited
 
@@ -24,6 +29,12 @@ def _route(path: str, endpoint: object, *methods: str) -> Route:
 ROUTES = (
     _route("/to/{connector}", reverse.forward),
     _route("/to/{connector}/{rest:path}", reverse.forward),
+    _route("/invoke", served.invoke_route, "POST"),
+    _route("/invoke/{capability}", served.invoke_route, "POST"),
+    _route("/capabilities", served.capabilities, "GET"),
+    _route("/openapi.json", served.openapi, "GET"),
+    _route("/mcp", mcp.serve),
+    _route("/mcp/", mcp.serve),
     _route("/tasks/{task_id}", tasks.show, "GET"),
     _route("/tasks/{task_id}", tasks.withdraw, "DELETE"),
 )
@@ -34,7 +45,16 @@ def as_direct(exchange: Exchange, call: Call) -> Call:
     if isinstance(call.caller, Credentials) and call.caller.token is not None:
         return call
     caller = credentials(exchange, call.headers.getall("authorization", []))
+    if caller.token is None and not all(map(_is_local, (call.trail.host, call.headers.get("origin")))):
+        caller = Credentials()  # a web page, perhaps by DNS rebinding, must not pass for the default agent
     return replace(call, caller=caller, headers=edited(call.headers, drop=["authorization"]))
+
+
+def _is_local(origin: str | None) -> bool:
+    with suppress(ValueError):
+        address = literal_address(urlsplit("//" + (origin or "localhost").rpartition("//")[2]).hostname or "")
+        return bool(address and address.is_loopback)
+    return False
 
 
 def route(pipeline: Pipeline, call: Call) -> Awaitable[Answer]:

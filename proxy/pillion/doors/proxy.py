@@ -7,6 +7,7 @@ from starlette.types import Receive, Scope, Send
 
 from pillion.doors.certificates import Authority
 from pillion.doors.direct import as_direct, route
+from pillion.doors.forwarding import forward
 from pillion.doors.protocol import Exchange
 from pillion.doors.replies import reply
 from pillion.doors.requests import read_call
@@ -33,7 +34,7 @@ class ProxyDoor:
         if is_direct:
             call = as_direct(exchange, call)
         handle, says_401 = (
-            partial(route, pipeline) if is_direct else pipeline.handle,
+            partial(route if is_direct else forward, pipeline),
             is_direct and not exchange.is_proxied,
         )
         if exchange.wants_websocket:

@@ -3,7 +3,7 @@
 import base64
 from contextlib import suppress
 
-from pillion.call import Body, Call, Credentials
+from pillion.call import Body, Call, Credentials, Trail
 from pillion.doors.protocol import Exchange, Tunnel
 from pillion.policy.addresses import literal_address
 from pillion.refusal import Code, Refusal
@@ -13,6 +13,7 @@ from pillion.wire.stream import Chunks, Stream, read_whole
 from pillion.wire.url import Url, split_authority
 
 _READ_AT_ONCE = 64 * 1024
+_ASKS = ("pillion-callback", "pillion-user-request")
 _UNREADABLE = Url("http", "unreadable.invalid", 80)
 
 
@@ -33,7 +34,9 @@ async def read_call(exchange: Exchange) -> Call:
     headers.popall("host", None)  # RFC 9112 §3.2.2: a proxy writes its own
     headers.popall("expect", None)
     caller = tunnel.caller if tunnel else credentials(exchange, sent.getall("proxy-authorization", []))
-    return Call(method=method, url=url, headers=headers, body=body, caller=caller, fault=fault)
+    asks = {name: sent[name] for name in _ASKS if name in sent} if len(headers) < len(sent) else None
+    trail = Trail(host=sent.get("host"))
+    return Call(method=method, url=url, headers=headers, body=body, caller=caller, asks=asks, trail=trail, fault=fault)
 
 
 def credentials(exchange: Exchange, given: list[str]) -> Credentials:

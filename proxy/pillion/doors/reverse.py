@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import replace
-from urllib.parse import unquote
+from urllib.parse import unquote, urljoin
 
 from pillion.call import Answer, Call
+from pillion.doors import forwarding
 from pillion.pipeline import Pipeline
 from pillion.policy.connectors import HttpConfig
 from pillion.refusal import Code, Refusal
@@ -19,4 +20,10 @@ async def forward(pipeline: Pipeline, call: Call, connector: str, rest: str | No
         return await pipeline.refuse(call, Refusal(Code.BAD_REQUEST, "This path could lead out of the connector's."))
     path = config.base_url.path if rest is None else f"{config.base_url.path.rstrip('/')}/{rest}"
     url = replace(config.base_url, path=path, query=call.url.query)
-    return await pipeline.handle(replace(call, url=url, headers=edited(call.headers, drop=["x-forwarded-host"])))
+
+    def public_url(reference: str) -> str:
+        below = urljoin(str(url), reference).removeprefix(str(config.base_url).rstrip("/"))
+        return f"/to/{connector}{below}"
+
+    call = replace(call, url=url, headers=edited(call.headers, drop=["x-forwarded-host"]))
+    return await forwarding.forward(pipeline, call, public_url)

@@ -22,14 +22,11 @@ _HINTS = 8
 
 def permit(policy: Policy, call: Call, agent: Agent) -> Permitted:
     refuse_overrides(call)
-    if rule := policy.matcher.denial(call.method, call.url):
+    if rule := policy.matcher.denial(call.method, call.url, call.rpc.subject if call.rpc else None):
         call.trail.rule = str(rule.place)
-        raise Refusal(Code.NOT_ALLOWED, f"A deny rule forbids this URL to every agent. {rule.description}".strip())
-    if call.method == "CONNECT":
-        capability = policy.matcher.passthrough(agent, call.url)
-    else:
-        capability = policy.matcher.capability(agent, call.method, call.url)
-    if not capability:
+        what = "tool" if rule.tool else "URL"
+        raise Refusal(Code.NOT_ALLOWED, f"A deny rule forbids this {what} to every agent. {rule.description}".strip())
+    if not (capability := _deciding(policy, call, agent)):
         raise Refusal(Code.NOT_ALLOWED, _what_is_allowed(policy, call, agent))
     call.trail.capability, call.trail.rule = capability.name, str(capability.place)
 
@@ -46,6 +43,9 @@ def permit(policy: Policy, call: Call, agent: Agent) -> Permitted:
         headers=call.headers,
         body=call.body,
         messages=call.messages,
+        rpc=call.rpc,
+        aside=call.aside,
+        asks=call.asks,
         caller=call.caller,
         trail=call.trail,
         agent=agent,
@@ -55,9 +55,27 @@ def permit(policy: Policy, call: Call, agent: Agent) -> Permitted:
     )
 
 
+def _deciding(policy: Policy, call: Call, agent: Agent) -> Capability | None:
+    matcher, rpc = policy.matcher, call.rpc
+    if call.is_served:
+        named = policy.capabilities.get(call.url.path[1:])
+        return named if named and named.is_served and agent.holds(named) else None
+    if call.method == "CONNECT":
+        return matcher.passthrough(agent, call.url)
+    if not rpc and not matcher.is_mcp(call.url):
+        return matcher.capability(agent, call.method, call.url)
+    if rpc and rpc.subject:
+        return matcher.mcp_capability(agent, call.url, rpc.subject)
+    is_the_protocols_own = rpc or (call.method in ("GET", "DELETE") and call.body == b"")
+    held = matcher.mcp_held(agent, call.url)
+    return policy.session_of(agent, held) if held and is_the_protocols_own else None
+
+
 def _effect(call: Call, capability: Capability) -> Effect:
     if call.is_a_task:
         return Effect.WRITE
+    if call.rpc and call.rpc.subject and call.rpc.subject[0] in ("resource", "prompt"):
+        return capability.effect or Effect.READ
     return Effect.READ if call.method == "CONNECT" else capability.effect_of(call.method)
 
 
@@ -78,9 +96,16 @@ def refuse_overrides(call: Call) -> None:
 
 
 def _what_is_allowed(policy: Policy, call: Call, agent: Agent) -> str:
-    lead = f"No rule lets {agent.name} {call.method} this URL, and retrying will not help."
+    what = (
+        "invoke this"
+        if call.is_served
+        else f"use this {call.rpc.subject[0]}"
+        if call.rpc and call.rpc.subject
+        else f"{call.method} this URL"
+    )
+    lead = f"No rule lets {agent.name} {what}, and retrying will not help."
     if re.search("%(?:25)?(?:2F|5C)", call.url.path):
         lead += " An encoded slash passes only where its rule says encoded_slash: true."
     same_host = (c for c in policy.held_by(agent) if c.match.url.host == call.url.host)
     hints = [capability.summary for capability in islice(same_host, _HINTS)]
-    return f"{lead} On this host it may call: {'; '.join(hints)}." if hints else lead
+    return f"{lead} Here it may call: {'; '.join(hints)}." if hints else lead

@@ -1,6 +1,8 @@
 """Adds the headers that an upstream needs and the agent must never hold, and scrubs them from the answer."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 
 from pillion.call import Answer
 from pillion.guards.guard import Handler, Permitted, Setting, sized
@@ -9,9 +11,11 @@ from pillion.masking.scrubbing import Scrubber
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.refusal import Code, Refusal
+from pillion.wire import exact_json
 from pillion.wire.codings import accepting_only_readable, decoded, decoded_stream
 from pillion.wire.errors import Unreadable
 from pillion.wire.headers import Headers, edited, for_new_body
+from pillion.wire.mcp import Message
 from pillion.wire.stream import Chunks, Stream
 
 
@@ -39,7 +43,8 @@ class UpstreamCredentials(StatefulGuard):
             headers.extend({"Pillion-Agent": call.agent.name, "Pillion-Call-Id": call.trail.call_id})
         if not self._headers:
             return await self._next(replace(call, headers=headers))
-        answer = await self._next(replace(call, headers=accepting_only_readable(headers)))
+        aside = call.aside and partial(self._scrubbed_aside, call.aside)
+        answer = await self._next(replace(call, headers=accepting_only_readable(headers), aside=aside))
         answer = replace(answer, headers=Headers((n, self._scrubber.text(v)) for n, v in answer.headers.items()))
         aftermath = call.aftermath(answer.status)
         if isinstance(body := answer.body, Stream):
@@ -58,6 +63,9 @@ class UpstreamCredentials(StatefulGuard):
         if (scrubbed := self._scrubber.whole(plain)) == plain:
             return answer
         return replace(answer, headers=for_new_body(answer.headers, scrubbed), body=scrubbed)
+
+    async def _scrubbed_aside(self, aside: Callable[[Message], Awaitable[None]], message: Message) -> None:
+        await aside(exact_json.loads(self._scrubber.text(exact_json.dumps(message))))
 
     async def _scrubbed_messages(self, messages: Stream) -> Chunks:
         async for message in messages:

@@ -45,7 +45,7 @@ class LoopGuard(StatefulGuard):
             if refusal.blames_upstream and "replayed" not in call.trail.notes:
                 streaks.failed(key or await self._key(call, body), rule)
             raise
-        if answer.status >= 400 and "replayed" not in call.trail.notes:
+        if (answer.status >= 400 or "tool_error" in call.trail.notes) and "replayed" not in call.trail.notes:
             streaks.failed(key or await self._key(call, body), rule)
         elif key:
             streaks.succeeded(key)

@@ -6,7 +6,7 @@ from functools import cache
 
 from pillion.call import Answer
 from pillion.guards.guard import Guard, Handler, Permitted, Setting
-from pillion.guards.rewriting import AnswerRewrite, asking_for_all, refusing, rewrite_call
+from pillion.guards.rewriting import refusing, rewrite_call, rewriting_answer
 from pillion.masking.headers import mask_headers
 from pillion.masking.masker import Masker
 from pillion.policy.capability import Capability
@@ -57,4 +57,4 @@ class AnswerMask(Guard):
     async def __call__(self, call: Permitted) -> Answer:
         if not (masker := self._masker_for(call.agent.roles)):
             return await self._next(call)
-        return await AnswerRewrite(masker, call, self._max_body)(await self._next(asking_for_all(call)))
+        return await rewriting_answer(masker, call, self._next, self._max_body)

@@ -14,6 +14,9 @@ class CallMetrics:
         seconds = Histogram(
             "pillion_call_seconds", "How long calls took.", ("capability",), buckets=_BUCKETS, registry=registry
         )
+        self.withheld = Counter(
+            "pillion_pinned_tools_withheld", "Sightings of a tool that has changed.", ("capability",), registry=registry
+        )
         self._calls = cache(calls.labels)
         self._seconds = cache(seconds.labels)
 

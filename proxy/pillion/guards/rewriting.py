@@ -1,21 +1,22 @@
 """Applies a masker to the whole of a call or an answer, whatever form its body takes."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
 from pillion.call import Answer
-from pillion.guards.guard import Permitted, sized
+from pillion.guards.guard import Handler, Permitted, sized
 from pillion.masking.bodies import mask_body
 from pillion.masking.formats.forms import mask_form, mask_path
+from pillion.masking.formats.mcp import mask_event, mask_message
 from pillion.masking.headers import mask_headers
 from pillion.masking.masker import Masker
 from pillion.masking.streams.body import BodyStream
 from pillion.masking.streams.messages import MessageStream
 from pillion.masking.styles import Blocked
 from pillion.refusal import Code, Refusal
-from pillion.wire import exact_json
+from pillion.wire import exact_json, mcp
 from pillion.wire.codings import accepting_only_readable, decoded, decoded_stream
 from pillion.wire.errors import TooLarge, Unreadable
 from pillion.wire.headers import MediaType, declared_length, edited, for_new_body
@@ -46,7 +47,10 @@ async def rewrite_call(masker: Masker, call: Permitted, max_body: int) -> Permit
         url = replace(call.url, path=mask_path(masker, call.url.path), query=query)
         plain = call.plain_content(max_body)
         masked = mask_body(masker, plain, MediaType.of(call.headers))
-        return replace(call if masked == plain else call.with_content(masked), url=url)
+        rpc = call.rpc and replace(call.rpc, envelope=mask_message(masker, call.rpc.envelope))
+        if rpc and call.rpc and rpc.subject != call.rpc.subject:
+            raise Unreadable("the name of what it asks for would change")
+        return replace(call if masked == plain else call.with_content(masked), url=url, rpc=rpc)
 
     async def messages(flow: Stream) -> Chunks:
         with refusing("A message", " It was not sent."):
@@ -58,7 +62,18 @@ async def rewrite_call(masker: Masker, call: Permitted, max_body: int) -> Permit
     return replace(call, messages=call.messages.through(messages)) if call.messages else call
 
 
-def asking_for_all(call: Permitted) -> Permitted:
+async def rewriting_answer(masker: Masker, call: Permitted, onward: Handler, max_body: int) -> Answer:
+    if aside := call.aside:
+
+        async def masked_aside(message: mcp.Message) -> None:
+            with suppress(Blocked, Unreadable):  # it is then left out
+                await aside(mask_message(masker, message))
+
+        call = replace(call, aside=masked_aside)
+    return await _AnswerRewrite(masker, call, max_body)(await onward(_asking_for_all(call)))
+
+
+def _asking_for_all(call: Permitted) -> Permitted:
     """A part of a body could hold half a value."""
     headers = call.headers
     if "range" in headers or "request-range" in headers:
@@ -67,7 +82,7 @@ def asking_for_all(call: Permitted) -> Permitted:
     return call if headers is call.headers else replace(call, headers=headers)
 
 
-class AnswerRewrite:
+class _AnswerRewrite:
     def __init__(self, masker: Masker, call: Permitted, max_body: int) -> None:
         self._masker = masker
         self._max_body = max_body
@@ -95,7 +110,9 @@ class AnswerRewrite:
         def masked_if_changed() -> bytes | None:
             if len(plain := decoded(answer.headers, body, self._max_body)) > self._max_body:
                 raise TooLarge(self._max_body)
-            masked = mask_body(self._masker, plain, MediaType.of(answer.headers))
+            if (media := MediaType.of(answer.headers)).name == mcp.MEDIA_TYPE:
+                return exact_json.dumps(mask_message(self._masker, exact_json.loads(plain.decode()))).encode()
+            masked = mask_body(self._masker, plain, media)
             return None if masked == plain else masked
 
         masked = await sized(len(body) * (64 if "content-encoding" in answer.headers else 1), masked_if_changed)
@@ -109,6 +126,8 @@ class AnswerRewrite:
             return replace(
                 answer, body=body.through(lambda flow: self._refusing(_messages(self._masker, flow, self._max_body)))
             )
+        if media.is_event_stream and self._call.capability.match.is_mcp:
+            return replace(answer, body=body.through(lambda events: self._refusing(_mcp_events(self._masker, events))))
         if not media.is_event_stream:
             if length is not None and length <= self._max_body:
                 return await self._of_whole(answer, await read_whole(body, self._max_body))
@@ -141,6 +160,12 @@ class AnswerRewrite:
         with refusing("The answer", self._after, sent=True):
             async for chunk in chunks:
                 yield chunk
+
+
+async def _mcp_events(masker: Masker, events: Stream) -> Chunks:
+    """The relay hands them on one to a chunk."""
+    async for event in events:
+        yield (await sized(len(event), partial(mask_event, masker, event.decode()))).encode()
 
 
 async def _messages(masker: Masker, flow: Stream, limit: int) -> Chunks:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from pillion.call import Answer
 from pillion.guards.guard import Guard, Permitted, Setting
-from pillion.guards.rewriting import AnswerRewrite, asking_for_all, rewrite_call
+from pillion.guards.rewriting import rewrite_call, rewriting_answer
 from pillion.masking.echoes import echo_masker
 from pillion.masking.finder import Finder
 from pillion.masking.masker import Masker
@@ -54,9 +54,7 @@ class Unmasking(Guard):
             return await self._next(call)
         if unmasked.url.path != call.url.path and not self._is_still_allowed(unmasked):
             raise Refusal(Code.NOT_ALLOWED, "With its token turned back, this URL is not one that the rule allows.")
-        return await AnswerRewrite(echo_masker(turned), call, self._max_body)(
-            await self._next(asking_for_all(unmasked))
-        )
+        return await rewriting_answer(echo_masker(turned), unmasked, self._next, self._max_body)
 
     def _is_still_allowed(self, call: Permitted) -> bool:
         matcher = self._setting.policy.matcher

@@ -3,57 +3,21 @@
 import math
 from fractions import Fraction
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, StrictBool, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from pillion.call import Effect
-from pillion.policy.addresses import Reach, zone_or_network
 from pillion.policy.arguments import Budget, GraphQl, OrTrue, Parameters
 from pillion.policy.conditions import Condition, When
 from pillion.policy.data_scope import Mask, Sql
-from pillion.policy.patterns import UrlPattern
-from pillion.policy.problems import suggestion
-from pillion.policy.schema import AnyCase, Count, Duration, Model, Name, OneOrMore, OrNone, Placed, from_text, key_error
+from pillion.policy.match import BY_NAME, SAFE_METHODS, Match
+from pillion.policy.routes import Routed
+from pillion.policy.schema import AnyCase, Count, Duration, Model, Name, OneOrMore, OrNone, Placed, key_error, matching
 from pillion.policy.secrets import HeaderName, HeaderValue
 from pillion.wire.headers import HOP_BY_HOP
 
-SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
-_METHODS = SAFE_METHODS | set("POST PUT PATCH DELETE QUERY SEARCH PURGE REPORT PROPFIND PROPPATCH MKCOL".split())
-_METHODS |= {"COPY", "MOVE", "LOCK", "UNLOCK"}
-
-
-def _method(text: str) -> str:
-    if text.upper() not in _METHODS:
-        raise ValueError(f'cannot be "{text}"{suggestion(text, map(str.lower, _METHODS))}')
-    return text.upper()
-
-
-Pattern = Annotated[UrlPattern, from_text(UrlPattern.parse)]
-Methods = OneOrMore[Annotated[str, AfterValidator(_method)]]
-Addresses = OneOrMore[Annotated[str, AfterValidator(zone_or_network)]]
 Roles = OneOrMore[Name]
-
-
-class Match(Model):
-    url: Pattern
-    method: Methods = ()
-    addresses: Addresses = ()
-    encoded_slash: StrictBool = False
-
-    @cached_property
-    def specificity(self) -> tuple[object, ...]:
-        return self.url.specificity, bool(self.method)
-
-    @cached_property
-    def reach(self) -> Reach:
-        return Reach.of(self.url.host, self.addresses)
-
-    def takes(self, method: str) -> bool:
-        return not self.method or method in self.method
-
-    def shares_a_method(self, other: "Match") -> bool:
-        return not self.method or any(map(other.takes, self.method))
 
 
 class Limit(Model):
@@ -107,7 +71,11 @@ class Loop(Model):
 
 class Capability(Placed):
     description: str = ""
-    match: Match
+    match: Match = Field(default_factory=lambda: BY_NAME)
+    connector: Routed | None = None
+    fallback: AnyCase[Literal["reject", "retry_other"]] = "reject"
+    tool: str | None = None  # the connector's name for it, if that is not the capability's
+    pin: Annotated[str, matching(r"sha256:[0-9a-f]{64}", "what `pillion pin` prints")] | None = None
     roles: Roles
     effect: AnyCase[Effect] | None = None
     limit: OrNone[Limit] = None
@@ -128,6 +96,17 @@ class Capability(Placed):
     loop: OrNone[Loop] = Field(default_factory=Loop)
 
     @model_validator(mode="after")
+    def _is_reached_one_way(self) -> Self:
+        if (self.match is BY_NAME) != self.is_served:
+            raise ValueError("needs either match, for calls through the proxy, or connector; not both")
+        for key in self.model_fields_set & {"tool", "fallback"} if not self.is_served else ():
+            raise key_error(key, f"has {key}, which is for a connector" + "; put it in match" * (key == "tool"))
+        names_one_tool = [len(each.pieces) for each in self.match.tool] == [1]
+        if self.pin and not (self.connector.kind == "mcp" if self.connector else names_one_tool):
+            raise key_error("pin", "can pin only one MCP tool, named in full")
+        return self
+
+    @model_validator(mode="after")
     def _every_key_can_take_effect(self) -> Self:
         if self.approval and "approval" in self.model_fields_set and not self.may_write:
             raise key_error("approval", "only reads, and reads never wait for approval; add effect: write")
@@ -145,10 +124,26 @@ class Capability(Placed):
 
     @property
     def summary(self) -> str:
-        return f"{'|'.join(self.match.method) or 'any method'} {self.match.url.text}"
+        return f"invoke {self.name}" if self.is_served else str(self.match)
+
+    @property
+    def is_served(self) -> bool:
+        return bool(self.connector)
+
+    @property
+    def is_invoked(self) -> bool:
+        return self.is_served
+
+    @property
+    def tool_name(self) -> str:
+        return self.tool or self.name
 
     def effect_of(self, method: str) -> Effect:
-        return self.effect or (Effect.READ if self.sql or method in SAFE_METHODS else Effect.WRITE)
+        return self.effect or (Effect.READ if method in SAFE_METHODS or self._only_reads else Effect.WRITE)
+
+    @cached_property
+    def _only_reads(self) -> bool:
+        return bool(self.sql) or (self.match.is_mcp and not (self.match.tool or self.match.mcp))
 
     @cached_property
     def inspects_requests(self) -> bool:
@@ -176,7 +171,8 @@ class Capability(Placed):
     @property
     def carries_websockets(self) -> bool:
         """Masks see each message. Approval and the guards that read a body would see only the handshake."""
-        return self.effect is not Effect.WRITE and not (self.sql or self.graphql or self.budget or self.unmask)
+        reads_a_body = self.sql or self.graphql or self.budget or self.unmask or self.match.is_mcp
+        return self.effect is not Effect.WRITE and not reads_a_body
 
     @property
     def hides_answers(self) -> bool:

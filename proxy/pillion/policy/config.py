@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictBool, model_validator
 
-from pillion.policy.connectors import ConnectorConfig, PlainUrl
-from pillion.policy.schema import AnyCase, Count, Duration, FilePath, Model, Name, Size, Versioned, from_text
+from pillion.policy.connectors import Breaker, ConnectorConfig, PlainUrl
+from pillion.policy.schema import AnyCase, Count, Duration, FilePath, Model, Name, OrNone, Size, Versioned, from_text
 from pillion.policy.secrets import HeaderName, HeaderValue, Secret
 
 # The keys that are read once, at start. A change to any other takes effect on reload.
@@ -83,11 +83,14 @@ class Config(Versioned):
     tls: Tls = Field(default_factory=dict, validate_default=True)
     audit: Audit = Field(default_factory=Audit)
     connectors: dict[Name, ConnectorConfig] = Field(default_factory=dict)
+    breaker: OrNone[Breaker] = Field(default_factory=Breaker)
+    public_url: PlainUrl | None = None
     default_agent: Name | None = None
     max_pending_requests: Count = 2048
     max_body: Size = 16 * 1024**2
     drain: Duration = 25
     instance: Name = Field(default_factory=socket.gethostname)
+    debug_context: StrictBool = False
     log_level: AnyCase[Literal["debug", "info", "warning", "error"]] = "info"
 
     def secrets(self) -> Iterator[Secret]:

@@ -6,6 +6,7 @@ from itertools import combinations, takewhile
 
 from pillion.masking.spans import Kind
 from pillion.policy.capability import Capability
+from pillion.policy.mcp_rules import SESSION
 from pillion.policy.patterns import Rank
 from pillion.policy.policy import Policy
 from pillion.policy.problems import Problem, suggestion
@@ -14,8 +15,8 @@ from pillion.policy.rules import PASSTHROUGH, Agent
 
 def errors(policy: Policy) -> Iterator[Problem]:
     yield from _ties(policy)
-    if reserved := policy.capabilities.get(PASSTHROUGH):
-        yield Problem(reserved.place, f'the name "{PASSTHROUGH}" is taken by audit; rename the capability')
+    for reserved in filter(None, map(policy.capabilities.get, (PASSTHROUGH, SESSION))):
+        yield Problem(reserved.place, f'the name "{reserved.name}" is taken by audit; rename the capability')
     for test in policy.tests:
         if test.agent not in policy.agents:
             yield Problem(
@@ -35,7 +36,7 @@ def errors(policy: Policy) -> Iterator[Problem]:
 
 def _ties(policy: Policy) -> Iterator[Problem]:
     alike: dict[object, list[Capability]] = defaultdict(list)
-    for capability in policy.capabilities.values():
+    for capability in (each for each in policy.capabilities.values() if not each.is_served):
         url = capability.match.url
         anchored = takewhile(lambda segment: segment.rank is not Rank.ANY_DEPTH, url.segments)
         literals = tuple(segment for segment in anchored if segment.rank is Rank.LITERAL)
@@ -43,6 +44,8 @@ def _ties(policy: Policy) -> Iterator[Problem]:
     for group in alike.values():
         for first, second in combinations(group, 2):
             if not first.match.shares_a_method(second.match) or not first.match.url.overlaps(second.match.url):
+                continue
+            if not first.match.ties_on_a_subject(second.match):
                 continue
             if agent := next((a for a in policy.agents.values() if a.holds(first) and a.holds(second)), None):
                 yield Problem(
@@ -98,6 +101,8 @@ def _missing_attributes(policy: Policy, capability: Capability) -> Iterator[Prob
 def _reopened(policy: Policy, narrow: Capability) -> Iterator[Problem]:
     for broad in policy.matcher.candidates(narrow.match.url.example()):
         others = sorted(set(broad.roles) - set(narrow.roles))
+        if narrow.match.is_mcp and not broad.match.is_mcp:
+            continue  # it admits nothing at that URL
         if others and broad.match.specificity < narrow.match.specificity and broad.match.shares_a_method(narrow.match):
             yield Problem(
                 broad.place,

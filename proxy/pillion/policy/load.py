@@ -39,7 +39,7 @@ def build_policy(config_file: ConfigFile, files: tuple[File, ...], config: Confi
     for file in files:
         try:
             source = read_yaml(*file)
-            rules = validated(RuleFile, source, config_file.folder)
+            rules = validated(RuleFile, source, config_file.folder, connectors=config_file.config.connectors)
         except InvalidFiles as invalid:
             problems += invalid.problems
             continue
@@ -54,8 +54,9 @@ def build_policy(config_file: ConfigFile, files: tuple[File, ...], config: Confi
     if problems:
         raise InvalidFiles(*problems)
 
+    places = {name: config_file.source.place("connectors", name) for name in config_file.config.connectors}
     names = tuple(file.name for file in files)
-    policy = Policy(version_of(files), config or config_file.config, names, **named, **listed)  # type: ignore[arg-type]
+    policy = Policy(version_of(files), config or config_file.config, names, places, **named, **listed)  # type: ignore[arg-type]
     problems += lint.errors(policy)
     if (default := policy.config.default_agent) and default not in policy.agents:
         message = f'default_agent is "{default}", which no rule file defines{suggestion(default, policy.agents)}'

@@ -6,6 +6,9 @@ from urllib.parse import unquote
 
 from pillion.policy.capability import Capability
 from pillion.policy.index import PatternIndex
+from pillion.policy.match import Subject
+from pillion.policy.mcp_rules import climbs
+from pillion.policy.patterns import Segment, UrlPattern
 from pillion.policy.rules import Agent, Deny, Passthrough
 from pillion.wire.url import MAX_SEGMENTS, Url, without_dot_segments
 
@@ -19,18 +22,22 @@ class Matcher:
         self._capabilities = PatternIndex[Capability]()
         self._tunnels = PatternIndex[Capability]()
         self._deny = PatternIndex[Deny]()
+        self._mcp = PatternIndex[Capability]()
         for capability in capabilities:
-            self._capabilities.add(capability.match.url, capability)
+            if capability.match.is_mcp:
+                self._mcp.add(capability.match.url, capability, _widely(capability.match.url))
+            if not capability.is_served:
+                self._capabilities.add(capability.match.url, capability)
         for tunnel in tunnels:
             self._tunnels.add(tunnel.host, tunnel.as_capability())
         for rule in deny:
-            self._deny.add(rule.url, rule, [s.casefolded() for s in rule.url.segments if s.pieces != ("",)])
+            self._deny.add(rule.url, rule, _widely(rule.url))
 
-    def denial(self, method: str, url: Url) -> Deny | None:
+    def denial(self, method: str, url: Url, subject: Subject | None = None) -> Deny | None:
         if not self._deny.covers_origin(url):
             return None
         rules = (rule for reading in _wide_readings(url) for rule in self._deny.find(url, reading))
-        return next((rule for rule in rules if rule.takes(method)), None)
+        return next((rule for rule in rules if rule.takes(method, subject)), None)
 
     def candidates(self, url: Url) -> list[Capability]:
         """Every capability whose URL pattern matches, whoever holds it."""
@@ -43,12 +50,36 @@ class Matcher:
             return chosen if _most_specific(decoded, agent, method) is chosen else None
         return chosen
 
+    def is_mcp(self, url: Url) -> bool:
+        """As wide as `deny`, so that no other spelling of an MCP server's URL falls to a plain rule."""
+        return self._mcp.covers_origin(url) and any(self._mcp.find(url, reading) for reading in _wide_readings(url))
+
+    def mcp_held(self, agent: Agent, url: Url) -> list[Capability]:
+        return [
+            each for each in self.candidates(url) if each.match.is_mcp and agent.holds(each) and "%" not in url.path
+        ]
+
+    def mcp_capability(self, agent: Agent, url: Url, subject: Subject) -> Capability | None:
+        if subject[0] == "resource" and climbs(subject[1]):
+            return None
+        named = [(each, rank) for each in self.mcp_held(agent, url) if (rank := each.match.rank_for(subject))]
+        best = max(named, key=lambda n: (n[0].match.url.specificity, n[1], bool(n[0].match.method)), default=None)
+        return best[0] if best else None
+
     def passthrough(self, agent: Agent, url: Url) -> Capability | None:
-        """None for a host that a `deny` names: it could not be enforced in a tunnel that is not opened."""
-        return None if self.denies_on(url) else _most_specific(self._tunnels.find(url, [""]), agent, "CONNECT")
+        """None for a host that a `deny` or an MCP rule names: an unopened tunnel would get round those."""
+        return (
+            None
+            if self.denies_on(url) or self._mcp.covers_origin(url)
+            else _most_specific(self._tunnels.find(url, [""]), agent, "CONNECT")
+        )
 
     def denies_on(self, url: Url) -> bool:
         return self._deny.covers_origin(url)
+
+
+def _widely(pattern: UrlPattern) -> list[Segment]:
+    return [segment.casefolded() for segment in pattern.segments if segment.pieces != ("",)]
 
 
 def _most_specific(candidates: Iterable[Capability], agent: Agent, method: str) -> Capability | None:

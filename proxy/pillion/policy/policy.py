@@ -7,6 +7,8 @@ from functools import cached_property
 from pillion.policy.capability import Capability
 from pillion.policy.config import Config, Listen
 from pillion.policy.matching import Matcher
+from pillion.policy.mcp_rules import session_capability
+from pillion.policy.problems import Place
 from pillion.policy.rules import Agent, Deny, Operator, Passthrough, RuleTest
 from pillion.policy.schema import Placed
 from pillion.policy.secrets import Secret
@@ -17,6 +19,7 @@ class Policy:
     version: str
     config: Config
     files: tuple[str, ...]
+    connector_places: Mapping[str, Place]
     agents: Mapping[str, Agent]
     operators: Mapping[str, Operator]
     capabilities: Mapping[str, Capability]
@@ -39,11 +42,22 @@ class Policy:
         }
         return frozenset(name for name, agent in self.agents.items() if hiding.intersection(agent.roles))
 
+    def session_of(self, agent: Agent, held: list[Capability]) -> Capability:
+        key = agent.roles, tuple(capability.name for capability in held)
+        return self._sessions.get(key) or self._sessions.setdefault(key, session_capability(held, agent.roles))
+
+    @cached_property
+    def _sessions(self) -> dict[object, Capability]:
+        return {}
+
     def held_by(self, agent: Agent) -> Iterator[Capability]:
         return filter(agent.holds, self.capabilities.values())
 
     def secrets(self) -> Iterator[tuple[Placed, Secret]]:
-        """Every secret that the rules name, with the entry that names it."""
+        """Every secret that the rules and the connectors name, with the entry that names it."""
+        for name, connector in self.config.connectors.items():
+            entry = Placed.model_construct(name=name, place=self.connector_places[name])
+            yield from ((entry, secret) for secret in connector.secrets())
         for holder in (*self.agents.values(), *self.operators.values()):
             if holder.secret:
                 yield holder, holder.secret

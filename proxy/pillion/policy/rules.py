@@ -7,7 +7,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
-from pillion.policy.capability import Addresses, Capability, Limit, Match, Methods, Pattern, Roles
+from pillion.policy.capability import Capability, Limit, Roles
+from pillion.policy.match import Addresses, Globs, Match, Methods, Pattern, Subject
 from pillion.policy.patterns import UrlPattern
 from pillion.policy.problems import suggestion
 from pillion.policy.schema import FilePath, Name, OrNone, Placed, Versioned, from_text, matching
@@ -76,9 +77,13 @@ class Operator(TokenHolder):
 class Deny(Placed):
     url: Pattern
     method: Methods = ()
+    tool: Globs = ()
     description: str = ""
 
-    def takes(self, method: str) -> bool:
+    def takes(self, method: str, subject: Subject | None = None) -> bool:
+        if self.tool:
+            name = subject[1].casefold() if subject and subject[0] == "tool" else None
+            return name is not None and any(each.casefolded().values(name) is not None for each in self.tool)
         return not self.method or method in self.method or (method == "HEAD" and "GET" in self.method)
 
 
@@ -105,9 +110,12 @@ def _expectation(text: str) -> str:
     return text.lower()
 
 
+_CALLS = 'like "GET https://shop.example/orders/7", "tool https://mcp.example/mcp search" or "invoke find_order"'
+
+
 class RuleTest(Placed):
     agent: Name
-    call: Annotated[str, matching(r"[A-Za-z]+ +\S+", 'a method and a URL, like "GET https://shop.example/orders/7"')]
+    call: Annotated[str, matching(r"[A-Za-z]+ +\S+( +\S+)?", _CALLS)]
     data: Any = None  # text is sent as it is; anything else as JSON
     headers: dict[HeaderName, str] = Field(default_factory=dict)
     expect: Annotated[str, AfterValidator(_expectation)]

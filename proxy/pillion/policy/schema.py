@@ -118,12 +118,12 @@ class Versioned(Model):
     version: Literal[1]
 
 
-def validated(model: type[M], source: Source, folder: Path) -> M:
+def validated(model: type[M], source: Source, folder: Path, **context: Any) -> M:
     if not isinstance(source.data, dict) or "version" not in source.data:
         what = "is empty" if source.data is None else "has no version"
         raise InvalidFiles(Problem(source.place(), f'the file {what}; start it with "version: 1"'))
     try:
-        return model.model_validate(source.data, context={"folder": folder})
+        return model.model_validate(source.data, context={"folder": folder, **context})
     except ValidationError as invalid:
         errors = invalid.errors(include_url=False)
         # A list whose every item is wrong also counts as too short.

@@ -1,10 +1,11 @@
 """Judges a call without sending it, with the very guards that serve traffic. Those that keep state are skipped."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from pillion.call import Answer, Call, Vouched
+from pillion.doors.mcp.messages import as_call
 from pillion.guards.allowlist import permit
 from pillion.guards.guard import Guard, Handler, Permitted, Setting
 from pillion.guards.stateful import StatefulGuard
@@ -17,6 +18,8 @@ from pillion.wire import exact_json
 from pillion.wire.errors import Unreadable
 from pillion.wire.headers import Headers
 from pillion.wire.url import Url
+
+_MCP_METHODS = {"tool": "tools/call", "resource": "resources/read", "prompt": "prompts/get"}
 
 
 @dataclass
@@ -33,13 +36,14 @@ class Rehearsal:
 
 
 async def rehearse(
-    policy: Policy, agent: str, method: str, url: str, data: Any, headers: Mapping[str, str]
+    policy: Policy, agent: str, words: Sequence[str], data: Any, headers: Mapping[str, str]
 ) -> Rehearsal:
+    """`words` are a method and a URL; `tool`, a URL and a name; or `invoke` and a capability."""
     rehearsal = Rehearsal(
         [("identity", f"{agent}, with the roles {', '.join(policy.agents[agent].roles) or '(none)'}")]
     )
     try:
-        call = _call(agent, method, url, data, headers)
+        call = _call(policy, agent, words, data, headers)
     except Unreadable as error:
         rehearsal.refusal = Refusal(Code.BAD_REQUEST, f"This request cannot be read: {error}.")
         return rehearsal
@@ -54,15 +58,30 @@ async def rehearse(
     return rehearsal
 
 
-def _call(agent: str, method: str, url: str, data: Any, given: Mapping[str, str]) -> Call:
+def _call(policy: Policy, agent: str, words: Sequence[str], data: Any, given: Mapping[str, str]) -> Call:
+    method, url, *name = words
     text = data if isinstance(data, str) else "" if data is None else exact_json.dumps(data)
     headers = Headers(given)
     if text:
         is_json = text.lstrip().startswith(("{", "["))
         headers.setdefault("content-type", "application/json" if is_json else "application/x-www-form-urlencoded")
+    if method.lower() in ("invoke", "subscribe"):
+        return Call(
+            method="POST", url=Call.url_of(url), headers=headers, body=(text or "{}").encode(), caller=Vouched(agent)
+        )
+    if method.lower() in _MCP_METHODS and name:
+        key = "uri" if method.lower() == "resource" else "name"
+        params = {key: name[0], **({"arguments": exact_json.loads(text)} if text else {})}
+        text = exact_json.dumps({"jsonrpc": "2.0", "id": 1, "method": _MCP_METHODS[method.lower()], "params": params})
+        method = "POST"
     parsed = Url.parse(url if method.upper() != "CONNECT" or "//" in url else f"https://{url}")
     body = text.encode(errors="surrogateescape")
-    return Call(method=method.upper(), url=parsed, headers=headers, body=body, caller=Vouched(agent))
+    call = Call(method=method.upper(), url=parsed, headers=headers, body=body, caller=Vouched(agent))
+    if call.method != "POST" or not policy.matcher.is_mcp(parsed):
+        return call
+    if (call := as_call(call, exact_json.loads(text))).fault:
+        raise Unreadable(call.fault.detail.partition(": ")[2].rstrip("."))
+    return call
 
 
 def _chain(rehearsal: Rehearsal, setting: Setting) -> Handler:
@@ -94,8 +113,7 @@ def _chain(rehearsal: Rehearsal, setting: Setting) -> Handler:
 
 async def failed_tests(policy: Policy) -> AsyncIterator[Problem]:
     for test in policy.tests:
-        method, url = test.call.split()
-        rehearsal = await rehearse(policy, test.agent, method, url, test.data, test.headers)
+        rehearsal = await rehearse(policy, test.agent, test.call.split(), test.data, test.headers)
         if rehearsal.verdict != test.expect:
             why = (
                 rehearsal.refusal.detail

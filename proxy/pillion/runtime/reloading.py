@@ -16,6 +16,7 @@ from pillion.admin.context import RulesState
 from pillion.audit.record import timestamp
 from pillion.guards.stateful import Lasting
 from pillion.pipeline import Pipeline
+from pillion.policy.policy import Policy
 from pillion.policy.problems import InvalidFiles
 from pillion.policy.secrets import Secrets
 from pillion.runtime.loading import Files, Loaded, Snapshot, current_secrets
@@ -32,6 +33,7 @@ class Reloader:
     def __init__(
         self, files: Files, snapshot: Snapshot, first: Loaded, lasting: Lasting, registry: CollectorRegistry
     ) -> None:
+        lasting.hub.adopt(lasting.hub.prepare(first.policy, first.secrets))
         self.pipeline = Pipeline(first.policy, first.secrets, lasting)
         self.state = RulesState(timestamp())
         self._files = files
@@ -89,7 +91,7 @@ class Reloader:
         error = snapshot if isinstance(snapshot, str) else None
         try:
             if secrets != earlier[1]:  # a token is revoked even while the rules on disk are broken
-                self.pipeline = await asyncio.to_thread(Pipeline, self.pipeline.policy, secrets, self._lasting)
+                await self._put_in_force(self.pipeline.policy, secrets)
             if isinstance(snapshot, Snapshot) and (snapshot != earlier[0] or self.state.error):
                 await self._load(snapshot)
         except InvalidFiles as invalid:
@@ -104,11 +106,16 @@ class Reloader:
 
     async def _load(self, snapshot: Snapshot) -> None:
         loaded = await asyncio.to_thread(self._files.load, snapshot, self.pipeline.policy.config)
-        self.pipeline = await asyncio.to_thread(Pipeline, loaded.policy, loaded.secrets, self._lasting)
+        await self._put_in_force(loaded.policy, loaded.secrets)
         self._seen = snapshot, loaded.secrets
         self.state.loaded_at, self.state.restart_needed = timestamp(), loaded.restart_needed
         self._reloads.labels("ok").inc()
         self._announce(loaded)
+
+    async def _put_in_force(self, policy: Policy, secrets: Secrets) -> None:
+        slots = await asyncio.to_thread(self._lasting.hub.prepare, policy, secrets)
+        self.pipeline = await asyncio.to_thread(Pipeline, policy, secrets, self._lasting)
+        self._lasting.hub.adopt(slots)
 
     def _announce(self, loaded: Loaded) -> None:
         policy = loaded.policy

@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import uvloop
@@ -74,7 +75,7 @@ async def running(files: Files, snapshot: Snapshot, loaded: Loaded) -> AsyncIter
         audit = await start(AuditLog.open(config.data))
         await start(audit_upkeep(audit, config, trust, registry))
         ledger = Ledger(await start(TaskStore.open(config.data, key)), key)
-        hub = Hub(trust, loaded.policy.own_listeners)
+        hub = Hub(partial(upstream_trust, config.tls.upstream_ca), loaded.policy.own_listeners)
         stack.push_async_callback(hub.close)
         reloader = Reloader(files, snapshot, loaded, Lasting(audit, ledger, hub, CallMetrics(registry)), registry)
 
@@ -85,7 +86,7 @@ async def running(files: Files, snapshot: Snapshot, loaded: Loaded) -> AsyncIter
         admin = admin_app(Context(current, reloader.state, registry, approved.send, draining.is_set))
         await start(serving(refusing_faults(admin), operators, drain=1))
         stack.push_async_callback(ledger.drain, config.drain)
-        await start(in_background(reloader.run(), every(1, approved.sweep)))
+        await start(in_background(reloader.run(), every(1, approved.sweep), every(2, hub.check_health)))
         await start(serving(ProxyDoor(current, authority), agents, config.drain))
         stack.callback(draining.set)
         yield

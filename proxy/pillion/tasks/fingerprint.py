@@ -34,7 +34,7 @@ def identifying_parts(call: Call, body: bytes, max_body: int) -> Iterator[bytes]
         if not _CHANGES_BY_ITSELF.fullmatch(name.lower())
     ]
     yield f"{call.method} {call.url}".encode()
-    yield "\n".join(sorted(lines)).encode()
+    yield call.rpc.identity if call.rpc else "\n".join(sorted(lines)).encode()
     try:
         body = decoded(call.headers, body, max_body)
         if media.is_multipart:

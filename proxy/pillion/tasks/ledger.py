@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from pillion.refusal import Refusal
@@ -20,6 +20,7 @@ from pillion.tasks.store import TaskStore
 from pillion.tasks.task import Reason, State, Task
 
 Flight = asyncio.Future[Refusal | None]  # resolves when the task ends, with what broke it if anything did
+T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ class Ledger:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._flights: dict[str, Flight] = {}
         self._being_marked: set[str] = set()
-        self._background: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[Any]] = set()
 
     def lock(self, name: str) -> asyncio.Lock:
         return self._locks.setdefault(name, asyncio.Lock())
@@ -97,7 +98,7 @@ class Ledger:
             self._being_marked.add(task.id)
             self.in_background(mark())
 
-    def in_background(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+    def in_background(self, work: Coroutine[None, None, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._background.add(task)
         task.add_done_callback(self._background.discard)

@@ -4,12 +4,14 @@ import json
 
 from pillion.call import Answer, Call, Vouched
 from pillion.wire.headers import Headers
+from pillion.wire.mcp import Rpc
 from pillion.wire.url import Url
 
 
 def pack_call(call: Call, body: bytes) -> bytes:
     url = call.url
     head: dict[str, object] = {"method": call.method, "url": [url.scheme, url.host, url.port, url.path, url.query]}
+    head |= {"asks": call.asks, "rpc": call.rpc and [call.rpc.envelope, call.rpc.mirrors, call.rpc.endpoint]}
     return _pack(head, call.headers, body)
 
 
@@ -17,7 +19,13 @@ def unpack_call(packed: bytes, caller: Vouched) -> Call:
     line, _, body = packed.partition(b"\n")
     head = json.loads(line)
     return Call(
-        method=head["method"], url=Url(*head["url"]), headers=Headers(head["headers"]), body=body, caller=caller
+        method=head["method"],
+        url=Url(*head["url"]),
+        headers=Headers(head["headers"]),
+        body=body,
+        caller=caller,
+        asks=head["asks"],
+        rpc=head["rpc"] and Rpc(*head["rpc"]),
     )
 
 

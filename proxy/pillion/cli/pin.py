@@ -1,0 +1,55 @@
+import asyncio
+import json
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pillion.cli.options import config_option
+from pillion.connectors.dialling import upstream_trust
+from pillion.connectors.kinds import Surroundings, make_connector
+from pillion.policy.capability import Capability
+from pillion.policy.connectors import McpConfig
+from pillion.policy.load import load
+from pillion.policy.mcp_rules import pin_of
+from pillion.policy.policy import Policy
+from pillion.policy.problems import suggestion
+from pillion.runtime.loading import current_secrets
+
+
+@click.command()
+@click.argument("capability")
+@click.option("--sse", is_flag=True, help="The server in the rule's match speaks HTTP+SSE.")
+@config_option
+def pin(capability: str, sse: bool, path: Path) -> None:
+    """Show a capability's MCP tool as its server now describes it, and the pin for that."""
+    policy = load(path)
+    if not (rule := policy.capabilities.get(capability)):
+        raise click.ClickException(
+            f'there is no capability "{capability}"{suggestion(capability, policy.capabilities)}'
+        )
+    name = "".join(rule.match.tool[0].pieces) if rule.match.tool else rule.tool_name
+    if not (tool := asyncio.run(_tools(policy, rule, sse)).get(name)):
+        raise click.ClickException(f'the server lists no MCP tool "{name}"')
+    click.echo(json.dumps(tool, indent=2), err=True)
+    click.echo(f'pin: "{pin_of(tool)}"')
+
+
+async def _tools(policy: Policy, rule: Capability, sse: bool) -> dict[str, Any]:
+    if rule.connector:
+        config = policy.config.connectors[rule.connector.first]
+    else:
+        server = {"url": rule.match.url.example(), "transport": "sse" if sse else "http", "headers": rule.headers}
+        config = McpConfig.model_construct(type="mcp", **server)  # type: ignore[arg-type]
+    trust = partial(upstream_trust, policy.config.tls.upstream_ca)
+    try:
+        connector = make_connector(config, Surroundings(rule.name, current_secrets(policy), None, trust))
+    except ValueError as error:
+        raise click.ClickException(f"the connector {error}") from None
+    try:
+        return {offer.name: offer.definition for offer in await connector.capabilities()}
+    except Exception:
+        raise click.ClickException("the server could not be reached, or did not list its tools") from None
+    finally:
+        await connector.close()

@@ -1,0 +1,74 @@
+"""What every connector is, Pillion's own and a third party's alike. docs/extending.md shows how to write one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pillion.call import Call
+    from pillion.policy.capability import Capability
+    from pillion.policy.policy import Policy
+
+
+class ToolError(Exception):
+    """The call was turned down, and nothing happened. The agent sees the message, masked like any answer."""
+
+
+class Unavailable(Exception):
+    """The system could not be reached, so nothing was sent. The agent sees the message."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A tool that a connector has. Offering it grants nothing: a rule must mount it."""
+
+    name: str
+    description: str = ""
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # the JSON Schema of its arguments
+    definition: dict[str, Any] | None = None  # as an MCP server gave it, for a rule's `pin`
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """Who an invocation is for. The hub fills it in, so no connector and no agent can choose it."""
+
+    agent: str
+    roles: tuple[str, ...]
+    attributes: Mapping[str, Any]
+    call_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Invocation:
+    tool: str
+    arguments: Mapping[str, Any]
+    caller: Caller
+    is_write: bool
+    timeout: float
+    # For Pillion's own connectors:
+    rule: "Capability"
+    call: "Call"
+    policy: "Policy"
+
+
+class Connector(ABC):
+    """Any exception but `ToolError` and `Unavailable` means that the call may have happened."""
+
+    bounds_itself = False  # in place of `pool.max_size` calls at once
+    describes_itself = True
+    known_offers: Mapping[str, Offer] | None = None  # if it knows them all without connecting
+    keeps_time = False  # it ends a call at its timeout by itself
+
+    async def capabilities(self) -> Sequence[Offer]:
+        return list((self.known_offers or {}).values())
+
+    @abstractmethod
+    async def invoke(self, invocation: Invocation) -> Any:
+        """The result, as anything that JSON can hold."""
+
+    async def health(self) -> None:  # noqa: B027
+        """Raises unless the system can be reached."""
+
+    async def close(self) -> None:  # noqa: B027
+        pass

@@ -1,0 +1,104 @@
+"""Finds the functions that `@pillion.tool` marks, and describes each from its docstring and annotations."""
+
+import importlib
+import inspect
+import pkgutil
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+from itertools import count
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated, Any, get_type_hints
+
+import docstring_parser
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+from pillion.connectors.connector import Caller, Offer
+from pillion.tools import MARK
+
+_packages = count()
+
+
+@dataclass(frozen=True)
+class Function:
+    run: Callable[..., Any]
+    offer: Offer
+    arguments: type[BaseModel]
+    caller_parameter: str | None
+
+
+def discover(folder: Path | None, package: str | None) -> dict[str, Function]:
+    """Raises `ValueError` with the place of what is wrong."""
+    if folder and not folder.exists():
+        raise ValueError(f"{folder} does not exist")
+    try:
+        marked = {
+            id(item): item
+            for module in _modules(folder, package)
+            for item in vars(module).values()
+            if inspect.isfunction(item) and hasattr(item, MARK)
+        }
+    except (Exception, SystemExit) as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+        place = f"{frames[-1].filename}:{frames[-1].lineno}: " if frames else ""
+        raise ValueError(f"cannot be imported: {place}{type(error).__name__}: {error}") from None
+    found: dict[str, Function] = {}
+    for function in marked.values():
+        if (name := getattr(function, MARK)) in found:
+            raise ValueError(f"{name} is defined at {_place(found[name].run)} and at {_place(function)}; rename one")
+        found[name] = _described(name, function)
+    return found
+
+
+def _modules(folder: Path | None, package: str | None) -> Iterator[ModuleType]:
+    if folder:  # a package of its own, so that a file named json.py shadows nothing
+        spec = ModuleSpec(package := f"pillion_functions_{next(_packages)}", None, is_package=True)
+        spec.submodule_search_locations = [str(home := folder if folder.is_dir() else folder.parent)]
+        sys.modules[package] = module_from_spec(spec)
+        sys.path += [str(home)] * (str(home) not in sys.path)  # so that its files can import each other by name
+        for path in sorted(folder.rglob("*.py")) if folder.is_dir() else [folder]:
+            parts = path.relative_to(home).with_suffix("").parts
+            if not any(part.startswith((".", "_")) for part in parts):
+                yield importlib.import_module(".".join((package, *parts)))
+        return
+    yield (top := importlib.import_module(package or ""))
+    for module in pkgutil.walk_packages(getattr(top, "__path__", []), f"{package}."):
+        if not module.name.endswith("__main__"):
+            yield importlib.import_module(module.name)
+
+
+def _place(function: Callable[..., Any]) -> str:
+    code = inspect.unwrap(function).__code__
+    return f"{code.co_filename}:{code.co_firstlineno}"
+
+
+def _described(name: str, function: Callable[..., Any]) -> Function:
+    docstring = docstring_parser.parse(inspect.getdoc(function) or "")
+    about = {parameter.arg_name: parameter.description for parameter in docstring.params}
+    fields: dict[str, Any] = {}
+    caller_parameter = None
+    try:
+        hints = get_type_hints(function, include_extras=True)
+        for parameter in inspect.signature(function).parameters.values():
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise TypeError(f"its parameter {parameter.name} cannot be passed by name")
+            if (hint := hints.get(parameter.name, Any)) is Caller:
+                caller_parameter = parameter.name
+                continue
+            text = about.get(parameter.name) or next(
+                (m for m in getattr(hint, "__metadata__", ()) if isinstance(m, str)), None
+            )
+            field = Field(alias=parameter.name, description=text) if text else Field(alias=parameter.name)
+            fields[f"p_{parameter.name}"] = (
+                Annotated[hint, field],
+                ... if parameter.default is parameter.empty else parameter.default,
+            )
+        model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
+        schema = {key: value for key, value in model.model_json_schema().items() if key != "title"}
+    except Exception as error:
+        raise ValueError(f"{name} ({_place(function)}) cannot be a tool: {str(error).splitlines()[0]}") from None
+    return Function(function, Offer(name, (docstring.description or "").strip(), schema), model, caller_parameter)

@@ -1,0 +1,1 @@
+"""HTTP services that Pillion calls for an agent."""

@@ -1,0 +1,1 @@
+"""MCP servers: those that an agent calls through the proxy, and those that Pillion holds as connectors."""

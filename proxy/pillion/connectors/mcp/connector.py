@@ -1,0 +1,176 @@
+"""An MCP server that Pillion holds itself, through the official SDK: a local process, or a remote one."""
+
+import asyncio
+import logging
+import os
+import shutil
+import sys
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import anyio
+import httpx2
+from mcp import Client, MCPError, StdioServerParameters
+from mcp.client.sse import sse_client
+from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+from pillion.call import Answer
+from pillion.connectors.connector import Connector, Invocation, Offer, ToolError, Unavailable
+from pillion.connectors.kinds import Surroundings
+from pillion.policy.arguments import plain
+from pillion.policy.connectors import McpConfig
+from pillion.wire.headers import edited
+from pillion.wire.mcp import MEDIA_TYPE
+
+_LONGEST_PAUSE = 5
+_START_WITHIN = 60
+_MAX_PAGES = 100
+_TURNED_DOWN = (-32601, -32602)
+
+logger = logging.getLogger(__name__)
+logging.getLogger("mcp").setLevel(logging.CRITICAL)  # its messages quote what servers send
+
+
+class McpConnector(Connector):
+    def __init__(self, config: McpConfig, surroundings: Surroundings) -> None:
+        self._config, self._around = config, surroundings
+        self._client: Client | None = None
+        self._keeper: asyncio.Task[None] | None = None
+        self._settled = asyncio.Event()  # clear while an attempt to connect is under way
+        self._ended = asyncio.Event()
+
+    async def capabilities(self) -> Sequence[Offer]:
+        client, tools, cursor = await self._connected(), [], None
+        for _ in range(_MAX_PAGES):
+            with self._reconnecting_after_failure():
+                page = await client.list_tools(cursor=cursor)
+            tools += [tool.model_dump(mode="json", by_alias=True, exclude_unset=True) for tool in page.tools]
+            if not (cursor := page.next_cursor):
+                break
+        return [Offer(tool["name"], tool.get("description") or "", tool["inputSchema"], tool) for tool in tools]
+
+    async def invoke(self, invocation: Invocation) -> Answer:
+        try:
+            client = await asyncio.wait_for(self._connected(), invocation.timeout * 0.9)
+        except TimeoutError:
+            raise Unavailable("it is still starting") from None
+        with self._reconnecting_after_failure():
+            try:
+                result = await client.call_tool(invocation.tool, plain(dict(invocation.arguments)))
+            except MCPError as error:
+                if error.code in _TURNED_DOWN:
+                    raise ToolError(error.message) from None
+                raise
+        if result.is_error:
+            invocation.call.trail.notes["tool_error"] = True
+        content = result.model_dump(
+            mode="json", by_alias=True, exclude_none=True, include={"content", "structured_content", "is_error"}
+        )
+        answer = Answer.of_json({"result": content})
+        return replace(answer, headers=edited(answer.headers, put={"content-type": MEDIA_TYPE}))
+
+    async def health(self) -> None:
+        await self.capabilities()
+
+    async def close(self) -> None:
+        if self._keeper:
+            self._keeper.cancel()
+            await asyncio.gather(self._keeper, return_exceptions=True)
+
+    @contextmanager
+    def _reconnecting_after_failure(self) -> Iterator[None]:
+        ended = self._ended
+        try:
+            yield
+        except Exception as error:
+            is_lost = not isinstance(error, ToolError | MCPError) or "ession" in str(error) or "onnection" in str(error)
+            if is_lost and ended is self._ended:
+                self._client = None
+                ended.set()
+            raise
+
+    async def _connected(self) -> Client:
+        self._keeper = self._keeper or asyncio.create_task(self._keep())
+        await self._settled.wait()
+        if not self._client:
+            raise Unavailable("it is not running, and is being started again")
+        return self._client
+
+    async def _keep(self) -> None:
+        pause = 0.05
+        while True:
+            self._ended = asyncio.Event()
+            self._settled.clear()
+            try:
+                async with AsyncExitStack() as stack:
+                    async with asyncio.timeout(_START_WITHIN):
+                        client = Client(
+                            self._watched(self._ended),
+                            cache=None,
+                            validate_tool_results=False,
+                            mode="legacy" if self._config.transport == "sse" else "auto",
+                        )
+                        self._client = await stack.enter_async_context(client)
+                    self._settled.set()
+                    await self._ended.wait()
+                    self._settled.clear()
+                    pause = 0.05
+            except Exception as error:
+                logger.warning(
+                    "an MCP server did not start", extra={"connector": self._around.name, "error": type(error).__name__}
+                )
+                self._client = None
+                self._settled.set()
+            self._client = None
+            await asyncio.sleep(pause := min(pause * 2, _LONGEST_PAUSE))
+
+    @asynccontextmanager
+    async def _watched(self, ended: asyncio.Event) -> AsyncIterator[Any]:
+        """The SDK tells only the next caller that a server has gone, and that caller's write would look sent."""
+        onward, received = anyio.create_memory_object_stream[Any]()
+
+        async def pass_on(reading: Any) -> None:
+            with onward, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+                async for message in reading:
+                    await onward.send(message)
+            if ended is self._ended and self._client:
+                self._settled.clear()
+            ended.set()
+
+        async with self._transport() as (reading, writing), anyio.create_task_group() as group:
+            group.start_soon(pass_on, reading)
+            yield received, writing
+            group.cancel_scope.cancel()
+
+    @asynccontextmanager
+    async def _transport(self) -> AsyncIterator[Any]:
+        config, around = self._config, self._around
+        if config.command:
+            given = {"PATH": os.environ.get("PATH", os.defpath)} | {
+                name: around.value_of(value) for name, value in config.env.items()
+            }
+            unset = [f"--unset={name}" for name in DEFAULT_INHERITED_ENV_VARS if name not in given]  # the SDK adds them
+            server = StdioServerParameters(
+                command=shutil.which("env") or "env", args=[*unset, *config.command], env=given, cwd=config.cwd
+            )
+            with Path(os.devnull).open("w") as nowhere:
+                async with stdio_client(server, sys.stderr if config.show_stderr else nowhere) as streams:
+                    yield streams
+            return
+        headers = {name: around.value_of(value) for name, value in config.headers.items()}
+
+        def http_client(**_: Any) -> httpx2.AsyncClient:
+            return httpx2.AsyncClient(
+                headers=headers, verify=around.own_trust(), trust_env=False, timeout=httpx2.Timeout(10, read=None)
+            )
+
+        if config.transport == "sse":
+            async with sse_client(str(config.url), httpx_client_factory=http_client) as streams:  # type: ignore[arg-type]
+                yield streams
+        else:
+            async with http_client() as client, streamable_http_client(str(config.url), http_client=client) as streams:
+                yield streams

@@ -1,0 +1,69 @@
+"""Makes a policy's connectors, and holds its rules against what those offer."""
+
+import ssl
+from collections.abc import Callable, Iterator, Mapping
+
+from pillion.connectors.connector import Offer
+from pillion.connectors.forwarder import Forwarder
+from pillion.connectors.kinds import Surroundings, make_connector
+from pillion.connectors.slot import Slot
+from pillion.policy.policy import Policy
+from pillion.policy.problems import InvalidFiles, Problem, suggestion
+from pillion.policy.secrets import Secrets
+
+_FEWEST_LETTERS = 8
+
+
+def make_slots(
+    policy: Policy,
+    secrets: Secrets,
+    earlier: Mapping[str, Slot],
+    forwarder: Forwarder,
+    trust: Callable[[], ssl.SSLContext],
+) -> dict[str, Slot]:
+    slots, problems = {}, []
+    for name, config in policy.config.connectors.items():
+        its_secrets = {secret: secrets.get(secret, "") for secret in config.secrets()}
+        if (kept := earlier.get(name)) and (kept.config, kept.secrets) == (config, its_secrets):
+            slots[name] = kept
+            continue
+        try:
+            connector = make_connector(config, Surroundings(name, its_secrets, forwarder, trust))
+            slots[name] = Slot(name, config, its_secrets, connector)
+        except ValueError as error:
+            problems.append(Problem(policy.connector_places[name], f"connectors.{name} {error}"))
+    if problems := problems or list(_unknown_tools(policy, slots)):
+        raise InvalidFiles(*problems)
+    return slots
+
+
+def _unknown_tools(policy: Policy, slots: Mapping[str, Slot]) -> Iterator[Problem]:
+    for rule in policy.capabilities.values():
+        for name in rule.connector.weights if rule.connector else ():
+            if (known := slots[name].connector.known_offers) is not None and rule.tool_name not in known:
+                yield Problem(rule.place, f'{name} has no tool "{rule.tool_name}"{suggestion(rule.tool_name, known)}')
+
+
+def poor_descriptions(policy: Policy, slots: Mapping[str, Slot]) -> Iterator[Problem]:
+    """A model chooses a tool, and fills it in, by these alone."""
+    for rule in (each for each in policy.capabilities.values() if each.is_invoked):
+        connector = slots[rule.connector.first].connector if rule.connector else None
+        if connector and connector.describes_itself and connector.known_offers is None:
+            continue  # only its server knows
+        offer = ((connector and connector.known_offers) or {}).get(rule.tool_name) or Offer(rule.name)
+        if not _is_useful(rule.description or offer.description, rule.name):
+            yield Problem(rule.place, f"{rule.name} has no useful description; say what it does, and when to use it")
+        theirs, ours = offer.parameters.get("properties", {}), rule.params.properties if rule.params else {}
+        for name in {**theirs, **ours}:
+            texts = (
+                schema.get("description", "")
+                for schema in (ours.get(name), theirs.get(name))
+                if isinstance(schema, dict)
+            )
+            if not any(_is_useful(text, name) for text in texts):
+                yield Problem(rule.place, f'{rule.name} has no useful description of its parameter "{name}"')
+
+
+def _is_useful(description: str, name: str) -> bool:
+    said, named = ("".join(filter(str.isalnum, text)).casefold() for text in (description, name))
+    return len(said.encode()) >= _FEWEST_LETTERS and said != named

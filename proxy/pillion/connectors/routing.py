@@ -1,0 +1,41 @@
+"""Shares a capability's calls among its connectors, and moves a call on only where that cannot do it twice."""
+
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Mapping
+
+from pillion.call import Answer
+from pillion.connectors.breaker import SICK_STATUSES
+from pillion.policy.capability import Capability
+from pillion.refusal import Code, Refusal
+from pillion.wire.stream import discard
+
+
+class Router:
+    def __init__(self) -> None:
+        self._credits: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    async def send(self, rule: Capability, is_write: bool, attempt: Callable[[str], Awaitable[Answer]]) -> Answer:
+        assert rule.connector
+        *earlier, last = self._in_turn(rule.name, rule.connector.weights)[: 1 if rule.fallback == "reject" else None]
+        for name in earlier:
+            try:
+                answer = await attempt(name)
+            except Refusal as refusal:
+                is_sick = refusal.blames_upstream or refusal.code in (Code.CIRCUIT_OPEN, Code.OVERLOADED)
+                if not is_sick or (is_write and refusal.sent):
+                    raise
+            else:
+                if is_write or answer.status not in SICK_STATUSES:
+                    return answer
+                await discard(answer.body)
+        return await attempt(last)
+
+    def _in_turn(self, capability: str, weights: Mapping[str, int]) -> list[str]:
+        """Smooth weighted round robin, as in nginx: of every 100 calls, weights of 10 and 90 get exactly that."""
+        if len(weights) == 1:
+            return list(weights)
+        credits = self._credits[capability]
+        credits.update(weights)
+        chosen = max(filter(weights.get, weights), key=credits.__getitem__)
+        credits[chosen] -= sum(weights.values())
+        return sorted(weights, key=lambda name: (name != chosen, -weights[name]))

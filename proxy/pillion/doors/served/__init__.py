@@ -1,0 +1,1 @@
+"""Capabilities that a connector serves, as an agent lists and invokes them."""

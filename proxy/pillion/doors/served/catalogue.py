@@ -1,0 +1,66 @@
+"""What one agent may invoke. A rule's own description and `params` come before its connector's."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+from pillion.connectors.connector import Offer
+from pillion.guards.pins import is_as_pinned
+from pillion.pipeline import Pipeline
+from pillion.policy.capability import Capability
+from pillion.policy.rules import Agent
+from pillion.refusal import Refusal
+
+_WAIT_FOR_A_CONNECTOR = 5
+
+
+@dataclass(frozen=True)
+class Tool:
+    rule: Capability
+    description: str
+    schema: dict[str, Any]
+
+    def for_mcp(self) -> dict[str, Any]:
+        hints = {"readOnlyHint": not self.rule.may_write}
+        return {
+            "name": self.rule.name,
+            "description": self.description,
+            "inputSchema": self.schema,
+            "annotations": hints,
+        }
+
+
+def described(rule: Capability, offer: Offer | None) -> Tool:
+    schema = {"type": "object", "properties": {}, **(offer.parameters if offer else {})}
+    description = rule.description or (offer.description if offer else "")
+    if rule.sql:
+        about = f"One {rule.sql.dialect} SELECT on: {', '.join(rule.sql.tables)}."
+        schema = {
+            "type": "object",
+            "properties": {rule.sql.field: {"type": "string", "description": about}},
+            "required": [rule.sql.field],
+        }
+    if rule.params:
+        theirs, ours = schema["properties"], rule.params.properties
+        properties = theirs | {
+            name: {**theirs.get(name, {}), **each} if isinstance(each, dict) else each for name, each in ours.items()
+        }
+        required = list(dict.fromkeys([*schema.get("required", ()), *rule.params.schema.get("required", ())]))
+        schema = {**schema, **rule.params.schema, "properties": properties, "required": required}
+    return Tool(rule, description, schema)
+
+
+async def tool_for(pipeline: Pipeline, rule: Capability) -> Tool | None:
+    """None for a pinned tool that has changed. A connector that is down costs its tools only their schemas."""
+    try:
+        offer = await asyncio.wait_for(pipeline.hub.offer_for(rule, fresh=bool(rule.pin)), _WAIT_FOR_A_CONNECTOR)
+    except (Refusal, TimeoutError):
+        return described(rule, None)
+    return (
+        described(rule, offer) if is_as_pinned(rule, offer.definition if offer else None, pipeline.services) else None
+    )
+
+
+async def tools_for(pipeline: Pipeline, agent: Agent) -> list[Tool]:
+    rules = [rule for rule in pipeline.policy.held_by(agent) if rule.is_invoked]
+    return list(filter(None, await asyncio.gather(*(tool_for(pipeline, rule) for rule in rules))))

@@ -1,0 +1,107 @@
+"""`/invoke`, `/capabilities` and `/openapi.json`."""
+
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any
+
+from pillion.call import Answer, Call
+from pillion.doors.mcp.messages import read_json
+from pillion.doors.served.catalogue import Tool, tools_for
+from pillion.doors.served.invoking import invoke
+from pillion.guards.guard import unreadable_as
+from pillion.pipeline import Pipeline
+from pillion.policy.capability import Capability
+from pillion.policy.rules import Agent
+from pillion.refusal import Code, Refusal
+from pillion.wire.exact_json import Ambiguous
+from pillion.wire.headers import edited
+from pillion.wire.schemas import for_openapi
+
+
+async def invoke_route(pipeline: Pipeline, call: Call, capability: str | None = None) -> Answer:
+    try:
+        pipeline.identities.agent(call.caller)
+        with unreadable_as(Code.BAD_REQUEST, "The body must be a JSON object"):
+            payload = await read_json(call, pipeline.policy.config.max_body) if call.body else {}
+        if not capability:
+            is_plain = (
+                isinstance(payload, dict)
+                and not isinstance(payload, Ambiguous)
+                and payload.keys() <= {"capability", "payload"}
+            )
+            if not is_plain or not isinstance(capability := payload.get("capability"), str):
+                raise Refusal(Code.BAD_REQUEST, 'Send {"capability": NAME, "payload": {…}}.')
+            payload = {} if payload.get("payload") is None else payload["payload"]
+    except Refusal as refusal:
+        return await pipeline.refuse(call, refusal)
+    outcome = await invoke(pipeline, call, capability, payload)
+    if outcome.status < 300:
+        answer = Answer.of_json({"result": outcome.result})
+    else:
+        answer = Answer.of_json(
+            {"error": outcome.result, "status": outcome.status}, outcome.status if outcome.status >= 400 else 502
+        )
+    return replace(answer, headers=edited(answer.headers, put=outcome.headers), on_given=outcome.on_given)
+
+
+async def capabilities(pipeline: Pipeline, call: Call) -> Answer:
+    async def listed(agent: Agent) -> Answer:
+        tools = [
+            _entry(tool.rule, tool.description) | {"params": tool.schema} for tool in await tools_for(pipeline, agent)
+        ]
+        others = [_entry(rule, rule.description) for rule in pipeline.policy.held_by(agent) if not rule.is_invoked]
+        return Answer.of_json({"capabilities": tools + others})
+
+    return await pipeline.serve(call, listed)
+
+
+def _entry(rule: Capability, description: str) -> dict[str, Any]:
+    return {
+        "name": rule.name,
+        "description": description,
+        "calls": rule.summary,
+        "effect": "write" if rule.may_write else "read",
+    }
+
+
+async def openapi(pipeline: Pipeline, call: Call) -> Answer:
+    async def document(agent: Agent) -> Answer:
+        server = pipeline.policy.config.public_url or f"{call.url.scheme}://{call.trail.host or call.url.authority}"
+        return Answer.of_json(
+            {
+                "openapi": "3.0.3",
+                "info": {
+                    "title": "Pillion",
+                    "description": f"What {agent.name} may call.",
+                    "version": version("pillion"),
+                },
+                "servers": [{"url": str(server).rstrip("/")}],
+                "paths": {
+                    f"/invoke/{tool.rule.name}": {"post": _operation(tool)} for tool in await tools_for(pipeline, agent)
+                },
+                "security": [{"token": []}],
+                "components": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+            }
+        )
+
+    return await pipeline.serve(call, document)
+
+
+def _operation(tool: Tool) -> dict[str, Any]:
+    def content(properties: dict[str, Any]) -> dict[str, Any]:
+        return {"application/json": {"schema": {"type": "object", "properties": properties}}}
+
+    description, text = tool.description or tool.rule.name, {"type": "string"}
+    return {
+        "operationId": tool.rule.name,
+        "summary": description.partition("\n")[0],
+        "description": description,
+        "requestBody": {"required": True, "content": {"application/json": {"schema": for_openapi(tool.schema)}}},
+        "responses": {
+            "200": {
+                "description": "The result.",
+                "content": content({"result": {"description": "What the tool gave."}}),
+            },
+            "default": {"description": "A refusal.", "content": content({"code": text, "detail": text})},
+        },
+    }

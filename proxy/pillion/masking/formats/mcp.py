@@ -1,0 +1,70 @@
+"""An MCP message. Its data is masked and keeps its JSON types; what the protocol itself needs is left alone."""
+
+import base64
+from typing import Any
+
+from pillion.masking.formats.documents import mask_document
+from pillion.masking.formats.json_text import mask_json
+from pillion.masking.masker import Masker
+from pillion.wire import exact_json
+from pillion.wire.errors import Unreadable
+from pillion.wire.events import data_of, field_of, with_data
+from pillion.wire.headers import MediaType
+from pillion.wire.text import as_text
+
+_PROTOCOL = frozenset(
+    "jsonrpc id method type mimeType role resultType requestState cursor nextCursor progressToken requestId "
+    "protocolVersion supportedVersions capabilities serverInfo clientInfo requestedSchema tools prompts".split()
+)
+_DATA = frozenset({"structuredContent", "data", "arguments", "input"})
+
+
+def mask_message(masker: Masker, value: Any, depth: int = 0) -> Any:
+    if depth > exact_json.MAX_DEPTH:
+        raise Unreadable(f"its JSON is nested more than {exact_json.MAX_DEPTH} deep")
+    if isinstance(value, str):
+        return mask_document(masker, value, MediaType())
+    if isinstance(value, list):
+        return [mask_message(masker, item, depth + 1) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if value.get("type") in ("image", "audio"):
+        return {"type": "text", "text": f"[Pillion withheld this {value['type']}: it cannot be masked.]"}
+    return {name: _member(masker, name, item, depth) for name, item in value.items()}
+
+
+def mask_event(masker: Masker, event: str) -> str:
+    data = data_of(event)
+    if not data or field_of(event, "event") == "endpoint":
+        return event
+    return with_data(event, exact_json.dumps(mask_message(masker, exact_json.loads(data))))
+
+
+def _member(masker: Masker, name: str, value: Any, depth: int) -> Any:
+    if name in _PROTOCOL or name.startswith("io.modelcontextprotocol/"):
+        return value
+    if name == "blob" and isinstance(value, str):
+        return _blob(masker, value)
+    if name in _DATA or (name == "content" and isinstance(value, dict) and "type" not in value):
+        return _with_types_of(value, exact_json.loads(mask_json(masker, exact_json.dumps([value])))[0])
+    return mask_message(masker, value, depth + 1)
+
+
+def _blob(masker: Masker, encoded: str) -> str:
+    try:
+        text = as_text(base64.b64decode(encoded))
+    except ValueError:
+        raise Unreadable("it holds a resource that is not text") from None
+    return base64.b64encode(mask_document(masker, text, MediaType()).encode()).decode()
+
+
+def _with_types_of(original: Any, masked: Any) -> Any:
+    """Clients check a result against the tool's schema, so a hidden number becomes 0 and not a string."""
+    if isinstance(original, dict):
+        pairs = zip(exact_json.pairs_of(original), exact_json.pairs_of(masked), strict=True)
+        return {name: _with_types_of(before, after) for (_, before), (name, after) in pairs}
+    if isinstance(original, list):
+        return list(map(_with_types_of, original, masked))
+    if isinstance(masked, str) and not isinstance(original, str):
+        return False if isinstance(original, bool) else 0
+    return masked

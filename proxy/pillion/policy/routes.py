@@ -1,0 +1,42 @@
+"""The connectors that serve a capability, each with its share of the calls."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+from pydantic import PlainValidator, ValidationInfo
+
+from pillion.policy.problems import suggestion
+
+
+@dataclass(frozen=True)
+class Routes:
+    weights: Mapping[str, int]
+    kind: str  # their type, which they share
+
+    @classmethod
+    def parse(cls, written: Any, info: ValidationInfo) -> Self:
+        names = [written] if isinstance(written, str) else written
+        weights = dict.fromkeys(map(str, names), 1) if isinstance(names, list) else names
+        if not isinstance(weights, dict) or not all(type(w) is int and w >= 0 for w in weights.values()):
+            raise ValueError("must be a connector's name, or names with whole weights, like {new: 10, old: 90}")
+        if not any(weights.values()):
+            raise ValueError("needs a connector with a weight above zero")
+        known = (info.context or {})["connectors"]
+        for name in weights.keys() - known:
+            raise ValueError(
+                f'names "{name}", which is not among the connectors of the config{suggestion(name, known)}'
+            )
+        if len(kinds := {known[name].type for name in weights}) > 1:
+            raise ValueError(f"names connectors of different types ({', '.join(sorted(kinds))}); they must be alike")
+        return cls(weights, kinds.pop())
+
+    @property
+    def first(self) -> str:
+        return max(self.weights, key=self.weights.__getitem__)
+
+    def __str__(self) -> str:
+        return ", ".join(self.weights)
+
+
+Routed = Annotated[Routes, PlainValidator(Routes.parse, json_schema_input_type=str | list[str] | dict[str, int])]

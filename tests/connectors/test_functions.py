@@ -1,0 +1,133 @@
+import asyncio
+import textwrap
+
+import pytest
+from openapi_spec_validator import validate
+
+from tests.support.mcp_client import mcp_client, text_of, tool_names
+from tests.support.sidecar import served
+
+TOOLS = '''
+import asyncio, decimal, threading, time
+from typing import Literal
+from pydantic import BaseModel
+import pillion
+
+class Address(BaseModel):
+    city: str
+
+@pillion.tool
+def quote(weight: float, to: Address, speed: Literal["slow", "fast"] = "slow", note: str | None = None) -> dict:
+    """Price a parcel before it is sent.
+
+    Args:
+        weight: In kilograms, with its box.
+        to: Where the parcel goes.
+        speed: How soon it must arrive.
+        note: Printed on the label.
+    """
+    return {"price": decimal.Decimal("1.10"), "city": to.city, "speed": speed, "ask": "call 13800138000"}
+
+@pillion.tool(name="whoami")
+async def caller(caller: pillion.Caller):
+    return caller.agent, caller.attributes
+
+@pillion.tool
+def stuck(n: int):
+    threading.Event().wait()
+
+@pillion.tool
+def broken(polite: bool):
+    raise pillion.ToolError("No such parcel.") if polite else SystemExit("secret 13800138000")
+
+count = []
+
+@pillion.tool
+def ship(parcel: int):
+    count.append(parcel)
+    return len(count)
+'''
+READ = served("tools", effect="read")
+PARCEL = {"weight": 2, "to": {"city": "Oslo"}}
+
+
+@pytest.fixture(autouse=True)
+def tools(sidecar):
+    (sidecar.folder / "tools").mkdir()
+    (sidecar.folder / "tools" / "parcels.py").write_text(textwrap.dedent(TOOLS))
+    sidecar.configure(connectors={"tools": {"type": "function", "path": "tools", "pool": {"max_size": 2}}})
+
+
+async def test_a_function_is_served_only_where_a_rule_mounts_it(sidecar):
+    await sidecar.start(quote={**READ, "mask": {"response": ["phone"]}}, whoami=READ)
+
+    answer = await sidecar.direct().post("/invoke", json={"capability": "quote", "payload": PARCEL | {"speed": None}})
+
+    assert answer.text == '{"result":{"price":1.10,"city":"Oslo","speed":"slow","ask":"call 138****8000"}}'
+    assert (await sidecar.invoke("whoami")).json() == {"result": ["bot", {"region": "east"}]}
+    assert (await sidecar.invoke("quote", weight="2")).json()["code"] == "bad_arguments"
+    assert (await sidecar.invoke("ship", parcel=1)).json()["code"] == "not_allowed"
+    assert (await sidecar.direct("other").post("/invoke/quote", json=PARCEL)).json()["code"] == "not_allowed"
+    assert (await sidecar.direct(None).post("/invoke/quote", json=PARCEL)).status_code == 401
+
+
+async def test_a_stuck_or_raising_function_harms_no_other_call(sidecar):
+    await sidecar.start(quote=READ, broken=READ, stuck={**READ, "timeout": {"read": "100ms"}})
+
+    stuck = await asyncio.gather(*(sidecar.invoke("stuck", n=n) for n in range(3)))
+    polite, rude = await sidecar.invoke("broken", polite=True), await sidecar.invoke("broken", polite=False)
+
+    assert sorted(answer.json()["code"] for answer in stuck) == ["overloaded", "upstream_timeout", "upstream_timeout"]
+    assert (polite.status_code, polite.json()["error"]) == (422, "No such parcel.")
+    assert rude.json()["code"] == "upstream_failed" and "secret" not in rude.text
+    assert (await sidecar.invoke("quote", **PARCEL)).is_success
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_write_is_known_again_through_another_door(sidecar, mode):
+    await sidecar.start(ship=served("tools", approval="none"), quote={**READ, "roles": ["sales"]})
+
+    first = await sidecar.invoke("ship", parcel=7)
+    async with mcp_client(sidecar, mode=mode) as client:
+        assert await tool_names(client) == ["ship"]
+        assert text_of(await client.call_tool("ship", {"parcel": 7})) == "1"
+        assert "not_allowed" in text_of(await client.call_tool("quote", PARCEL))
+    assert first.json() == {"result": 1}
+
+
+async def test_the_openapi_document_is_valid_and_fit_for_dify_and_coze(sidecar):
+    await sidecar.start(quote=READ, ship=served("tools", roles=["sales"]))
+
+    answer = await sidecar.direct().get("/openapi.json")
+
+    validate(document := answer.json())
+    [(path, item)] = document["paths"].items()
+    schema = item["post"]["requestBody"]["content"]["application/json"]["schema"]
+    assert (path, item["post"]["summary"]) == ("/invoke/quote", "Price a parcel before it is sent.")
+    assert document["openapi"].startswith("3.0") and document["servers"] == [{"url": sidecar.origin}]
+    assert item["post"]["responses"].keys() == {"200", "default"} and "$ref" not in answer.text
+    assert schema["required"] == ["weight", "to"] and schema["properties"]["weight"]["description"].startswith(
+        "In kilo"
+    )
+    assert [each["name"] for each in (await sidecar.direct("other").get("/capabilities")).json()["capabilities"]] == [
+        "ship"
+    ]
+
+
+async def test_check_warns_of_missing_descriptions_and_refuses_unknown_tools(sidecar):
+    sidecar.write(quote=READ, stuck=READ)
+    warnings = [
+        line.partition("warning: ")[2] for line in (await sidecar.cli("check")).out.splitlines() if "useful" in line
+    ]
+    assert len(warnings) == 2 and all(warning.startswith("stuck has no useful") for warning in warnings)
+
+    sidecar.write(qoute=READ)
+    assert 'did you mean "quote"' in (await sidecar.cli("check")).err
+
+
+async def test_a_web_page_cannot_pass_for_the_default_agent(sidecar):
+    sidecar.configure(default_agent="bot")
+    await sidecar.start()
+
+    for headers, status in ({}, 200), ({"origin": "https://evil.example"}, 401), ({"host": "evil.example"}, 401):
+        assert (await sidecar.direct(None).get("/capabilities", headers=headers)).status_code == status
