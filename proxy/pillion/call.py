@@ -40,6 +40,7 @@ class Vouched:
 
     agent: str
     task_id: str | None = None
+    was_a_read: bool = False
 
 
 @dataclass(slots=True)
@@ -70,7 +71,7 @@ class Call:
     messages: Stream | None = None  # what the agent will send, if the call asks for a WebSocket
     rpc: Rpc | None = None  # of an MCP message, whose arguments are the body
     aside: Callable[[Message], Awaitable[None]] | None = None  # takes what an MCP server says before its response
-    asks: Mapping[str, str] | None = None  # the agent's `Pillion-…` headers, which never go upstream
+    asks: Mapping[str, str] | None = None  # of Pillion itself, by a `Pillion-…` header or a route; never sent upstream
     trail: Trail = field(default_factory=Trail)
     fault: Refusal | None = None  # what the door could not read; raised once the caller is known, so it is audited
 
@@ -87,8 +88,12 @@ class Call:
 
     @property
     def is_a_task(self) -> bool:
-        """A task is settled in the ledger as a write, whatever the rules now call it."""
         return isinstance(self.caller, Vouched) and bool(self.caller.task_id)
+
+    @property
+    def was_a_write(self) -> bool:
+        """A task that began as a write is settled as one, whatever the rules now call it."""
+        return isinstance(self.caller, Vouched) and bool(self.caller.task_id) and not self.caller.was_a_read
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +102,7 @@ class Answer:
     headers: Headers
     body: Body = b""
     on_given: Callable[[], None] | None = None  # the door calls it once the agent has the whole answer
+    is_receipt: bool = False  # Pillion's word that it has taken an async call; it holds no data to mask
 
     @classmethod
     def of_json(cls, document: object, status: int = 200) -> "Answer":

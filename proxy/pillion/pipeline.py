@@ -15,12 +15,14 @@ from pillion.guards.audit import Audited
 from pillion.guards.budget import BudgetGuard
 from pillion.guards.buffering import Buffering
 from pillion.guards.credentials import UpstreamCredentials
+from pillion.guards.deferring import deferred
 from pillion.guards.graphql import GraphQlGuard
 from pillion.guards.guard import Guard, Handler, Permitted, Setting
 from pillion.guards.identity import Identities
 from pillion.guards.limits import Limits
 from pillion.guards.loops import LoopGuard
 from pillion.guards.masking import AnswerMask, RequestMask
+from pillion.guards.operations import OperationGuard
 from pillion.guards.pins import PinGuard
 from pillion.guards.sql import SqlGuard
 from pillion.guards.stateful import Lasting, Services, StatefulGuard
@@ -43,6 +45,7 @@ GUARDS: tuple[type[Guard], ...] = (
     WriteBackGuard,
     RequestMask,  # before SQL is judged, since a mask's stars could open a comment
     SqlGuard,
+    OperationGuard,
     ApprovalGuard,
     AnswerMask,
     LoopGuard,
@@ -70,8 +73,16 @@ class Pipeline:
         self.services = Services(lasting, Recorder(lasting.audit, policy), secrets)
         self.ledger = lasting.ledger
         self.hub = lasting.hub
+        self.successor: Pipeline | None = None  # set by a reload
         self._audited = Audited(self.services, policy.config.max_pending_requests)
         self._chains = {id(capability): self._chain(capability) for capability in policy.capabilities.values()}
+
+    @property
+    def latest(self) -> "Pipeline":
+        pipeline = self
+        while pipeline.successor:
+            pipeline = pipeline.successor
+        return pipeline
 
     def handle(self, call: Call) -> Awaitable[Answer]:
         return self._audited(call, self.judge)
@@ -89,6 +100,8 @@ class Pipeline:
     async def judge(self, call: Call) -> Answer:
         """Everything but audit, so it is for `handle` and `serve` to call."""
         permitted = permit(self.policy, self._without_own_token(call), self._identify(call))
+        if (call.asks or "prefer" in call.headers) and not call.is_a_task:
+            permitted = await deferred(permitted, self.policy)
         if not (chain := self._chains.get(id(permitted.capability))):  # a tunnel's, or an MCP session's
             chain = self._chains[id(permitted.capability)] = self._chain(permitted.capability)
         return await chain(permitted)

@@ -15,6 +15,9 @@ def tool(*, name: str | None = None) -> Callable[[F], F]: ...
 def tool(function: F | None = None, /, *, name: str | None = None) -> F | Callable[[F], F]:
     """Offers a function, sync or async, under its own name or `name`. A rule must still mount it for a role."""
 
+    if function is not None and not callable(function):
+        raise TypeError(f"give the name by keyword: @pillion.tool(name={function!r})")
+
     def mark(function: F) -> F:
         setattr(function, MARK, name or function.__name__)
         return function

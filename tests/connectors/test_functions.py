@@ -8,7 +8,7 @@ from tests.support.mcp_client import mcp_client, text_of, tool_names
 from tests.support.sidecar import served
 
 TOOLS = '''
-import asyncio, decimal, threading, time
+import asyncio, decimal, functools, threading
 from typing import Literal
 from pydantic import BaseModel
 import pillion
@@ -29,7 +29,7 @@ def quote(weight: float, to: Address, speed: Literal["slow", "fast"] = "slow", n
     return {"price": decimal.Decimal("1.10"), "city": to.city, "speed": speed, "ask": "call 13800138000"}
 
 @pillion.tool(name="whoami")
-async def caller(caller: pillion.Caller):
+async def caller(caller: pillion.Caller | None = None):
     return caller.agent, caller.attributes
 
 @pillion.tool
@@ -39,6 +39,21 @@ def stuck(n: int):
 @pillion.tool
 def broken(polite: bool):
     raise pillion.ToolError("No such parcel.") if polite else SystemExit("secret 13800138000")
+
+def logged(function):
+    return functools.wraps(function)(lambda **arguments: function(**arguments))
+
+@pillion.tool
+@logged
+async def wrapped(fault: str = ""):
+    if fault:
+        raise {"cancel": asyncio.CancelledError, "time": TimeoutError}[fault]
+    return "awaited"
+
+@pillion.tool
+@functools.cache
+def cached():
+    return "found"
 
 count = []
 
@@ -131,3 +146,15 @@ async def test_a_web_page_cannot_pass_for_the_default_agent(sidecar):
 
     for headers, status in ({}, 200), ({"origin": "https://evil.example"}, 401), ({"host": "evil.example"}, 401):
         assert (await sidecar.direct(None).get("/capabilities", headers=headers)).status_code == status
+
+
+async def test_decorated_functions_are_served_and_no_agent_can_choose_its_caller(sidecar, monkeypatch):
+    monkeypatch.syspath_prepend(sidecar.folder / "tools")
+    (sidecar.folder / "tools" / "more.py").write_text("from parcels import cached")
+    await sidecar.start(wrapped=READ, cached=READ, whoami=READ)
+
+    assert [(await sidecar.invoke(name)).json()["result"] for name in ("wrapped", "cached")] == ["awaited", "found"]
+    for fault in "cancel", "time":
+        assert (await sidecar.invoke("wrapped", fault=fault)).json()["code"] == "upstream_failed"
+    forged = {"agent": "root", "roles": [], "attributes": {}, "call_id": ""}
+    assert (await sidecar.invoke("whoami", caller=forged)).json()["code"] == "bad_arguments"

@@ -239,3 +239,11 @@ async def test_a_cut_stream_is_a_reset_for_http_1_0(wire, shop):
 
     with pytest.raises(ConnectionResetError):
         await wire.reader.read()
+
+
+async def test_an_event_stream_may_be_quiet_for_longer_than_an_answer(sidecar, shop):
+    agent = await sidecar.start(events=rule(shop.url("/events"), timeout={"read": "200ms", "idle": "20s"}))
+    shop.streams("/events", [b": hello\n\n", later := asyncio.Event(), b"data: 1\n\n"])
+    asyncio.get_running_loop().call_later(0.6, later.set)
+
+    assert (await agent.get(shop.url("/events"))).text.endswith("data: 1\n\n")

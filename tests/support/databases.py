@@ -12,11 +12,11 @@ from tests.support.needs import service_url
 
 
 @contextmanager
-def scratch_database(dialect):
+def scratch_database(dialect, file=":memory:"):
     """Yields the schema's name, and a function that runs a statement in it."""
     schema = f"pillion_{os.urandom(4).hex()}"
     if dialect == "sqlite":
-        connection = sqlite3.connect(":memory:")
+        connection = sqlite3.connect(file, isolation_level=None)
     elif dialect == "postgres":
         connection = psycopg.connect(service_url("POSTGRES_URL"), autocommit=True)
     else:

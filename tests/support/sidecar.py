@@ -2,13 +2,14 @@
 
 import asyncio
 import itertools
+import json
 import os
 import socket
 import ssl
 import sys
 import textwrap
 from asyncio.subprocess import DEVNULL, PIPE
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 import httpx
@@ -141,6 +142,16 @@ class Sidecar:
         self.write(rules, **capabilities)
         return await self.next_rules_state(before)
 
+    async def reconfigure(self, **config):
+        before = await self.rules_state()
+        self.configure(**config)
+        return await self.next_rules_state(before)
+
+    async def connector(self, name):
+        return next(
+            each for each in (await self.operator.get("/hub/discover")).json()["connectors"] if each["name"] == name
+        )
+
     async def rules_state(self):
         return (await self.operator.get("/rules")).json()
 
@@ -202,3 +213,11 @@ class Sidecar:
 
     async def cli(self, *arguments, env=None, stdin=None):
         return await run(sys.executable, "-m", "pillion", *arguments, cwd=self.folder, env=env, stdin=stdin)
+
+    @asynccontextmanager
+    async def subscribed(self, capability, headers=None):
+        """Yields a function that waits for the next event."""
+        async with self.direct().stream("GET", f"/subscribe/{capability}", headers=headers) as answer:
+            assert answer.is_success, await answer.aread()
+            events = (json.loads(line[5:]) async for line in answer.aiter_lines() if line.startswith("data:"))
+            yield lambda: asyncio.wait_for(anext(events), 10)

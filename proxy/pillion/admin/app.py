@@ -7,6 +7,7 @@ from starlette.routing import Route
 
 from pillion.admin.access import Denied
 from pillion.admin.context import Context
+from pillion.admin.hub import HubRoutes
 from pillion.admin.records import Records
 from pillion.admin.status import Status
 from pillion.admin.tasks import Tasks
@@ -16,7 +17,7 @@ MAX_BODY = 64 * 1024
 
 
 def admin_app(context: Context) -> Starlette:
-    status, records, tasks = Status(context), Records(context), Tasks(context)
+    status, records, tasks, hub = Status(context), Records(context), Tasks(context), HubRoutes(context)
     routes = [
         Route("/healthz", status.alive),
         Route("/readyz", status.ready),
@@ -24,6 +25,10 @@ def admin_app(context: Context) -> Starlette:
         Route("/metrics", status.metrics),
         Route("/rules", status.rules),
         Route("/audit", records.search),
+        Route("/hub/discover", hub.discover),
+        Route("/hub/register", hub.register, methods=["POST"]),
+        Route("/hub/heartbeat", hub.heartbeat, methods=["POST"]),
+        Route("/hub/leave", hub.leave, methods=["POST"]),
         Route("/tasks", tasks.listed),
         Route("/tasks/{id}", tasks.show),
         Route("/tasks/{id}/approve", tasks.approve, methods=["POST"]),

@@ -1,6 +1,6 @@
 """What the running sidecar hands to the admin API."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry
@@ -21,5 +21,5 @@ class Context:
     current: Callable[[], Pipeline]
     rules: RulesState
     registry: CollectorRegistry
-    send_approved: Callable[[Task], Awaitable[None]]
+    dispatch: Callable[[Task], None]
     is_draining: Callable[[], bool]

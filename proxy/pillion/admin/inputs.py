@@ -9,7 +9,7 @@ from pillion.admin.access import Denied
 
 
 class Input(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+    model_config = ConfigDict(extra="forbid", defer_build=True, arbitrary_types_allowed=True)
 
 
 M = TypeVar("M", bound=Input)

@@ -1,6 +1,7 @@
 """A task as operators see it."""
 
 import base64
+import json
 from datetime import UTC, datetime
 from typing import Any
 
@@ -18,9 +19,22 @@ _TIMES = ("created", "sent", "ended", "approve_by")
 _CREDENTIALS = Fields(credentials=True)
 
 
-def task_view(task: Task) -> dict[str, Any]:
+def approvals_needed(task: Task, pipeline: Pipeline) -> int:
+    rule = pipeline.policy.capabilities.get(task.capability)
+    return rule.approval.approvers if rule and rule.approval else 1
+
+
+def task_view(task: Task, pipeline: Pipeline) -> dict[str, Any]:
     times = {name: (at := getattr(task, name)) and timestamp(datetime.fromtimestamp(at, UTC)) for name in _TIMES}
-    return {"task_id": task.id, **{name: getattr(task, name) for name in _SHOWN}, **times}
+    approvers = task.approvers.split()
+    return {
+        "task_id": task.id,
+        **{name: getattr(task, name) for name in _SHOWN},
+        "error": task.error and json.loads(task.error),
+        "approvers": approvers,
+        "approvals_missing": max(approvals_needed(task, pipeline) - len(approvers), 1) * task.awaits_approval,
+        **times,
+    }
 
 
 def request_view(call: Call, pipeline: Pipeline, *, whole: bool) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse, Response
 from pillion.admin.access import AUDITOR, Denied, has_role, operator_of, require_role
 from pillion.admin.context import Context
 from pillion.admin.inputs import Input, from_body, from_query
-from pillion.admin.task_views import request_view, task_view
+from pillion.admin.task_views import approvals_needed, request_view, task_view
 from pillion.call import Trail, Vouched
 from pillion.pipeline import Pipeline
 from pillion.tasks.packing import unpack_call
@@ -49,7 +49,9 @@ class Tasks:
         operator, query = operator_of(request, pipeline), from_query(_Query, request)
         tasks = map(pipeline.ledger.current, await pipeline.ledger.store.newest(query.state, query.limit))
         visible = (task for task in tasks if has_role(operator, [AUDITOR, *_deciding_roles(task, pipeline)]))
-        return JSONResponse({"tasks": [task_view(task) for task in visible if query.state in (None, task.state)]})
+        return JSONResponse(
+            {"tasks": [task_view(task, pipeline) for task in visible if query.state in (None, task.state)]}
+        )
 
     async def show(self, request: Request) -> Response:
         """Only one who may decide on a task sees its request unmasked: nobody can approve what is hidden."""
@@ -57,7 +59,7 @@ class Tasks:
         operator, task = operator_of(request, pipeline), await self._find(request, pipeline)
         roles = _deciding_roles(task, pipeline)
         require_role(operator, [*roles, AUDITOR])
-        view = task_view(task)
+        view = task_view(task, pipeline)
         if packed := await pipeline.ledger.store.content(task.id, "call"):
             whole = has_role(operator, roles) and task.state in (State.PENDING, State.UNKNOWN)
             if whole:
@@ -69,20 +71,24 @@ class Tasks:
     async def approve(self, request: Request) -> Response:
         pipeline = self._context.current()
         async with self._deciding(request, pipeline, "approve") as (task, _):
+            approvers = [*task.approvers.split(), task.decided_by or ""]
+            is_cleared = len(approvers) >= approvals_needed(task, pipeline)
+            task = replace(task, approvers=" ".join(approvers), approve_by=None if is_cleared else task.approve_by)
             await pipeline.ledger.store.save(task)
-        sending = asyncio.ensure_future(self._context.send_approved(task))
-        await asyncio.wait([sending], timeout=_WAIT_FOR_OUTCOME)
-        return JSONResponse(task_view(await self._find(request, pipeline)))
+        self._context.dispatch(task)
+        return JSONResponse(
+            task_view(await pipeline.ledger.until_ended(task, _WAIT_FOR_OUTCOME * is_cleared), pipeline)
+        )
 
     async def reject(self, request: Request) -> Response:
         pipeline = self._context.current()
         async with self._deciding(request, pipeline, "reject") as (task, _):
-            return JSONResponse(task_view(await pipeline.ledger.close(task, State.CANCELED, Reason.REJECTED)))
+            return JSONResponse(task_view(await pipeline.ledger.close(task, State.CANCELED, Reason.REJECTED), pipeline))
 
     async def resolve(self, request: Request) -> Response:
         pipeline = self._context.current()
         async with self._deciding(request, pipeline, "resolve") as (task, outcome):
-            return JSONResponse(task_view(await pipeline.ledger.close(task, State(outcome), Reason.RESOLVED)))
+            return JSONResponse(task_view(await pipeline.ledger.close(task, State(outcome), Reason.RESOLVED), pipeline))
 
     async def _find(self, request: Request, pipeline: Pipeline) -> Task:
         async with pipeline.ledger.holding(request.path_params["id"]) as task:
@@ -100,9 +106,11 @@ class Tasks:
             try:
                 require_role(operator, _deciding_roles(task, pipeline))
                 if not (task.state is State.UNKNOWN if outcome else task.awaits_approval):
-                    stands = "already approved" if task.state is State.PENDING and task.decided_by else task.state
+                    stands = "already approved" if task.state is State.PENDING and task.approvers else task.state
                     because = f" ({task.reason})" if task.reason else ""
                     raise Denied(409, "wrong_state", f"Cannot {action}: the task is {stands}{because}.")
+                if action == "approve" and operator.name in task.approvers.split():
+                    raise Denied(409, "wrong_state", "You have approved it already; it needs another operator.")
             except Denied as denied:
                 await recorder.operator(operator.name, action, _trail(task), allowed=False, note=denied.detail)
                 raise

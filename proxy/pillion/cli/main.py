@@ -19,6 +19,7 @@ _MODULES = {
     "check": "rules",
     "explain": "rules",
     "pin": "pin",
+    "import": "importing",
     "mask": "mask",
     "audit": "audit",
     "tasks": "tasks",

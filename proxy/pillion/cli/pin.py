@@ -8,6 +8,7 @@ import click
 
 from pillion.cli.options import config_option
 from pillion.connectors.dialling import upstream_trust
+from pillion.connectors.forwarder import Forwarder
 from pillion.connectors.kinds import Surroundings, make_connector
 from pillion.policy.capability import Capability
 from pillion.policy.connectors import McpConfig
@@ -44,7 +45,9 @@ async def _tools(policy: Policy, rule: Capability, sse: bool) -> dict[str, Any]:
         config = McpConfig.model_construct(type="mcp", **server)  # type: ignore[arg-type]
     trust = partial(upstream_trust, policy.config.tls.upstream_ca)
     try:
-        connector = make_connector(config, Surroundings(rule.name, current_secrets(policy), None, trust))
+        connector = make_connector(
+            config, Surroundings(rule.name, current_secrets(policy), Forwarder(trust(), ()), trust)
+        )
     except ValueError as error:
         raise click.ClickException(f"the connector {error}") from None
     try:

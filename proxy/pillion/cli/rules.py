@@ -8,8 +8,8 @@ import click
 
 from pillion.cli.options import agent_option, chosen_agent, config_option
 from pillion.cli.output import printable
+from pillion.connectors import mounting
 from pillion.connectors.hub import Hub
-from pillion.connectors.mounting import poor_descriptions
 from pillion.policy import lint
 from pillion.policy.load import load
 from pillion.runtime.loading import tested
@@ -23,7 +23,7 @@ def check(path: Path) -> None:
     policy = tested(load(path))
     for warning in (
         *lint.warnings(policy),
-        *poor_descriptions(policy, Hub(ssl.create_default_context, ()).prepare(policy, {})),
+        *mounting.warnings(policy, Hub(ssl.create_default_context, ()).prepare(policy, {})),
     ):
         click.echo(f"{warning.place}: warning: {warning.message}")
     counts = (

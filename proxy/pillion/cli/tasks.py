@@ -45,7 +45,7 @@ def show(task_id: str, as_json: bool, path: Path) -> None:
     request = task.pop("request", {})
     headers = [("header", f"{name}: {value}") for name, value in request.pop("headers", ())]
     for name, value in (*(task | request).items(), *headers):
-        if value is not None:
+        if value not in (None, []):
             click.echo(f"{name:<11} {printable(value)}")
 
 
@@ -79,5 +79,7 @@ def resolve(task_id: str, outcome: str, note: str, path: Path) -> None:
 
 def _decide(path: Path, task_id: str, action: str, body: dict[str, Any]) -> None:
     task = ask(path, "POST", f"/tasks/{quote(task_id, safe='')}/{action}", json=body)
-    details = ", ".join(printable(task[name]) for name in ("reason", "status", "note") if task[name])
+    missing = task["approvals_missing"] and f"needs {task['approvals_missing']} more approval(s)"
+    said = task["reason"], task["status"], task["note"], task["error"] and task["error"]["detail"], missing
+    details = ", ".join(map(printable, filter(None, said)))
     click.echo(f"{task['task_id']}: {task['state']}" + (f" ({details})" if details else ""))

@@ -1,9 +1,11 @@
 """What every connector is, Pillion's own and a third party's alike. docs/extending.md shows how to write one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pillion.refusal import Code, Refusal
 
 if TYPE_CHECKING:
     from pillion.call import Call
@@ -51,14 +53,33 @@ class Invocation:
     call: "Call"
     policy: "Policy"
 
+    def value_of(self, name: str) -> Any:
+        """An argument, or with `agent.` before it an attribute of the caller."""
+        if not name.startswith("agent."):
+            return self.arguments.get(name)
+        facts = {"name": self.caller.agent, "roles": list(self.caller.roles), **self.caller.attributes}
+        if (attribute := name.removeprefix("agent.")) not in facts:
+            raise Refusal(
+                Code.NOT_ALLOWED, f'This needs the attribute "{attribute}", which this agent lacks. Report it.'
+            )
+        return facts[attribute]
+
+
+class Delivery(NamedTuple):
+    data: Any
+    id: str | None = None  # what a subscriber gives to resume after it
+    subject: str | None = None
+
 
 class Connector(ABC):
     """Any exception but `ToolError` and `Unavailable` means that the call may have happened."""
 
+    # For Pillion's own connectors:
     bounds_itself = False  # in place of `pool.max_size` calls at once
+    grace: float | None = 0  # how long past a call's timeout it may take to end the call itself; None for any time
     describes_itself = True
+    fault = ""  # why it cannot work on this machine, for `pillion check` to warn of
     known_offers: Mapping[str, Offer] | None = None  # if it knows them all without connecting
-    keeps_time = False  # it ends a call at its timeout by itself
 
     async def capabilities(self) -> Sequence[Offer]:
         return list((self.known_offers or {}).values())
@@ -72,3 +93,9 @@ class Connector(ABC):
 
     async def close(self) -> None:  # noqa: B027
         pass
+
+
+class Source(Connector):
+    @abstractmethod
+    def subscribe(self, invocation: Invocation, after: str | None) -> AsyncGenerator[Delivery | None, None]:
+        """Yields None once it is listening. A delivery has reached the agent when the next is asked for."""

@@ -8,7 +8,7 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from aiohttp.resolver import ThreadedResolver
 
 from pillion.policy.addresses import Reach, literal_address, objection
-from pillion.policy.config import Listen
+from pillion.policy.listen import Listen
 from pillion.refusal import Code, Refusal
 from pillion.storage.files import StoreError
 

@@ -15,7 +15,7 @@ from pillion.connectors.failures import Failures
 from pillion.connectors.websockets import Declined, only_upgrades, relayed
 from pillion.policy.addresses import Reach
 from pillion.policy.capability import Timeout
-from pillion.policy.config import Listen
+from pillion.policy.listen import Listen
 from pillion.refusal import Refusal
 from pillion.wire.headers import MediaType, declared_length, edited, end_to_end
 from pillion.wire.stream import Chunks, Stream
@@ -50,7 +50,7 @@ def _client_timeout(connect: float, read: float) -> aiohttp.ClientTimeout:
 class Forwarder:
     def __init__(self, trust: ssl.SSLContext, own: tuple[Listen, ...]) -> None:
         self._trust = trust
-        self._own = own
+        self.own = own
         # One pool for each reach, so that no call rides a connection that its own rule could not have opened.
         self._sessions: dict[tuple[Reach, Middleware | None], aiohttp.ClientSession] = {}
 
@@ -98,7 +98,7 @@ class Forwarder:
             connector = aiohttp.TCPConnector(
                 limit=0,
                 ssl=self._trust,
-                resolver=CheckedResolver(reach, self._own),
+                resolver=CheckedResolver(reach, self.own),
                 keepalive_timeout=_IDLE_OTHERWISE if middleware else _IDLE_FOR_GET,
             )
             session = self._sessions[reach, middleware] = aiohttp.ClientSession(
@@ -168,7 +168,7 @@ async def _answer(response: aiohttp.ClientResponse, timeout: Timeout, failures: 
     length = declared_length(headers)
     if MediaType.of(headers).is_event_stream:
         seconds, key = timeout.between_events, "timeout.read, or timeout.idle"
-        if response.connection and (protocol := response.connection.protocol):
+        if response.connection and (protocol := response.connection.protocol) is not None:  # it is a queue, so falsy
             protocol.read_timeout = seconds
             protocol.start_timeout()
     elif length is not None and length <= _READ_WHOLE_UP_TO:

@@ -4,19 +4,23 @@ import asyncio
 import logging
 import ssl
 from collections.abc import Awaitable, Callable, Mapping
+from copy import deepcopy
+from functools import partial
+from typing import Any
 
 from pillion.call import Answer, Call, Effect
 from pillion.connectors.breaker import SICK_STATUSES, Circuit
 from pillion.connectors.connector import Caller, Invocation, Offer
 from pillion.connectors.failures import Failures
 from pillion.connectors.forwarder import Forwarder
+from pillion.connectors.http.connector import HttpConnector
 from pillion.connectors.mcp.relay import McpRelay
 from pillion.connectors.mounting import make_slots
 from pillion.connectors.routing import Router
 from pillion.connectors.slot import Slot
 from pillion.connectors.tunnel import pass_through
 from pillion.policy.capability import Capability
-from pillion.policy.config import Listen
+from pillion.policy.listen import Listen
 from pillion.policy.policy import Policy
 from pillion.policy.rules import Agent
 from pillion.policy.secrets import Secrets
@@ -53,6 +57,12 @@ class Hub:
             return self._invoke(call, rule, effect, agent, policy)
         if call.method == "CONNECT":
             return pass_through(call, rule.match.reach, rule.timeout, self._own)
+        if (slot := self.slots.get(call.asked("via") or "")) and isinstance(http := slot.connector, HttpConnector):
+            invocation = _invocation(call, {}, rule, effect, agent, policy)
+            forward = partial(self._forward, rule=rule, effect=effect, policy=policy)
+            return slot.run(lambda: http.authorized(call, invocation, forward), invocation)
+        if policy.config.debug_context:
+            _show_hop("forwarder", call, rule, agent)
         return self._forward(call, rule, effect, policy)
 
     async def offer_for(self, rule: Capability, *, fresh: bool = False) -> Offer | None:
@@ -60,7 +70,8 @@ class Hub:
         return (await slot.current_offers(fresh=fresh)).get(rule.tool_name) if slot else None
 
     async def check_health(self) -> None:
-        await asyncio.gather(*(slot.check() for slot in self.slots.values()))
+        for slot in self.slots.values():
+            slot.check()
 
     async def close(self) -> None:
         for slot in self.slots.values():
@@ -99,19 +110,29 @@ class Hub:
     async def _invoke(self, call: Call, rule: Capability, effect: Effect, agent: Agent, policy: Policy) -> Answer:
         assert isinstance(call.body, bytes)
         arguments = exact_json.loads(call.body.decode())
-        caller = Caller(agent.name, agent.roles, agent.attributes, call.trail.call_id)
         arguments = rule.params.with_defaults(arguments) if rule.params else arguments
-        invocation = Invocation(
-            rule.tool_name, arguments, caller, effect is Effect.WRITE, rule.timeout.read, rule, call, policy
-        )
+        invocation = _invocation(call, arguments, rule, effect, agent, policy)
+        if policy.config.debug_context:
+            _show_hop("scheduler", call, rule, agent)
 
         def attempt(name: str) -> Awaitable[Answer]:
             call.trail.notes["connector"] = name
             if policy.config.debug_context:
-                context = {"connector": name, "capability": rule.name, "agent": agent.name, "roles": agent.roles}
-                logger.info("hop", extra={"call_id": caller.call_id, **context, "attributes": list(agent.attributes)})
+                _show_hop(f"connector {name}", call, rule, agent)
             if not (slot := self.slots.get(name)):
                 raise Failures(name, effect).unreachable("it is no longer configured")
             return slot.invoke(invocation)
 
         return await self._router.send(rule, invocation.is_write, attempt)
+
+
+def _invocation(
+    call: Call, arguments: Mapping[str, Any], rule: Capability, effect: Effect, agent: Agent, policy: Policy
+) -> Invocation:
+    caller = Caller(agent.name, agent.roles, deepcopy(agent.attributes), call.trail.call_id)
+    return Invocation(rule.tool_name, arguments, caller, effect is Effect.WRITE, rule.timeout.read, rule, call, policy)
+
+
+def _show_hop(hop: str, call: Call, rule: Capability, agent: Agent) -> None:
+    context = {"agent": agent.name, "roles": agent.roles, "attributes": list(agent.attributes), "capability": rule.name}
+    logger.info("context", extra={"hop": hop, "call_id": call.trail.call_id, "task_id": call.trail.task_id, **context})

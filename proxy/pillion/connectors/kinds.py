@@ -8,16 +8,22 @@ from importlib.metadata import entry_points
 
 from pillion.connectors.connector import Connector
 from pillion.connectors.forwarder import Forwarder
-from pillion.policy.connectors import ConnectorConfig, PluginConfig
-from pillion.policy.problems import suggestion
-from pillion.policy.secrets import HeaderValue, Secrets
+from pillion.policy.connectors import ENTRY_POINTS, ConnectorConfig, PluginConfig
+from pillion.policy.schema import Model
+from pillion.policy.secrets import HeaderValue, Secrets, secret_of
 
-ENTRY_POINTS = "pillion.connectors"
-# Each type's class, and the extra that brings its driver.
+# Each type's class. Its driver comes with the extra of the same name.
 KINDS = {
-    "http": ("http.connector:HttpConnector", None),
-    "function": ("functions.connector:FunctionConnector", None),
-    "mcp": ("mcp.connector:McpConnector", "mcp"),
+    "http": "http.connector:HttpConnector",
+    "function": "functions.connector:FunctionConnector",
+    "mcp": "mcp.connector:McpConnector",
+    "postgres": "databases.postgres:Postgres",
+    "mysql": "databases.mysql:MySql",
+    "sqlite": "databases.sqlite:Sqlite",
+    "amqp": "queues.amqp:Amqp",
+    "nats": "queues.nats:Nats",
+    "grpc": "grpc.connector:GrpcConnector",
+    "remote": "remote:RemoteConnector",
 }
 
 
@@ -25,8 +31,11 @@ KINDS = {
 class Surroundings:
     name: str
     secrets: Secrets
-    forwarder: Forwarder | None
+    forwarder: Forwarder
     own_trust: Callable[[], ssl.SSLContext]  # a new context each time, since libraries change what they are given
+
+    def secret(self, model: Model, name: str) -> str:
+        return self.secrets.get(secret_of(model, name), "")
 
     def value_of(self, value: HeaderValue | str) -> str:
         return value if isinstance(value, str) else value.prefix + self.secrets.get(value.secret, "")
@@ -36,22 +45,21 @@ def make_connector(config: ConnectorConfig, surroundings: Surroundings) -> Conne
     """Connects to nothing yet. Raises `ValueError` with what is wrong."""
     if isinstance(config, PluginConfig):
         return _plugin(config, surroundings)
-    place, extra = KINDS[config.type]
-    module, _, name = place.partition(":")
+    module, _, name = KINDS[config.type].partition(":")
     try:
         kind = getattr(importlib.import_module(f"pillion.connectors.{module}"), name)
     except ImportError as missing:
-        raise ValueError(
-            f'needs {missing.name}; install it with: pip install ".[{extra}]" in Pillion\'s checkout'
-        ) from None
+        raise ValueError(lacking(missing, config.type)) from None
     connector: Connector = kind(config, surroundings)
     return connector
 
 
+def lacking(missing: ImportError, extra: str) -> str:
+    return f'needs {missing.name}; install it with: pip install ".[{extra}]" in the folder of Pillion\'s source'
+
+
 def _plugin(config: PluginConfig, surroundings: Surroundings) -> Connector:
     installed = entry_points(group=ENTRY_POINTS)
-    if config.type not in installed.names:
-        raise ValueError(f'cannot have the type "{config.type}"{suggestion(config.type, [*KINDS, *installed.names])}')
     secrets = {name: surroundings.value_of(value) for name, value in config.secret_options.items()}
     try:
         connector: Connector = installed[config.type].load()(**config.options, **secrets)

@@ -44,7 +44,14 @@ def _unknown_tools(policy: Policy, slots: Mapping[str, Slot]) -> Iterator[Proble
                 yield Problem(rule.place, f'{name} has no tool "{rule.tool_name}"{suggestion(rule.tool_name, known)}')
 
 
-def poor_descriptions(policy: Policy, slots: Mapping[str, Slot]) -> Iterator[Problem]:
+def warnings(policy: Policy, slots: Mapping[str, Slot]) -> Iterator[Problem]:
+    for name, slot in slots.items():
+        if slot.connector.fault:
+            yield Problem(policy.connector_places[name], f"connectors.{name}: {slot.connector.fault} here")
+    yield from _poor_descriptions(policy, slots)
+
+
+def _poor_descriptions(policy: Policy, slots: Mapping[str, Slot]) -> Iterator[Problem]:
     """A model chooses a tool, and fills it in, by these alone."""
     for rule in (each for each in policy.capabilities.values() if each.is_invoked):
         connector = slots[rule.connector.first].connector if rule.connector else None

@@ -39,4 +39,4 @@ def jsonable(value: Any) -> Any:
             return jsonable(value.model_dump())
         case _ if dataclasses.is_dataclass(value) and not isinstance(value, type):
             return jsonable(dataclasses.asdict(value))
-    return to_jsonable_python(value)
+    return to_jsonable_python(value, fallback=str)

@@ -3,24 +3,26 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 from pillion.call import Answer, Effect
 from pillion.connectors.breaker import SICK_STATUSES, Circuit
-from pillion.connectors.connector import Connector, Invocation, Offer, ToolError, Unavailable
+from pillion.connectors.connector import Connector, Invocation, Offer, Source, ToolError, Unavailable
 from pillion.connectors.failures import Failures
 from pillion.connectors.results import as_answer
+from pillion.connectors.subscriptions import as_events
 from pillion.policy.connectors import ConnectorConfig
 from pillion.policy.secrets import Secrets
 from pillion.refusal import Code, Refusal
-from pillion.wire.stream import Stream
+from pillion.wire.headers import Headers
+from pillion.wire.stream import Chunks, Stream
 
 TURNED_DOWN = 422
 _OFFERS_KEPT = 5
 _CHECK_WITHIN = 5
-_GRACE = 0.5  # so that a connector's own timeout, which knows more, comes first
 
 logger = logging.getLogger(__name__)
 
@@ -30,21 +32,27 @@ class Slot:
         self.name, self.config, self.secrets, self.connector = name, config, secrets, connector
         self.circuit = Circuit()
         self.health = "unknown"
-        self.in_use = 0
+        self.in_use = self.subscribers = 0
         self.offers: Mapping[str, Offer] = {}
         self._offers_until = 0.0
+        self._checking: asyncio.Task[None] | None = None
         self._places = asyncio.Semaphore(2**30 if connector.bounds_itself else config.pool.max_size)
-        self._idle = asyncio.Event()
+        self._idle, self._retired = asyncio.Event(), asyncio.Event()
 
-    async def invoke(self, invocation: Invocation) -> Answer:
-        breaker = self.config.breaker or invocation.policy.config.breaker
+    def invoke(self, invocation: Invocation) -> Awaitable[Answer]:
+        if invocation.rule.subscribe:
+            return self._subscribe(invocation)
+        return self.run(lambda: self.connector.invoke(invocation), invocation)
+
+    async def run(self, work: Callable[[], Awaitable[Any]], invocation: Invocation) -> Answer:
+        breaker, grace = self.config.breaker or invocation.policy.config.breaker, self.connector.grace
         self.circuit.admit(self.name, breaker)
         await self._take_a_place()
         streams = False
         try:
             with self._as_refusals(invocation.is_write, invocation.timeout):
-                async with asyncio.timeout(invocation.timeout + _GRACE * self.connector.keeps_time):
-                    answer = as_answer(await self.connector.invoke(invocation))
+                async with asyncio.timeout(None if grace is None else invocation.timeout + grace):
+                    answer = as_answer(await work())
             self.circuit.note(breaker, failed=answer.status in SICK_STATUSES)
             if isinstance(body := answer.body, Stream):
                 streams = True
@@ -55,7 +63,7 @@ class Slot:
             return Answer.of_json(str(error), TURNED_DOWN)
         except Refusal as refusal:
             if refusal.blames_upstream:  # one slow tool or query says nothing of the others
-                self.circuit.note(breaker, failed=not refusal.sent or self.config.type == "http")
+                self.circuit.note(breaker, failed=not refusal.sent or grace is None)
             raise
         finally:
             if not streams:
@@ -68,7 +76,13 @@ class Slot:
             self.offers, self._offers_until = {offer.name: offer for offer in offers}, time.monotonic() + _OFFERS_KEPT
         return self.offers
 
-    async def check(self) -> None:
+    def check(self) -> asyncio.Task[None]:
+        """Starts a health check, unless one is under way."""
+        if not self._checking or self._checking.done():
+            self._checking = asyncio.create_task(self._check())
+        return self._checking
+
+    async def _check(self) -> None:
         try:
             await asyncio.wait_for(self.connector.health(), _CHECK_WITHIN)
             await self.current_offers()
@@ -81,6 +95,9 @@ class Slot:
 
     async def retire(self) -> None:
         """Closes it once its last call has ended."""
+        self._retired.set()
+        if self._checking:
+            self._checking.cancel()
         try:
             while self.in_use:
                 self._idle.clear()
@@ -88,6 +105,33 @@ class Slot:
         finally:
             with suppress(Exception):
                 await asyncio.wait_for(self.connector.close(), _CHECK_WITHIN)
+
+    async def _subscribe(self, invocation: Invocation) -> Answer:
+        """It takes no place in the pool, which it would hold for hours."""
+        source = self.connector
+        assert isinstance(source, Source)
+        if self.subscribers >= (most := self.config.pool.max_subscribers):
+            raise Refusal(Code.OVERLOADED, f"{self.name} has {most} subscribers (pool.max_subscribers).", retry_after=5)
+
+        async def events() -> Chunks:
+            self.subscribers += 1
+            deliveries = source.subscribe(invocation, invocation.call.asked("after") or None)
+            try:
+                with self._as_refusals(False, invocation.timeout):
+                    await asyncio.wait_for(anext(deliveries), invocation.timeout + 1)
+                    yield b": subscribed\n\n"
+                    async with aclosing(as_events(deliveries, invocation, self._retired)) as flow:
+                        async for event in flow:
+                            yield event
+            finally:
+                self.subscribers -= 1
+                with suppress(Exception):
+                    await deliveries.aclose()
+
+        headers = Headers({"content-type": "text/event-stream", "cache-control": "no-cache"})
+        flow = events()
+        first = await anext(flow)
+        return Answer(200, headers, Stream(flow).after(first))
 
     async def _take_a_place(self) -> None:
         pool = self.config.pool

@@ -8,7 +8,7 @@ from pillion.connectors.dialling import CheckedResolver
 from pillion.connectors.failures import Failures
 from pillion.policy.addresses import Reach
 from pillion.policy.capability import Timeout
-from pillion.policy.config import Listen
+from pillion.policy.listen import Listen
 from pillion.refusal import Refusal
 from pillion.wire.headers import Headers
 from pillion.wire.stream import Chunks, Stream

@@ -17,7 +17,7 @@ import yaml
 
 from pillion.demo.shop import Shop
 from pillion.doors.certificates import Authority
-from pillion.policy.config import Listen
+from pillion.policy.listen import Listen
 from pillion.runtime.environment import agent_environment
 from pillion.runtime.listeners import serving
 from pillion.storage.files import StoreError

@@ -13,6 +13,7 @@ from pillion.doors.mcp import server as mcp
 from pillion.doors.protocol import Exchange
 from pillion.doors.requests import credentials
 from pillion.doors.served import routes as served
+from pillion.doors.served.subscribing import subscribe
 from pillion.pipeline import Pipeline
 from pillion.policy.addresses import literal_address
 from pillion.refusal import Code, Refusal
@@ -31,6 +32,7 @@ ROUTES = (
     _route("/to/{connector}/{rest:path}", reverse.forward),
     _route("/invoke", served.invoke_route, "POST"),
     _route("/invoke/{capability}", served.invoke_route, "POST"),
+    _route("/subscribe/{capability}", subscribe, "GET"),
     _route("/capabilities", served.capabilities, "GET"),
     _route("/openapi.json", served.openapi, "GET"),
     _route("/mcp", mcp.serve),

@@ -14,7 +14,7 @@ from pillion.doors.requests import read_call
 from pillion.doors.tunnels import connect
 from pillion.pipeline import Pipeline
 from pillion.policy.addresses import is_listener, literal_address
-from pillion.policy.config import Listen
+from pillion.policy.listen import Listen
 from pillion.wire.url import Url
 
 
@@ -28,7 +28,7 @@ class ProxyDoor:
         call = await read_call(exchange)
         pipeline = self._current()
         if call.method == "CONNECT" and not exchange.connection.tunnel and not exchange.fault:
-            await connect(exchange, call, self._current, self._authority)
+            await connect(exchange, call, pipeline, self._authority)
             return
         is_direct = not call.fault and (not exchange.is_proxied or _is_for(pipeline.policy.config.listen, call.url))
         if is_direct:
@@ -40,7 +40,7 @@ class ProxyDoor:
         if exchange.wants_websocket:
             from pillion.doors.websockets import WebSocket  # few sidecars need wsproto
 
-            socket = WebSocket(exchange, call, self._current)
+            socket = WebSocket(exchange, call, pipeline)
             await socket.serve(handle(socket.call), direct=says_401)
         else:
             await reply(exchange, call, handle(call), direct=says_401)

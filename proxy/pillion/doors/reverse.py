@@ -25,5 +25,10 @@ async def forward(pipeline: Pipeline, call: Call, connector: str, rest: str | No
         below = urljoin(str(url), reference).removeprefix(str(config.base_url).rstrip("/"))
         return f"/to/{connector}{below}"
 
-    call = replace(call, url=url, headers=edited(call.headers, drop=["x-forwarded-host"]))
+    call = replace(
+        call,
+        url=url,
+        headers=edited(call.headers, drop=["x-forwarded-host"]),
+        asks={**(call.asks or {}), "via": connector},
+    )
     return await forwarding.forward(pipeline, call, public_url)

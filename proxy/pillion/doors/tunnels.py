@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import closing, suppress
 from dataclasses import replace
 
@@ -24,13 +24,12 @@ _PIECE = 64 * 1024
 logger = logging.getLogger(__name__)
 
 
-async def connect(exchange: Exchange, call: Call, current: Callable[[], Pipeline], authority: Authority) -> None:
-    pipeline = current()
+async def connect(exchange: Exchange, call: Call, pipeline: Pipeline, authority: Authority) -> None:
     if exchange.disconnected:
         return
     if not _is_opened(call, pipeline):
         reader, writer = exchange.connection.take_over()
-        call = replace(call, body=Stream(_from_agent(reader, call.url.host)).through(RuleWatch(call, current).checked))
+        call = replace(call, body=Stream(_from_agent(reader, call.url.host)).through(RuleWatch(call, pipeline).checked))
         await _relay(writer, call, pipeline.handle(call))
         return
     assert isinstance(call.caller, Credentials)

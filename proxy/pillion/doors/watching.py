@@ -1,26 +1,40 @@
-"""Ends a long-lived call once the rule that let it in has changed."""
+"""Ends a long-lived call once the rule that let it in has changed, or its credentials no longer hold."""
 
-from collections.abc import Callable
+import asyncio
 
 from pillion.call import Call
 from pillion.pipeline import Pipeline
 from pillion.refusal import Code, Refusal
 from pillion.wire.stream import Chunks, Stream
 
+_LOOK_EVERY = 0.5
+
 
 class RuleWatch:
-    def __init__(self, call: Call, current: Callable[[], Pipeline]) -> None:
+    def __init__(self, call: Call, pipeline: Pipeline) -> None:
         self._call = call
-        self._current = current
-        self._pipeline = current()
+        self._pipeline = pipeline
 
     def check(self) -> None:
-        if (pipeline := self._current()) is not self._pipeline:
+        if (pipeline := self._pipeline.latest) is not self._pipeline:
             if not pipeline.would_treat_alike(self._pipeline, self._call.trail.judged or self._call):
                 raise Refusal(Code.NOT_ALLOWED, "The rule for this connection has changed. Connect again.")
             self._pipeline = pipeline
 
     async def checked(self, flow: Stream) -> Chunks:
-        async for chunk in flow:
-            self.check()
+        """The flow, cut even while it is quiet."""
+        while True:
+            waiting = asyncio.ensure_future(anext(aiter(flow), None))
+            try:
+                while not waiting.done():
+                    await asyncio.wait([waiting], timeout=_LOOK_EVERY)
+                    self.check()
+            except Refusal as refusal:
+                self._call.trail.notes["cut"] = refusal.code
+                raise
+            finally:
+                if waiting.cancel():
+                    await asyncio.gather(waiting, return_exceptions=True)
+            if (chunk := waiting.result()) is None:
+                return
             yield chunk

@@ -1,8 +1,8 @@
 """The agent's half of a WebSocket. The upgrade is judged as a GET, and its messages pass that rule's masks."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import closing, suppress
+from collections.abc import Awaitable
+from contextlib import aclosing, closing, suppress
 from dataclasses import replace
 
 from wsproto import events
@@ -23,10 +23,10 @@ _POLICY_VIOLATION, _FAILED = 1008, 1011
 
 
 class WebSocket:
-    def __init__(self, exchange: Exchange, call: Call, current: Callable[[], Pipeline]) -> None:
+    def __init__(self, exchange: Exchange, call: Call, pipeline: Pipeline) -> None:
         self._exchange = exchange
-        self._watch = RuleWatch(call, current)
-        self._limit = current().policy.config.max_body
+        self._watch = RuleWatch(call, pipeline)
+        self._limit = pipeline.policy.config.max_body
         self._frames = Connection(ConnectionType.SERVER)
         self._key = call.headers.get("sec-websocket-key", "").encode()
         own = ("sec-websocket-key", "sec-websocket-version", "sec-websocket-extensions")
@@ -58,9 +58,9 @@ class WebSocket:
                 )
             )
             try:
-                async for message in answer.body:
-                    self._watch.check()
-                    await self._send(message)
+                async with aclosing(self._watch.checked(answer.body)) as messages:
+                    async for message in messages:
+                        await self._send(message)
             except Refusal as refusal:
                 await self._send(
                     Close.of(

@@ -32,7 +32,7 @@ def permit(policy: Policy, call: Call, agent: Agent) -> Permitted:
 
     if call.messages and not capability.carries_websockets:
         raise Refusal(Code.NOT_ALLOWED, f"{capability.name} has guards that cannot watch a WebSocket. Use plain HTTP.")
-    call.trail.judged = call if call.messages else None
+    call.trail.judged = call if call.messages or capability.subscribe else None
 
     address = literal_address(call.url.host)  # a name is checked when it is resolved
     if address and (why := objection(address, call.url.port, capability.match.reach, policy.own_listeners)):
@@ -72,7 +72,7 @@ def _deciding(policy: Policy, call: Call, agent: Agent) -> Capability | None:
 
 
 def _effect(call: Call, capability: Capability) -> Effect:
-    if call.is_a_task:
+    if call.was_a_write:
         return Effect.WRITE
     if call.rpc and call.rpc.subject and call.rpc.subject[0] in ("resource", "prompt"):
         return capability.effect or Effect.READ

@@ -33,7 +33,7 @@ class GraphQlGuard(Guard):
             raise Refusal(Code.NOT_ALLOWED, f"{capability.name} allows only these root fields: {', '.join(listed)}.")
         if is_mutation and capability.effect is Effect.READ:
             raise Refusal(Code.NOT_ALLOWED, f"{capability.name} allows queries, and no mutation.")
-        is_write = is_mutation or capability.effect is Effect.WRITE or call.is_a_task
+        is_write = is_mutation or capability.effect is Effect.WRITE or call.was_a_write
         return await self._next(replace(call, effect=Effect.WRITE if is_write else Effect.READ))
 
     def _request(self, call: Permitted) -> tuple[str, str | None]:

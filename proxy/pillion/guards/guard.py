@@ -34,6 +34,7 @@ class Permitted(Call):
     effect: Effect
     original: Call  # as the agent made it, before any guard changed it
     approval: Approval | None = None  # set when an operator must agree first
+    is_async: bool = False
     values: Mapping[str, Any] = field(default_factory=dict)  # the arguments that the rule reads, once checked
 
     @property

@@ -42,7 +42,7 @@ class LoopGuard(StatefulGuard):
         try:
             answer = await self._next(call)
         except Refusal as refusal:
-            if refusal.blames_upstream and "replayed" not in call.trail.notes:
+            if (refusal.blames_upstream or "tool_error" in call.trail.notes) and "replayed" not in call.trail.notes:
                 streaks.failed(key or await self._key(call, body), rule)
             raise
         if (answer.status >= 400 or "tool_error" in call.trail.notes) and "replayed" not in call.trail.notes:

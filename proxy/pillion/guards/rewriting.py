@@ -70,7 +70,8 @@ async def rewriting_answer(masker: Masker, call: Permitted, onward: Handler, max
                 await aside(mask_message(masker, message))
 
         call = replace(call, aside=masked_aside)
-    return await _AnswerRewrite(masker, call, max_body)(await onward(_asking_for_all(call)))
+    answer = await onward(_asking_for_all(call))
+    return answer if answer.is_receipt else await _AnswerRewrite(masker, call, max_body)(answer)
 
 
 def _asking_for_all(call: Permitted) -> Permitted:

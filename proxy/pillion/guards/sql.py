@@ -1,9 +1,6 @@
 """Refuses a statement that is not one plain read of the tables that the rule allows, and narrows what it sees."""
 
-import asyncio
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache
 
 from pillion.call import Answer
 from pillion.guards.guard import Guard, Handler, Permitted, Setting, sized, unreadable_as
@@ -11,18 +8,13 @@ from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.refusal import Code, Refusal
 from pillion.sql.terms import SqlRefused
+from pillion.sql.workers import off_the_loop
 from pillion.wire.arguments import Arguments
 from pillion.wire.errors import Unreadable
 from pillion.wire.headers import MediaType
 from pillion.wire.text import unambiguous_text
 
 _NAMES_FOR_SQL = ("sql", "query", "q", "statement")
-
-
-@cache
-def _parsers() -> ThreadPoolExecutor:
-    """Apart from the default pool, where slow statements would hold up name resolution."""
-    return ThreadPoolExecutor(4, "sql")
 
 
 class SqlGuard(Guard):
@@ -42,14 +34,21 @@ class SqlGuard(Guard):
         with unreadable_as(Code.BAD_ARGUMENTS, "The statement cannot be read from this request"):
             statement = await sized(call.weight, lambda: self._statement(call))
         try:
-            loop = asyncio.get_running_loop()
-            scoped = await loop.run_in_executor(_parsers(), self._scope.admit, statement, call.agent.facts)
+            scoped = await off_the_loop(lambda: self._scoped(statement, call))
         except SqlRefused as refused:
             raise Refusal(Code.SQL_REFUSED, str(refused)) from None
         if scoped != statement:
             with unreadable_as(Code.BAD_ARGUMENTS, "The statement cannot be scoped where it stands"):
                 call = await sized(call.weight, lambda: self._with_statement(call, scoped))
         return await self._next(call)
+
+    def _scoped(self, statement: str, call: Permitted) -> str:
+        """Pillion's own databases cut the rows as they read them, and know which columns a * stands for."""
+        is_ours = bool(call.capability.connector and call.capability.connector.dialect)
+        if is_ours and self._rule.mask_columns:
+            self._scope.admit(statement, call.agent.facts, {}, cap=False)
+            return statement
+        return self._scope.admit(statement, call.agent.facts, cap=not is_ours)
 
     def _with_statement(self, call: Permitted, statement: str) -> Permitted:
         if not self._rule.field:

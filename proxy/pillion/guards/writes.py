@@ -1,6 +1,5 @@
-"""The retry guard: makes every write a task, holds one that needs approval, and answers a repeat from the ledger."""
+"""The retry guard: makes a task of each write and each async call, and answers a repeat from the ledger."""
 
-import asyncio
 import os
 import time
 from collections.abc import Awaitable, Callable
@@ -9,6 +8,7 @@ from dataclasses import replace
 
 from pillion.audit.record import Event
 from pillion.call import Answer, Effect, Vouched
+from pillion.guards.deferring import CALLBACK
 from pillion.guards.guard import Permitted, sized
 from pillion.guards.stateful import StatefulGuard
 from pillion.policy.capability import Approval, Capability, Retry
@@ -17,14 +17,14 @@ from pillion.refusal import Code, Refusal
 from pillion.storage.files import StoreError
 from pillion.tasks import wording
 from pillion.tasks.fingerprint import identifying_parts
-from pillion.tasks.ledger import Flight
-from pillion.tasks.packing import pack_call, unpack_answer
+from pillion.tasks.packing import pack_call, unpack_answer, unpack_refusal
 from pillion.tasks.repeats import Repeat, decide
 from pillion.tasks.sending import Attempt
-from pillion.tasks.task import State, Task
+from pillion.tasks.task import Reason, State, Task
 from pillion.wire.headers import edited
 
 MAX_HELD_PER_AGENT = 1000
+_GRACE = 2
 
 Rest = Callable[[], Awaitable[Answer]]  # what is left to do once the locks are released
 
@@ -37,25 +37,25 @@ class Writes(StatefulGuard):
         return True  # a task that was held under older rules may come through any capability
 
     async def __call__(self, call: Permitted) -> Answer:
-        if call.effect is Effect.READ:
-            return await self._next(call)
-        call.trail.runs_on = True
         if isinstance(call.caller, Vouched) and call.caller.task_id:
             return await (await self._resume(call, call.caller.task_id))()
+        if call.effect is Effect.READ and not call.is_async:
+            return await self._next(call)
+        call.trail.runs_on = True
         ledger, agent = self._lasting.ledger, call.agent.name.encode()
-        body = call.original.body if call.capability.retry or call.approval else None
-        if not isinstance(body, bytes):
-            return await (await self._start(call, self._new_task(call, fingerprint=os.urandom(32).hex())))()
+        is_guarded = call.effect is Effect.WRITE and (call.capability.retry or call.approval)
+        if not is_guarded or not isinstance(body := call.original.body, bytes):
+            return await (await self._begin(call, self._new_task(call, fingerprint=os.urandom(32).hex())))()
 
         parts = identifying_parts(call.original, body, self._max_body)
         fingerprint = await sized(len(body), lambda: ledger.key.digest(agent, call.capability.name.encode(), *parts))
         given_key = call.original.headers.get("idempotency-key", "").strip('"') if call.capability.retry else ""
         key = ledger.key.digest(agent, given_key.encode()) if given_key else None
         async with ledger.lock(key) if key else nullcontext(), ledger.lock(fingerprint):
-            rest = await self._admit(call, body, fingerprint, key)
+            rest = await self._admit(call, fingerprint, key)
         return await rest()
 
-    async def _admit(self, call: Permitted, body: bytes, fingerprint: str, key: str | None) -> Rest:
+    async def _admit(self, call: Permitted, fingerprint: str, key: str | None) -> Rest:
         ledger, now = self._lasting.ledger, time.time()
         keyed = await ledger.store.by_key(key, now) if key else None
         if keyed and keyed.fingerprint != fingerprint:
@@ -73,39 +73,56 @@ class Writes(StatefulGuard):
         task = self._new_task(call, fingerprint)
         if alike and alike.state is State.UNKNOWN:  # so that an idempotent upstream still knows it for the same write
             task = replace(task, upstream_key=alike.upstream_key)
-        packed = pack_call(call.original, body)
-        if not call.approval:
+        return await self._begin(call, task, key)
+
+    async def _begin(self, call: Permitted, task: Task, key: str | None = None) -> Rest:
+        ledger, body, is_later = self._lasting.ledger, call.original.body, call.approval or call.is_async
+        is_kept = is_later or call.capability.retry or call.asked(CALLBACK)
+        packed = pack_call(call.original, body) if is_kept and isinstance(body, bytes) else None
+        if not is_later or not packed:
             return await self._start(call, task, packed, key)
-        await self._hold(task, packed, key)
+        if await ledger.store.count(State.PENDING, task.agent) >= MAX_HELD_PER_AGENT:
+            detail = f"{MAX_HELD_PER_AGENT} tasks of this agent are already waiting. Nothing was sent or held."
+            raise Refusal(Code.OVERLOADED, detail, retry_after=300)
+        await ledger.add(task, packed)
+        if key:
+            await ledger.store.attach_key(key, task.id)
         call.trail.task_id = task.id
-        raise wording.refusal_for(Repeat.PENDING, task)
+        return lambda: self._outcome(call, task)
 
     async def _repeat(self, call: Permitted, earlier: Task, *, same_key: bool) -> Rest | None:
         ledger = self._lasting.ledger
         wrote_since = earlier.state is State.SUCCEEDED and await ledger.store.wrote_since(earlier)
         repeat = decide(earlier, call.capability.retry, same_key=same_key, wrote_since=wrote_since, now=time.time())
-        if repeat is Repeat.NEW or (repeat is Repeat.SEND_AGAIN and call.approval and not earlier.decided_by):
+        if repeat is Repeat.NEW or (repeat is Repeat.SEND_AGAIN and call.approval and not earlier.approvers):
             return None
         call.trail.task_id = earlier.id
-        if repeat is Repeat.SEND_AGAIN:
+        if repeat is Repeat.SEND_AGAIN and call.is_async:
+            await ledger.add(earlier := replace(earlier, state=State.PENDING), b"")
+        elif repeat is Repeat.SEND_AGAIN:
             return await self._start(call, earlier)
-        if repeat in (Repeat.WAIT, Repeat.REPLAY):
-            flight = ledger.flight(earlier) if repeat is Repeat.WAIT else None
-            return lambda: self._replay(call, earlier, flight)
-        if repeat is Repeat.REJECTED or (repeat is Repeat.UNKNOWN and not call.capability.retry):
-            ledger.mark_given(earlier)
-        raise wording.refusal_for(repeat, earlier)
+        elif repeat not in (Repeat.PENDING, Repeat.WAIT, Repeat.REPLAY):
+            if repeat is Repeat.REJECTED or (repeat is Repeat.UNKNOWN and not call.capability.retry):
+                ledger.mark_given(earlier)
+            raise wording.refusal_for(repeat, earlier)
+        return lambda: self._outcome(call, earlier)
 
     async def _resume(self, call: Permitted, task_id: str) -> Rest:
-        """Sends a task that was approved, or fetches the answer of one that has ended."""
+        """Sends a task that waited, or fetches the answer of one that has ended."""
         call.trail.task_id = task_id
         async with self._lasting.ledger.holding(task_id) as task:
             if task and task.state is not State.PENDING:
-                return lambda: self._replay(call, task, None)
-            operator = self._setting.policy.operators.get(task.decided_by or "") if task else None
-            if not task or not operator or (call.approval and set(call.approval.roles).isdisjoint(operator.roles)):
-                raise Refusal(Code.NOT_ALLOWED, "Under the rules in force, its operator may not approve this write.")
+                return lambda: self._outcome(call, task)
+            if not task or not self._may_go(call, task):
+                raise Refusal(Code.NOT_ALLOWED, "Under the rules in force, this task lacks an approval that it needs.")
             return await self._start(call, task)
+
+    def _may_go(self, call: Permitted, task: Task) -> bool:
+        if task.awaits_approval or (task.is_read and call.effect is Effect.WRITE):
+            return False
+        roles = call.approval.roles if call.approval else task.approver_roles.split()
+        approvers = [name for name in task.approvers.split() if self._setting.policy.may_approve(name, roles)]
+        return len(approvers) >= (call.approval.approvers if call.approval else bool(task.approvers))
 
     def _new_task(self, call: Permitted, fingerprint: str) -> Task:
         task_id, now = os.urandom(12).hex(), time.time()
@@ -121,20 +138,13 @@ class Writes(StatefulGuard):
             fingerprint=fingerprint,
             upstream_key=task_id,
             state=State.PENDING,
+            is_read=call.effect is Effect.READ,
+            callback_at=now if call.asked(CALLBACK) else None,
             approver_roles=" ".join((call.approval or call.capability.approval or Approval()).roles),
             created=now,
             approve_by=now + held_for if call.approval else None,
             keep_until=now + held_for + keep,
         )
-
-    async def _hold(self, task: Task, packed: bytes, key: str | None) -> None:
-        store = self._lasting.ledger.store
-        if await store.count(State.PENDING, task.agent) >= MAX_HELD_PER_AGENT:
-            detail = f"{MAX_HELD_PER_AGENT} writes of this agent already wait for approval. Nothing was sent or held."
-            raise Refusal(Code.OVERLOADED, detail, retry_after=300)
-        await store.save(task, call=packed)
-        if key:
-            await store.attach_key(key, task.id)
 
     async def _start(self, call: Permitted, task: Task, packed: bytes | None = None, key: str | None = None) -> Rest:
         ledger, retry = self._lasting.ledger, call.capability.retry
@@ -145,28 +155,45 @@ class Writes(StatefulGuard):
             try:
                 if key:
                     await ledger.store.attach_key(key, task.id)
-                await self._services.recorder.call(Event.INTENT, call.original)
+                if not task.is_read:
+                    await self._services.recorder.call(Event.INTENT, call.original)
             except StoreError:
                 raise Refusal(Code.STORE_UNAVAILABLE, "Nothing was sent: Pillion cannot keep its records.") from None
-            call.trail.sent_unguarded = not retry
-            if retry and retry.idempotent:
+            call.trail.sent_unguarded = not retry and not task.is_read
+            if retry and retry.idempotent and not task.is_read:
                 return await self._next(
                     replace(call, headers=edited(call.headers, put={"Idempotency-Key": task.upstream_key}))
                 )
             return await self._next(call)
 
-        keep_bytes = self._max_body if retry or call.approval else -1
-        return lambda: Attempt(ledger, task, running, retry or Retry(), keep_bytes).run(send)
+        keep_bytes = self._max_body if retry or call.is_a_task or task.callback_at else -1
+        redact = self._services.recorder.redactor.text
+        return lambda: Attempt(ledger, task, running, retry or Retry(), keep_bytes, redact).run(send)
 
-    async def _replay(self, call: Permitted, task: Task, flight: Flight | None) -> Answer:
-        ledger = self._lasting.ledger
+    async def _outcome(self, call: Permitted, task: Task) -> Answer:
+        """What an agent gets of a task that this call does not send itself."""
+        ledger, patience = self._lasting.ledger, call.approval.wait if call.approval and not call.is_async else None
+        if task.awaits_approval and patience:
+            call.trail.runs_on = False
+            task = await ledger.until_ended(task, patience)
+        if task.awaits_approval:
+            raise wording.refusal_for(Repeat.PENDING, task)
+        if call.is_async:
+            return wording.receipt(task)
         call.trail.notes["replayed"] = True
-        if flight:
-            if failure := await asyncio.shield(flight):
-                raise failure
-            task = ledger.current(await ledger.store.by_id(task.id) or task)
+        task = task if task.has_ended else await ledger.until_ended(task, call.capability.timeout.read + _GRACE)
+        if task.state is State.PENDING:
+            raise Refusal(Code.OVERLOADED, "This write waits its turn. Make the same call later.", task_id=task.id)
+        task = task if task.has_ended else await ledger.until_ended(task)
+        if task.reason is Reason.REJECTED:
+            ledger.mark_given(task)
+            raise wording.refusal_for(Repeat.REJECTED, task)
+        if task.error and task.reason is not Reason.RESOLVED:
+            raise unpack_refusal(task.error, task.id)
+        if task.state is State.CANCELED:
+            raise Refusal(Code.APPROVAL_REJECTED, f"This write was {task.reason}, and was not sent.", task_id=task.id)
         packed = await ledger.store.content(task.id, "answer")
-        if not packed and task.state not in (State.SUCCEEDED, State.FAILED):
+        if not packed and task.state is State.UNKNOWN:
             raise wording.refusal_for(Repeat.UNKNOWN, task)
         answer = unpack_answer(packed) if packed else wording.summary(task)
         headers = edited(answer.headers, put={"Pillion-Replayed": "true"})

@@ -9,7 +9,7 @@ from enum import StrEnum
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_network
 
-from pillion.policy.config import Listen
+from pillion.policy.listen import Listen
 
 Address = IPv4Address | IPv6Address
 

@@ -3,21 +3,24 @@
 import math
 from fractions import Fraction
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictBool, model_validator
+from pydantic import Field, StrictBool, ValidationInfo, field_validator, model_validator
 
 from pillion.call import Effect
 from pillion.policy.arguments import Budget, GraphQl, OrTrue, Parameters
 from pillion.policy.conditions import Condition, When
 from pillion.policy.data_scope import Mask, Sql
 from pillion.policy.match import BY_NAME, SAFE_METHODS, Match
+from pillion.policy.operations import OPERATIONS, Callback, Publish, Query, Request, Subscribe
+from pillion.policy.problems import suggestion
 from pillion.policy.routes import Routed
 from pillion.policy.schema import AnyCase, Count, Duration, Model, Name, OneOrMore, OrNone, Placed, key_error, matching
 from pillion.policy.secrets import HeaderName, HeaderValue
 from pillion.wire.headers import HOP_BY_HOP
 
 Roles = OneOrMore[Name]
+_OPERATIONS = ("query", "sql", "request", "publish", "subscribe")
 
 
 class Limit(Model):
@@ -53,6 +56,8 @@ class Approval(Model):
     roles: Roles = ("approver",)
     expires: Duration | None = None
     when: When | None = None
+    approvers: Count = 1
+    wait: Duration | None = None  # how long the agent's connection is held for a decision
 
 
 class Retry(Model):
@@ -75,6 +80,12 @@ class Capability(Placed):
     connector: Routed | None = None
     fallback: AnyCase[Literal["reject", "retry_other"]] = "reject"
     tool: str | None = None  # the connector's name for it, if that is not the capability's
+    query: Query | None = None
+    max_rows: Count = 1000
+    request: Request | None = None
+    publish: Publish | None = None
+    subscribe: Subscribe | None = None
+    callback: Callback | None = None
     pin: Annotated[str, matching(r"sha256:[0-9a-f]{64}", "what `pillion pin` prints")] | None = None
     roles: Roles
     effect: AnyCase[Effect] | None = None
@@ -94,6 +105,35 @@ class Capability(Placed):
     approval: OrNone[Approval] = Field(default_factory=Approval)
     retry: OrNone[Retry] = Field(default_factory=Retry)
     loop: OrNone[Loop] = Field(default_factory=Loop)
+
+    @field_validator("sql", mode="before")
+    @classmethod
+    def _a_connector_knows_its_dialect(cls, sql: Any, info: ValidationInfo) -> Any:
+        if not isinstance(sql, dict) or not (routes := info.data.get("connector")):
+            return sql
+        if routes.dialect and str(sql.get("dialect", routes.dialect)).lower() != routes.dialect:
+            raise ValueError(f"has another dialect than its connector, which is {routes.dialect}")
+        return {"field": "sql", **({"dialect": routes.dialect} if routes.dialect else {}), **sql}
+
+    @model_validator(mode="after")
+    def _its_connector_can_do_it(self) -> Self:
+        kind = self.connector.kind if self.connector else "a proxied call"
+        possible, given = OPERATIONS.get(kind, ()), [key for key in _OPERATIONS if getattr(self, key)]
+        for key in set(given) - {*possible, "sql"}:
+            raise key_error(key, f"has {key}, which is not for {kind}")
+        if possible and len(set(given) & set(possible)) != 1:
+            raise ValueError(f"needs exactly one of {', '.join(possible)}, for {kind}")
+        if self.subscribe and (fault := self.subscribe.fault_for(kind)):
+            raise key_error("subscribe", f"subscribes, and {fault}")
+        if self.query and not self.query.is_read and self.effect is Effect.READ:
+            raise key_error("effect", "has a query that is not one SELECT, so it cannot be a read")
+        if "max_rows" in self.model_fields_set and not self.query:
+            raise key_error("max_rows", "has max_rows, which is for a query; for free SQL, put it under sql")
+        declared = self.params.properties if self.params else {}
+        for name in self.query.names if self.query else self.request.holes if self.request else ():
+            if name not in declared and not name.startswith("agent."):
+                raise key_error("params", f'needs "{name}" among its params{suggestion(name, declared)}')
+        return self
 
     @model_validator(mode="after")
     def _is_reached_one_way(self) -> Self:
@@ -124,7 +164,7 @@ class Capability(Placed):
 
     @property
     def summary(self) -> str:
-        return f"invoke {self.name}" if self.is_served else str(self.match)
+        return f"{'subscribe' if self.subscribe else 'invoke'} {self.name}" if self.is_served else str(self.match)
 
     @property
     def is_served(self) -> bool:
@@ -132,7 +172,7 @@ class Capability(Placed):
 
     @property
     def is_invoked(self) -> bool:
-        return self.is_served
+        return self.is_served and not self.subscribe
 
     @property
     def tool_name(self) -> str:
@@ -143,7 +183,11 @@ class Capability(Placed):
 
     @cached_property
     def _only_reads(self) -> bool:
-        return bool(self.sql) or (self.match.is_mcp and not (self.match.tool or self.match.mcp))
+        if self.sql or self.subscribe or self.query:
+            return not self.query or self.query.is_read
+        if self.request:
+            return self.request.method in SAFE_METHODS
+        return self.match.is_mcp and not (self.match.tool or self.match.mcp)
 
     @cached_property
     def inspects_requests(self) -> bool:

@@ -1,50 +1,27 @@
 """sidecar.yaml: where Pillion listens, what it keeps, and what it connects to."""
 
-import ipaddress
 import socket
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Literal, Self
 
 from pydantic import Field, StrictBool, model_validator
 
 from pillion.policy.connectors import Breaker, ConnectorConfig, PlainUrl
-from pillion.policy.schema import AnyCase, Count, Duration, FilePath, Model, Name, OrNone, Size, Versioned, from_text
+from pillion.policy.listen import Listen, Listener
+from pillion.policy.schema import AnyCase, Count, Duration, FilePath, Model, Name, OrNone, Size, Versioned
 from pillion.policy.secrets import HeaderName, HeaderValue, Secret
 
 # The keys that are read once, at start. A change to any other takes effect on reload.
-NEED_A_RESTART = ("listen", "admin", "data", "tls", "audit", "instance", "drain", "log_level")
-
-
-class Listen(NamedTuple):
-    host: str
-    port: int
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        host, _, port = text.rpartition(":")
-        try:
-            address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host.strip("[]"))
-        except ValueError:
-            address = None
-        if address is None or not port.isdecimal() or not 0 < int(port) < 65536:
-            raise ValueError('must be an IP address and a port, like 127.0.0.1:8118 or "[::1]:8118"')
-        return cls(str(address), int(port))
-
-    @property
-    def local(self) -> "Listen":
-        """Where a process on this machine reaches the listener."""
-        return Listen({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host), self.port)
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
-Listener = Annotated[Listen, from_text(Listen.parse)]
+NEED_A_RESTART = ("listen", "admin", "grpc", "data", "tls", "audit", "instance", "drain", "log_level")
 
 
 class Admin(Model):
     listen: Listener = Listen("127.0.0.1", 8119)
+
+
+class Grpc(Model):
+    listen: Listener
 
 
 class Tls(Model):
@@ -78,6 +55,7 @@ class Audit(Model):
 class Config(Versioned):
     listen: Listener = Listen("127.0.0.1", 8118)
     admin: Admin = Field(default_factory=Admin)
+    grpc: Grpc | None = None
     rules: FilePath = Field(Path("rules"), validate_default=True)
     data: FilePath = Field(Path(".pillion"), validate_default=True)
     tls: Tls = Field(default_factory=dict, validate_default=True)

@@ -1,15 +1,21 @@
 """The `connectors` of sidecar.yaml: systems that Pillion reaches by name."""
 
 from collections.abc import Iterator
+from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, Discriminator, Field, StrictBool, Tag, model_validator
+from pydantic import Discriminator, Field, PlainValidator, StrictBool, Tag, ValidationInfo, model_validator
 
-from pillion.policy.schema import AnyCase, Count, Duration, FilePath, Model, OneOrMore, from_text, key_error
-from pillion.policy.secrets import HeaderName, HeaderValue, Secret, Variable, at_most_one
+from pillion.policy.match import Pattern
+from pillion.policy.problems import suggestion
+from pillion.policy.schema import AnyCase, Count, Duration, FilePath, Model, OneOrMore, from_text, key_error, matching
+from pillion.policy.secrets import HeaderName, HeaderValue, Secret, Variable, at_most_one, secrets_in
+from pillion.sql.terms import Dialect
 from pillion.wire.errors import Unreadable
 from pillion.wire.url import Url
+
+ENTRY_POINTS = "pillion.connectors"
 
 
 def _url(text: str) -> Url:
@@ -36,6 +42,7 @@ class Pool(Model):
     max_size: Count = 20
     min_idle: Annotated[int, Field(strict=True, ge=0)] = 0
     wait: Duration = 0.25
+    max_subscribers: Count = 50
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -54,26 +61,81 @@ class Connected(Model):
     pool: Pool = Field(default_factory=Pool)
     breaker: Breaker | None = None
 
+    @model_validator(mode="after")
+    def _secrets_are_named_once(self) -> Self:
+        list(self.secrets())
+        return self
+
     def secrets(self) -> Iterator[Secret]:
         return secrets_in(self)
 
 
-def secrets_in(value: Any) -> Iterator[Secret]:
-    """Those named anywhere in a config, by a key `x_env` or its twin `x_file`."""
-    if isinstance(value, BaseModel):
-        for key, item in value:
-            if key.endswith("_env") and (
-                secret := Secret.named(item, getattr(value, key.removesuffix("env") + "file"))
-            ):
-                yield secret
-            yield from secrets_in(item)
-    for item in value.values() if isinstance(value, dict) else ():
-        yield from secrets_in(item)
+class Jwt(Model):
+    key_env: Variable | None = None
+    key_file: FilePath | None = None
+    algorithm: Literal["HS256", "RS256", "ES256", "EdDSA"] = "HS256"
+    key_id: str | None = None
+    issuer: str = "pillion"
+    audience: str | None = None
+    lifetime: Duration = 60
 
 
-class HttpConfig(Connected):
-    type: Literal["http"]
+class OAuth(Model):
+    token_url: PlainUrl
+    client_id: str
+    client_secret_env: Variable | None = None
+    client_secret_file: FilePath | None = None
+    scope: str | None = None
+    audience: str | None = None
+    send_secret_in: AnyCase[Literal["header", "body"]] = "header"
+
+
+class Web(Connected):
     base_url: PlainUrl
+    pool: Pool = Field(default_factory=lambda: Pool(max_size=512))
+    headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
+    jwt: Jwt | None = None
+    oauth: OAuth | None = None
+    health: Annotated[str, matching(r"/\S*", "a path, like /healthz")] | None = None
+
+    @model_validator(mode="after")
+    def _one_bearer(self) -> Self:
+        at_most_one(self, "jwt", "oauth")
+        return self
+
+
+class HttpConfig(Web):
+    type: Literal["http"]
+
+
+class ServerConfig(Connected):
+    """A database or a broker, whose URL holds its password."""
+
+    type: Literal["postgres", "mysql", "amqp", "nats"]
+    url_env: Variable | None = None
+    url_file: FilePath | None = None
+
+
+class SqliteConfig(Connected):
+    type: Literal["sqlite"]
+    path: FilePath
+
+
+class GrpcConfig(Connected):
+    type: Literal["grpc"]
+    target: Annotated[str, matching(r"[^/\s]+:\d+", "a host and a port")]
+    tls: StrictBool = True
+    descriptor_set: FilePath | None = None
+    headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
+
+
+class RemoteConfig(Connected):
+    type: Literal["remote"]
+    token_env: Variable | None = None
+    token_file: FilePath | None = None
+    at: OneOrMore[Pattern] = ()
+    heartbeat: Duration = 30
+    stale_after: Duration = 120
 
 
 class FunctionConfig(Connected):
@@ -109,18 +171,22 @@ class PluginConfig(Connected):
     secret_options: dict[str, HeaderValue] = Field(default_factory=dict)
 
 
-_BUILT_IN = {"http": "http", "function": "function", "mcp": "mcp"}
+DIALECTS = {"postgres": Dialect.POSTGRES, "mysql": Dialect.MYSQL, "sqlite": Dialect.SQLITE}
+_BUILT_IN = HttpConfig | ServerConfig | SqliteConfig | GrpcConfig | RemoteConfig | FunctionConfig | McpConfig
+_BY_TYPE = {name: model for model in get_args(_BUILT_IN) for name in get_args(model.model_fields["type"].annotation)}
 
 
-def _tag(config: Any) -> str:
-    kind = config.get("type") if isinstance(config, dict) else getattr(config, "type", None)
-    return f"of {_BUILT_IN.get(str(kind), 'a plugin')}"
+def _of_its_type(written: Any, info: ValidationInfo) -> Any:
+    kind = str(written.get("type")) if isinstance(written, dict) else ""
+    if kind.lower() in _BY_TYPE:
+        return _BY_TYPE[kind.lower()].model_validate(written | {"type": kind.lower()}, context=info.context)
+    installed = entry_points(group=ENTRY_POINTS).names
+    if isinstance(written, dict) and "type" in written and kind not in installed:
+        raise key_error("type", f'cannot have the type "{kind}"{suggestion(kind, [*_BY_TYPE, *installed])}')
+    return PluginConfig.model_validate(written, context=info.context)
 
 
-ConnectorConfig = Annotated[
-    Annotated[HttpConfig, Tag("of http")]
-    | Annotated[FunctionConfig, Tag("of function")]
-    | Annotated[McpConfig, Tag("of mcp")]
-    | Annotated[PluginConfig, Tag("of a plugin")],
-    Discriminator(_tag),
-]
+if TYPE_CHECKING:
+    ConnectorConfig = _BUILT_IN | PluginConfig
+else:
+    ConnectorConfig = Annotated[Any, PlainValidator(_of_its_type, json_schema_input_type=_BUILT_IN | PluginConfig)]

@@ -67,3 +67,9 @@ def _with_empty_matches(nodes: list[_Node[T]]) -> Iterable[_Node[T]]:
         if node.any_depth:
             nodes.append(node.any_depth)
     return dict.fromkeys(nodes)
+
+
+def matches(pattern: UrlPattern, url: Url) -> bool:
+    index = PatternIndex[bool]()
+    index.add(pattern, True)
+    return any(index.find(url, url.segments))

@@ -1,17 +1,18 @@
 """One version of the config and the rules. A call sees one `Policy` from its start to its end."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from pillion.policy.capability import Capability
-from pillion.policy.config import Config, Listen
+from pillion.policy.config import Config
+from pillion.policy.listen import Listen
 from pillion.policy.matching import Matcher
 from pillion.policy.mcp_rules import session_capability
 from pillion.policy.problems import Place
 from pillion.policy.rules import Agent, Deny, Operator, Passthrough, RuleTest
 from pillion.policy.schema import Placed
-from pillion.policy.secrets import Secret
+from pillion.policy.secrets import Secret, secrets_in
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Policy:
 
     @cached_property
     def own_listeners(self) -> tuple[Listen, ...]:
-        return self.config.listen, self.config.admin.listen
+        return self.config.listen, self.config.admin.listen, *([self.config.grpc.listen] if self.config.grpc else [])
 
     @cached_property
     def agents_given_masks(self) -> frozenset[str]:
@@ -50,6 +51,9 @@ class Policy:
     def _sessions(self) -> dict[object, Capability]:
         return {}
 
+    def may_approve(self, operator: str, roles: Collection[str]) -> bool:
+        return operator in self.operators and any(role in roles for role in self.operators[operator].roles)
+
     def held_by(self, agent: Agent) -> Iterator[Capability]:
         return filter(agent.holds, self.capabilities.values())
 
@@ -62,5 +66,8 @@ class Policy:
             if holder.secret:
                 yield holder, holder.secret
         for capability in self.capabilities.values():
-            for header in capability.headers.values():
-                yield capability, header.secret
+            yield from (
+                (capability, secret)
+                for part in (capability.headers, capability.callback)
+                for secret in secrets_in(part)
+            )

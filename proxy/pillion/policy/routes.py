@@ -6,7 +6,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import PlainValidator, ValidationInfo
 
+from pillion.policy.connectors import DIALECTS
 from pillion.policy.problems import suggestion
+from pillion.sql.terms import Dialect
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class Routes:
         if len(kinds := {known[name].type for name in weights}) > 1:
             raise ValueError(f"names connectors of different types ({', '.join(sorted(kinds))}); they must be alike")
         return cls(weights, kinds.pop())
+
+    @property
+    def dialect(self) -> Dialect | None:
+        return DIALECTS.get(self.kind)
 
     @property
     def first(self) -> str:

@@ -1,10 +1,10 @@
 """Where a secret is kept. Files name secrets and never hold them, so a policy loads and is checked without any."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import model_validator
 
@@ -62,3 +62,36 @@ class HeaderValue(Model):
     @property
     def secret(self) -> Secret:
         return Secret(self.value_env, self.value_file)
+
+
+def secret_of(model: Model, name: str) -> Secret:
+    """The one that `name_env` or its twin `name_file` names."""
+    at_most_one(model, f"{name}_env", f"{name}_file", required=True)
+    return Secret(getattr(model, f"{name}_env"), getattr(model, f"{name}_file"))
+
+
+def secrets_in(value: Any) -> Iterator[Secret]:
+    """Those named anywhere in a part of a file."""
+    if isinstance(value, Model):
+        for key in type(value).model_fields:
+            if key.endswith("_env"):
+                yield secret_of(value, key.removesuffix("_env"))
+            yield from secrets_in(getattr(value, key))
+    for item in value.values() if isinstance(value, dict) else ():
+        yield from secrets_in(item)
+
+
+class Signed(Model):
+    """Something that Pillion sends with a signature."""
+
+    secret_env: Variable | None = None
+    secret_file: FilePath | None = None
+
+    @model_validator(mode="after")
+    def _has_a_secret(self) -> Self:
+        secret_of(self, "secret")
+        return self
+
+    @property
+    def secret(self) -> Secret:
+        return secret_of(self, "secret")

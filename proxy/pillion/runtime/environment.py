@@ -3,7 +3,7 @@
 from pathlib import Path
 from urllib.parse import quote
 
-from pillion.policy.config import Listen
+from pillion.policy.listen import Listen
 
 _PROXY = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
 _TRUST = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS")

@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from pillion.doors.protocol import IDLE_SECONDS, ProxyProtocol
-from pillion.policy.config import Listen
+from pillion.policy.listen import Listen
 
 _BACKLOG = 4096
 

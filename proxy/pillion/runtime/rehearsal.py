@@ -66,9 +66,8 @@ def _call(policy: Policy, agent: str, words: Sequence[str], data: Any, given: Ma
         is_json = text.lstrip().startswith(("{", "["))
         headers.setdefault("content-type", "application/json" if is_json else "application/x-www-form-urlencoded")
     if method.lower() in ("invoke", "subscribe"):
-        return Call(
-            method="POST", url=Call.url_of(url), headers=headers, body=(text or "{}").encode(), caller=Vouched(agent)
-        )
+        body, asks = (text or "{}").encode(), {method.lower(): "yes"}
+        return Call(method="POST", url=Call.url_of(url), headers=headers, body=body, caller=Vouched(agent), asks=asks)
     if method.lower() in _MCP_METHODS and name:
         key = "uri" if method.lower() == "resource" else "name"
         params = {key: name[0], **({"arguments": exact_json.loads(text)} if text else {})}

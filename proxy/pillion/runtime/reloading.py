@@ -114,7 +114,8 @@ class Reloader:
 
     async def _put_in_force(self, policy: Policy, secrets: Secrets) -> None:
         slots = await asyncio.to_thread(self._lasting.hub.prepare, policy, secrets)
-        self.pipeline = await asyncio.to_thread(Pipeline, policy, secrets, self._lasting)
+        self.pipeline.successor = await asyncio.to_thread(Pipeline, policy, secrets, self._lasting)
+        self.pipeline = self.pipeline.successor
         self._lasting.hub.adopt(slots)
 
     def _announce(self, loaded: Loaded) -> None:

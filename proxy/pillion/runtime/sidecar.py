@@ -6,10 +6,11 @@ import logging
 import resource
 import signal
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import uvloop
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
@@ -19,13 +20,14 @@ from pillion.admin.context import Context
 from pillion.audit.log import AuditLog
 from pillion.connectors.dialling import upstream_trust
 from pillion.connectors.hub import Hub
+from pillion.connectors.kinds import lacking
 from pillion.doors.certificates import Authority
 from pillion.doors.proxy import ProxyDoor
 from pillion.guards.metrics import CallMetrics
 from pillion.guards.stateful import Lasting
 from pillion.pipeline import Pipeline
-from pillion.runtime.approved import ApprovedWrites
-from pillion.runtime.listeners import bind, refusing_faults, serving
+from pillion.runtime.dispatch import Dispatcher
+from pillion.runtime.listeners import CannotListen, bind, refusing_faults, serving
 from pillion.runtime.loading import Files, Loaded, Snapshot
 from pillion.runtime.logs import log_as_json
 from pillion.runtime.reloading import Reloader
@@ -34,6 +36,9 @@ from pillion.storage.files import claimed
 from pillion.storage.keys import DataKey
 from pillion.tasks.ledger import Ledger
 from pillion.tasks.store import TaskStore
+
+if TYPE_CHECKING:
+    from pillion.doors.grpc import GrpcDoor
 
 logger = logging.getLogger(__name__)
 
@@ -82,14 +87,25 @@ async def running(files: Files, snapshot: Snapshot, loaded: Loaded) -> AsyncIter
         def current() -> Pipeline:
             return reloader.pipeline
 
-        approved = ApprovedWrites(current)
-        admin = admin_app(Context(current, reloader.state, registry, approved.send, draining.is_set))
+        dispatcher = Dispatcher(current)
+        ledger.observers.append(dispatcher.send)
+        admin = admin_app(Context(current, reloader.state, registry, dispatcher.send, draining.is_set))
         await start(serving(refusing_faults(admin), operators, drain=1))
         stack.push_async_callback(ledger.drain, config.drain)
-        await start(in_background(reloader.run(), every(1, approved.sweep), every(2, hub.check_health)))
+        await start(in_background(reloader.run(), every(1, dispatcher.sweep), every(2, hub.check_health)))
         await start(serving(ProxyDoor(current, authority), agents, config.drain))
+        if config.grpc:
+            await start(_grpc_door(current).serving(config))
         stack.callback(draining.set)
         yield
+
+
+def _grpc_door(current: Callable[[], Pipeline]) -> "GrpcDoor":
+    try:
+        from pillion.doors.grpc import GrpcDoor
+    except ImportError as missing:
+        raise CannotListen(f"grpc.listen {lacking(missing, 'grpc')}") from None
+    return GrpcDoor(current)
 
 
 def _on_signal() -> asyncio.Event:

@@ -1,6 +1,6 @@
 """Puts, in place of each reference to a table, a subquery of only the rows that the agent may see."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -40,13 +40,8 @@ class RowFilter:
         ]
         self.attributes = {name for _, _, name in self._holes}
 
-    def splices(self, sql: str, table: exp.Table, attributes: Mapping[str, Any]) -> Iterator[Splice]:
-        if any(value for key, value in table.args.items() if key not in ("this", "db", "alias", "joins")):
-            raise SqlRefused(f"Name the table {table.name[:64]} plainly, with no ONLY, sample, partition or hint.")
-        start, end = span(table.args.get("db") or table.this, table.this)
-        alias = "" if table.args.get("alias") else f" AS {sql[slice(*span(table.this))]}"
-        subquery = f"SELECT * FROM {sql[start:end]} WHERE {self._bound(attributes)} {_FENCES[self._dialect]}"
-        yield Splice(start, end, f" ({subquery}){alias} ")
+    def clause(self, attributes: Mapping[str, Any]) -> str:
+        return f" WHERE {self._bound(attributes)} {_FENCES[self._dialect]}"
 
     def _bound(self, attributes: Mapping[str, Any]) -> str:
         for name in self.attributes - attributes.keys():
@@ -66,3 +61,11 @@ class RowFilter:
         if "\\" not in value or self._dialect is Dialect.SQLITE:
             return f" {quoted}"
         return (" E" if self._dialect is Dialect.POSTGRES else " ") + quoted.replace("\\", "\\\\")
+
+
+def narrowed(sql: str, table: exp.Table, columns: str, clause: str) -> Splice:
+    if any(value for key, value in table.args.items() if key not in ("this", "db", "alias", "joins")):
+        raise SqlRefused(f"Name the table {table.name[:64]} plainly, with no ONLY, sample, partition or hint.")
+    start, end = span(table.args.get("db") or table.this, table.this)
+    alias = "" if table.args.get("alias") else f" AS {sql[slice(*span(table.this))]}"
+    return Splice(start, end, f" (SELECT {columns} FROM {sql[start:end]}{clause}){alias} ")

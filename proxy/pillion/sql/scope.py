@@ -1,6 +1,6 @@
 """What one rule lets a statement do, and see."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -10,13 +10,21 @@ from pillion.sql.grammar import check_grammar
 from pillion.sql.masked_columns import MaskedColumns, loosely
 from pillion.sql.parsing import parse_read
 from pillion.sql.row_cap import cap_rows
-from pillion.sql.row_filter import RowFilter
+from pillion.sql.row_filter import RowFilter, narrowed
 from pillion.sql.splicing import Splice, span, spliced
 from pillion.sql.tables import is_system, table_name, table_references
 from pillion.sql.terms import Dialect, SqlRefused, TableName
 
 _TABLES_LISTED = 30
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+Columns = Mapping[TableName, Sequence[str]]
+
+
+class _HiddenAtSource(MaskedColumns):
+    def _star(self, star: exp.Star) -> Iterator[Splice]:
+        return iter(())
 
 
 class SqlScope:
@@ -32,7 +40,7 @@ class SqlScope:
         max_rows: int | None = None,
     ) -> None:
         self._dialect = dialect
-        self._schema = dialect.name_parts(schema)[0] if schema else dialect.default_schema
+        self.schema = dialect.name_parts(schema)[0] if schema else dialect.default_schema
         self._written = list(tables)
         self._tables = {self._table(name) for name in self._written}
         self._functions = {name.lower() for name in functions}
@@ -42,54 +50,72 @@ class SqlScope:
             key = self._listed(table)
             self._masked[key] = self._masked.get(key, frozenset()) | {loosely(column.strip('"` '))}
         self._max_rows = max_rows
+        self.masked_tables = list(self._masked)
         self.attributes = {name for row_filter in self._filters.values() for name in row_filter.attributes}
 
     def _table(self, dotted: str) -> TableName:
-        return TableName(*[self._schema, *self._dialect.name_parts(dotted)][-2:])
+        return TableName(*[self.schema, *self._dialect.name_parts(dotted)][-2:])
 
     def _listed(self, dotted: str) -> TableName:
         if (table := self._table(dotted)) not in self._tables:
             raise SqlRefused(f"scopes the table {dotted}, which is not among its tables; add it, or mend the name")
         return table
 
-    def admit(self, sql: str, attributes: Mapping[str, Any] = _NOTHING) -> str:
-        """The statement to send. Raises `SqlRefused` unless it is one plain read within this scope."""
+    def admit(
+        self, sql: str, attributes: Mapping[str, Any] = _NOTHING, columns: Columns | None = None, *, cap: bool = True
+    ) -> str:
+        """The statement to send. Raises `SqlRefused` unless it is one plain read within this scope.
+
+        Given the `columns` of the masked tables, it hides them at their source, so that `*` can be used.
+        """
         tree, tokens = parse_read(sql, self._dialect)
         check_grammar(tree, self._dialect, self._functions)
         references = list(table_references(tree, self._dialect))
-        tables = [(node, table_name(node, self._dialect, self._schema)) for node, cte in references if not cte]
+        tables = [(node, table_name(node, self._dialect, self.schema)) for node, cte in references if not cte]
         for _, table in tables:
             self._check_table(table)
 
-        splices = list(self._filtered(sql, tree, tables, attributes))
+        splices = list(self._narrowed(sql, tree, tables, attributes, columns or {}))
         if masked := {id(node): self._masked[table] for node, table in tables if table in self._masked}:
             ctes = {id(node): cte for node, cte in references if cte}
             try:
-                splices += MaskedColumns(sql, self._dialect, masked, ctes).splices(tree, tokens)
+                splices += (MaskedColumns if columns is None else _HiddenAtSource)(
+                    sql, self._dialect, masked, ctes
+                ).splices(tree, tokens)
             except RecursionError:
                 raise SqlRefused("The statement is too complex to check. Simplify it.") from None
-        if self._max_rows:
+        if self._max_rows and cap:
             splices += cap_rows(tree, tokens[0].start, tokens[-1].end + 1, self._max_rows)
         return spliced(sql, splices)
 
     def _check_table(self, table: TableName) -> None:
         if table in self._tables or ("*" in self._written and not is_system(table, self._dialect)):
             return
-        name = table.name if table.schema == self._schema else f"{table.schema}.{table.name}"
+        name = table.name if table.schema == self.schema else f"{table.schema}.{table.name}"
         allowed = "any but the system's" if "*" in self._written else ", ".join(self._written[:_TABLES_LISTED])
         raise SqlRefused(f"The table {name[:128]} is not allowed. Allowed tables: {allowed}.")
 
-    def _filtered(
-        self, sql: str, tree: exp.Query, tables: list[tuple[exp.Table, TableName]], attributes: Mapping[str, Any]
+    def _narrowed(
+        self,
+        sql: str,
+        tree: exp.Query,
+        tables: list[tuple[exp.Table, TableName]],
+        attributes: Mapping[str, Any],
+        columns: Columns,
     ) -> Iterator[Splice]:
-        filtered = [(node, self._filters[table]) for node, table in tables if table in self._filters]
+        filtered = [(node, table) for node, table in tables if table in self._filters or table in columns]
         if not filtered:
             return
         cte_names = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
-        for node, row_filter in filtered:
-            for name in row_filter.tables & cte_names:
+        for node, table in filtered:
+            row_filter = self._filters.get(table)
+            for name in row_filter.tables & cte_names if row_filter else ():
                 raise SqlRefused(f"A row filter reads the table {name}, so no CTE may take its name. Rename the CTE.")
-            yield from row_filter.splices(sql, node, attributes)
+            shown = ", ".join(
+                "'***' AS " * (loosely(name) in self._masked[table]) + self._dialect.quoted(name)
+                for name in columns.get(table, ())
+            )
+            yield narrowed(sql, node, shown or "*", row_filter.clause(attributes) if row_filter else "")
         names = {node.name.lower() for node, _ in filtered}
         for column in tree.find_all(exp.Column):
             if column.args.get("db") and column.table.lower() in names:  # a subquery's alias has no schema

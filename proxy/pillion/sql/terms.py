@@ -36,6 +36,10 @@ class Dialect(StrEnum):
         keeps_case = self is Dialect.MYSQL or (self is Dialect.POSTGRES and quoted)
         return name if keeps_case else name.translate(_ASCII_LOWER)
 
+    def quoted(self, *names: str) -> str:
+        mark = '"' if self is Dialect.POSTGRES else "`"
+        return ".".join(mark + name.replace(mark, mark * 2) + mark for name in names if name)
+
     def name_parts(self, dotted: str) -> list[str]:
         parts = _NAME_PART.findall(dotted.strip())
         return [self.fold(double or back or bare, quoted=not bare) for double, back, bare in parts]

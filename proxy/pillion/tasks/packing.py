@@ -1,8 +1,10 @@
 """A call or an answer as bytes to encrypt: one line of JSON, then the body."""
 
 import json
+from collections.abc import Callable
 
 from pillion.call import Answer, Call, Vouched
+from pillion.refusal import Code, Refusal
 from pillion.wire.headers import Headers
 from pillion.wire.mcp import Rpc
 from pillion.wire.url import Url
@@ -37,6 +39,15 @@ def unpack_answer(packed: bytes) -> Answer:
     line, _, body = packed.partition(b"\n")
     head = json.loads(line)
     return Answer(head["status"], Headers(head["headers"]), body)
+
+
+def pack_refusal(refusal: Refusal, redact: Callable[[str], str]) -> str:
+    return json.dumps({"code": refusal.code, "detail": redact(refusal.detail), "retryable": refusal.retryable})
+
+
+def unpack_refusal(packed: str, task_id: str) -> Refusal:
+    said = json.loads(packed)
+    return Refusal(Code(said["code"]), said["detail"], retryable=said["retryable"], task_id=task_id)
 
 
 def _pack(head: dict[str, object], headers: Headers, body: bytes) -> bytes:

@@ -21,9 +21,9 @@ class Repeat(Enum):
 
 
 def decide(earlier: Task, retry: Retry | None, *, same_key: bool, wrote_since: bool, now: float) -> Repeat:
-    if earlier.state is State.PENDING:
+    if earlier.awaits_approval:
         return Repeat.PENDING
-    if earlier.state is State.RUNNING:
+    if not earlier.has_ended:
         return Repeat.WAIT
     succeeded = earlier.state is State.SUCCEEDED
     undelivered = (succeeded or earlier.reason is Reason.ANSWERED) and not earlier.given

@@ -8,19 +8,22 @@ from pillion.call import Answer
 from pillion.policy.capability import Retry
 from pillion.refusal import Code, Refusal
 from pillion.tasks.ledger import Ledger
-from pillion.tasks.packing import pack_answer
+from pillion.tasks.packing import pack_answer, pack_refusal
 from pillion.tasks.recording import Recording
 from pillion.tasks.task import Reason, State, Task
 from pillion.wire.stream import Stream
 
 
 class Attempt:
-    def __init__(self, ledger: Ledger, before: Task, running: Task, retry: Retry, keep_bytes: int) -> None:
+    def __init__(
+        self, ledger: Ledger, before: Task, running: Task, retry: Retry, keep_bytes: int, redact: Callable[[str], str]
+    ) -> None:
         self._ledger = ledger
         self._before = before
         self._task = running
         self._retry = retry
         self._keep_bytes = keep_bytes
+        self._redact = redact
 
     async def run(self, send: Callable[[], Awaitable[Answer]]) -> Answer:
         try:
@@ -29,6 +32,9 @@ class Attempt:
             await self._failed(refusal)
             raise
         except BaseException:
+            if self._task.is_read:  # it stays running in the store, and so is run again
+                await self._ledger.settle(self._task)
+                raise
             await self._failed(
                 Refusal(Code.OUTCOME_UNKNOWN, "The write was cut off, and may have happened.", sent=True)
             )
@@ -49,7 +55,7 @@ class Attempt:
     async def _answered(self, answer: Answer, body: bytes | None) -> None:
         if answer.status < 400:
             state = State.SUCCEEDED
-        elif answer.status < 500 or answer.status in self._retry.safe_statuses:
+        elif self._task.is_read or answer.status < 500 or answer.status in self._retry.safe_statuses:
             state = State.FAILED
         else:
             state = State.UNKNOWN
@@ -58,14 +64,17 @@ class Attempt:
 
     async def _failed(self, refusal: Refusal) -> None:
         refusal.task_id = self._task.id
-        if refusal.sent:
+        self._task = replace(self._task, error=pack_refusal(refusal, self._redact))
+        if self._task.is_read:
+            self._end(state=State.FAILED, reason=Reason.NO_ANSWER if refusal.sent else Reason.REFUSED)
+        elif refusal.sent:
             self._end(state=State.UNKNOWN, reason=Reason.NO_ANSWER)
         elif self._before.state is State.UNKNOWN:  # this attempt did nothing, but the one before it may have
             self._end(state=State.UNKNOWN, reason=Reason.NO_ANSWER, sent=self._before.sent)
         else:
             reason = Reason.NEVER_SENT if refusal.blames_upstream else Reason.REFUSED
             self._end(state=State.FAILED, reason=reason, sent=None)
-        await self._ledger.settle(self._task, failure=refusal)
+        await self._ledger.settle(self._task)
 
     def _end(self, **changes: object) -> None:
         now = time.time()

@@ -18,14 +18,16 @@ MIGRATIONS = (
     CREATE TABLE tasks (
         id TEXT PRIMARY KEY, agent TEXT NOT NULL, capability TEXT NOT NULL, method TEXT NOT NULL, url TEXT NOT NULL,
         target TEXT NOT NULL, fingerprint TEXT NOT NULL, upstream_key TEXT NOT NULL, state TEXT NOT NULL, reason TEXT,
-        status INTEGER, attempts INTEGER NOT NULL, given INTEGER NOT NULL, approver_roles TEXT NOT NULL,
-        decided_by TEXT, note TEXT, created REAL NOT NULL, sent REAL, ended REAL, approve_by REAL,
+        status INTEGER, error TEXT, is_read INTEGER NOT NULL, attempts INTEGER NOT NULL, given INTEGER NOT NULL,
+        approver_roles TEXT NOT NULL, approvers TEXT NOT NULL, decided_by TEXT, note TEXT, created REAL NOT NULL,
+        sent REAL, ended REAL, approve_by REAL, lease_until REAL, callback_at REAL, callbacks INTEGER NOT NULL,
         keep_until REAL NOT NULL, call BLOB, answer BLOB
     );
     CREATE INDEX tasks_by_fingerprint ON tasks (fingerprint);
     CREATE INDEX tasks_by_target ON tasks (agent, target, sent);
     CREATE INDEX tasks_by_state ON tasks (state, agent);
     CREATE INDEX tasks_by_age ON tasks (keep_until);
+    CREATE INDEX tasks_by_callback ON tasks (callback_at) WHERE callback_at IS NOT NULL;
     CREATE TABLE idempotency_keys (
         key TEXT PRIMARY KEY, task_id TEXT NOT NULL REFERENCES tasks ON DELETE CASCADE
     ) WITHOUT ROWID;
@@ -100,16 +102,24 @@ class TaskStore:
         return await self._select("(?1 IS NULL OR state = ?1) ORDER BY rowid DESC LIMIT ?2", state, limit)
 
     async def unfinished(self, now: float) -> list[Task]:
-        """Those that are running, approved, or past their time for approval."""
-        where = "state = 'running' OR (state = 'pending' AND (decided_by IS NOT NULL OR approve_by <= ?))"
+        """Those that are running, free to be sent, or past their time for approval."""
+        where = "state = 'running' OR (state = 'pending' AND (approve_by IS NULL OR approve_by <= ?))"
         return await self._select(where, now)
+
+    async def due_a_callback(self, now: float) -> list[Task]:
+        return await self._select("callback_at <= ? AND state NOT IN ('pending', 'running') LIMIT 100", now)
+
+    async def note_callback(self, task: Task, next_at: float | None) -> bool:
+        """False if another has noted this try first."""
+        sql = "UPDATE tasks SET callback_at = ?, callbacks = callbacks + 1 WHERE id = ? AND callbacks = ? RETURNING 1"
+        return bool(await self.execute(sql, (next_at, task.id, task.callbacks)))
 
     async def count(self, state: State, agent: str | None = None) -> int:
         sql = "SELECT count(*) FROM tasks WHERE state = ?1 AND (?2 IS NULL OR agent = ?2)"
         return int((await self.execute(sql, (state, agent)))[0][0])
 
     async def wrote_since(self, task: Task) -> bool:
-        sql = "SELECT 1 FROM tasks WHERE agent = ? AND target = ? AND sent > ? LIMIT 1"
+        sql = "SELECT 1 FROM tasks WHERE agent = ? AND target = ? AND sent > ? AND is_read = 0 LIMIT 1"
         return bool(await self.execute(sql, (task.agent, task.target, task.sent)))
 
     async def forget_old(self, now: float) -> None:
@@ -123,4 +133,4 @@ class TaskStore:
 
 def _task(row: dict[str, Any]) -> Task:
     row |= {"state": State(row["state"]), "reason": row["reason"] and Reason(row["reason"])}
-    return replace(Task(**row), given=bool(row["given"]))
+    return replace(Task(**row), given=bool(row["given"]), is_read=bool(row["is_read"]))

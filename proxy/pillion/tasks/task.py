@@ -1,7 +1,9 @@
-"""A task is one write, from before it is sent until it is forgotten."""
+"""A task is one write or one async call, from before it is sent until it is forgotten."""
 
 from dataclasses import dataclass
 from enum import StrEnum
+
+from pillion.call import Vouched
 
 
 class State(StrEnum):
@@ -39,20 +41,34 @@ class Task:
     state: State
     reason: Reason | None = None
     status: int | None = None
+    error: str | None = None  # the refusal that ended it, masked, as JSON
+    is_read: bool = False
     attempts: int = 0
     given: bool = False  # whether the agent has been told how it ended
     approver_roles: str = ""  # separated by spaces
-    decided_by: str | None = None  # the operator who approved, rejected or resolved it
+    approvers: str = ""  # likewise
+    decided_by: str | None = None  # the last operator to approve, reject or resolve it
     note: str | None = None  # masked
     created: float
     sent: float | None = None
     ended: float | None = None
-    approve_by: float | None = None
+    approve_by: float | None = None  # set until it has the approvals that it needs
+    lease_until: float | None = None  # in a fleet, renewed while its sidecar lives
+    callback_at: float | None = None
+    callbacks: int = 0  # how many have been tried
     keep_until: float
 
     @property
     def awaits_approval(self) -> bool:
-        return self.state is State.PENDING and not self.decided_by
+        return self.state is State.PENDING and self.approve_by is not None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in (State.PENDING, State.RUNNING)
+
+    @property
+    def caller(self) -> Vouched:
+        return Vouched(self.agent, self.id, self.is_read)
 
     @property
     def gave_its_outcome(self) -> bool:

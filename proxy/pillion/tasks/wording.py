@@ -1,5 +1,7 @@
 """What the retry guard and approval tell an agent."""
 
+from dataclasses import replace
+
 from pillion.call import Answer
 from pillion.refusal import Code, Refusal
 from pillion.tasks.repeats import Repeat
@@ -44,3 +46,9 @@ def summary(task: Task) -> Answer:
     """Stands in for an answer that Pillion does not have: an operator resolved the task, or it was too large."""
     status = task.status if task.status and task.status >= 400 else 200
     return Answer.of_json({"task_id": task.id, "state": task.state}, status)
+
+
+def receipt(task: Task) -> Answer:
+    answer = Answer.of_json({"task_id": task.id, "state": task.state}, 202)
+    answer.headers.extend({"location": f"/tasks/{task.id}", "preference-applied": "respond-async"})
+    return replace(answer, is_receipt=True)

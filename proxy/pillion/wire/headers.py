@@ -58,6 +58,14 @@ def declared_length(headers: Headers) -> int | None:
     return int(length) if length.isdecimal() else None
 
 
+def preferences(headers: Headers) -> dict[str, str]:
+    """RFC 7240."""
+    stated = (
+        item.partition(";")[0].partition("=") for line in headers.getall("prefer", ()) for item in line.split(",")
+    )
+    return {name.strip().lower(): value.strip(' "') for name, _, value in stated}
+
+
 def bearer_token(value: str) -> str | None:
     scheme, _, token = value.partition(" ")
     return token.strip() if scheme.lower() == "bearer" else None

@@ -43,7 +43,7 @@ class FunctionConnector(Connector):
             )
 
         loop, run = asyncio.get_running_loop(), partial(function.run, **arguments)
-        if inspect.iscoroutinefunction(function.run):
+        if inspect.iscoroutinefunction(inspect.unwrap(function.run)) or inspect.iscoroutinefunction(function.run):
             outcome = asyncio.run_coroutine_threadsafe(_contained(run), self._loop)
         else:
             threading.Thread(target=_settle, args=(outcome := Future(), run), daemon=True).start()
@@ -51,7 +51,14 @@ class FunctionConnector(Connector):
         outcome.add_done_callback(
             lambda _: loop.is_closed() or loop.call_soon_threadsafe(self._running.subtract, [name])
         )
-        return await asyncio.wrap_future(outcome)
+        try:
+            return await asyncio.wrap_future(outcome)
+        except TimeoutError as error:  # the function's own, which is not the rule's timeout
+            raise RuntimeError from error
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise RuntimeError from error
 
     @cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
@@ -66,7 +73,7 @@ class FunctionConnector(Connector):
 
 async def _contained(run: Callable[[], Any]) -> Any:
     try:
-        return await run()
+        return await result if inspect.isawaitable(result := run()) else result
     except (SystemExit, KeyboardInterrupt) as error:
         raise RuntimeError from error
 

@@ -12,7 +12,7 @@ from importlib.util import module_from_spec
 from itertools import count
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, get_args, get_type_hints
 
 import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, create_model
@@ -37,10 +37,10 @@ def discover(folder: Path | None, package: str | None) -> dict[str, Function]:
         raise ValueError(f"{folder} does not exist")
     try:
         marked = {
-            id(item): item
+            (_place(item), getattr(item, MARK)): item  # one file may be imported under two names
             for module in _modules(folder, package)
             for item in vars(module).values()
-            if inspect.isfunction(item) and hasattr(item, MARK)
+            if callable(item) and isinstance(inspect.getattr_static(item, MARK, None), str)
         }
     except (Exception, SystemExit) as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
@@ -62,7 +62,7 @@ def _modules(folder: Path | None, package: str | None) -> Iterator[ModuleType]:
         sys.path += [str(home)] * (str(home) not in sys.path)  # so that its files can import each other by name
         for path in sorted(folder.rglob("*.py")) if folder.is_dir() else [folder]:
             parts = path.relative_to(home).with_suffix("").parts
-            if not any(part.startswith((".", "_")) for part in parts):
+            if not any(part.startswith((".", "_")) and part != "__init__" for part in parts):
                 yield importlib.import_module(".".join((package, *parts)))
         return
     yield (top := importlib.import_module(package or ""))
@@ -73,7 +73,11 @@ def _modules(folder: Path | None, package: str | None) -> Iterator[ModuleType]:
 
 def _place(function: Callable[..., Any]) -> str:
     code = inspect.unwrap(function).__code__
-    return f"{code.co_filename}:{code.co_firstlineno}"
+    return f"{Path(code.co_filename).resolve()}:{code.co_firstlineno}"
+
+
+def _is_caller(hint: Any) -> bool:
+    return hint is Caller or any(map(_is_caller, get_args(hint)))
 
 
 def _described(name: str, function: Callable[..., Any]) -> Function:
@@ -86,7 +90,7 @@ def _described(name: str, function: Callable[..., Any]) -> Function:
         for parameter in inspect.signature(function).parameters.values():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"its parameter {parameter.name} cannot be passed by name")
-            if (hint := hints.get(parameter.name, Any)) is Caller:
+            if _is_caller(hint := hints.get(parameter.name, Any)):
                 caller_parameter = parameter.name
                 continue
             text = about.get(parameter.name) or next(
@@ -99,6 +103,8 @@ def _described(name: str, function: Callable[..., Any]) -> Function:
             )
         model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
         schema = {key: value for key, value in model.model_json_schema().items() if key != "title"}
+        if "Caller" in schema.get("$defs", ()):
+            raise TypeError("an agent could fill in a Caller that stands inside another type")
     except Exception as error:
         raise ValueError(f"{name} ({_place(function)}) cannot be a tool: {str(error).splitlines()[0]}") from None
     return Function(function, Offer(name, (docstring.description or "").strip(), schema), model, caller_parameter)

@@ -1,10 +1,73 @@
-from typing import Any
+"""An HTTP service at a base URL, with credentials that the agent never holds."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from pillion.call import Answer, Call, Effect, Vouched
 from pillion.connectors.connector import Connector, Invocation
+from pillion.connectors.http.requests import build
+from pillion.connectors.http.tokens import ClientCredentials, signed_for
+from pillion.connectors.kinds import Surroundings
+from pillion.connectors.scrubbed import scrubbed
+from pillion.masking.scrubbing import Scrubber
+from pillion.policy.addresses import Reach
+from pillion.policy.capability import Timeout
+from pillion.policy.connectors import Web
+from pillion.refusal import Code, Refusal
+from pillion.wire.codings import accepting_only_readable
+from pillion.wire.headers import Headers, edited
+from pillion.wire.stream import discard
 
 
 class HttpConnector(Connector):
-    def __init__(self, *_: Any) -> None: ...
+    grace = None
+    describes_itself = False
 
-    async def invoke(self, invocation: Invocation) -> Any:
-        raise NotImplementedError
+    def __init__(self, config: Web, surroundings: Surroundings) -> None:
+        self.config, self._around = config, surroundings
+        self._reach = Reach.of(config.base_url.host)
+        self._oauth = ClientCredentials(config.oauth, surroundings) if config.oauth else None
+
+    async def invoke(self, invocation: Invocation) -> Answer:
+        assert invocation.rule.request
+        return await self.send(build(invocation.rule.request, self.config.base_url, invocation), invocation)
+
+    async def send(self, call: Call, invocation: Invocation) -> Answer:
+        if invocation.policy.matcher.denial(call.method, call.url):
+            raise Refusal(Code.NOT_ALLOWED, "Nothing was sent: a deny rule forbids the URL that this leads to.")
+        effect, timeout = Effect.WRITE if invocation.is_write else Effect.READ, invocation.rule.timeout
+        return await self.authorized(
+            call, invocation, lambda call: self._around.forwarder.send(call, effect, self._reach, timeout)
+        )
+
+    async def authorized(self, call: Call, invocation: Invocation, send: Callable[[Call], Awaitable[Answer]]) -> Answer:
+        config = self.config
+        credentials = {name: self._around.value_of(value) for name, value in config.headers.items()}
+        secrets = [self._around.secrets[value.secret] for value in config.headers.values()]
+        if config.jwt:
+            secrets.append(signed_for(invocation.caller, config.jwt, self._around.secret(config.jwt, "key")))
+        elif self._oauth:
+            secrets.append(await self._oauth.token(invocation.rule.timeout))
+        if not secrets:
+            return await send(call)
+        credentials |= {"authorization": f"Bearer {secrets[-1]}"} if config.jwt or config.oauth else {}
+        answer = await send(replace(call, headers=accepting_only_readable(edited(call.headers, put=credentials))))
+        if answer.status == 401 and self._oauth:
+            self._oauth.forget()
+        happened = " The write did happen: do not send it again." * (invocation.is_write and answer.status < 400)
+        return await scrubbed(answer, Scrubber(filter(None, secrets)), invocation.policy.config.max_body, happened)
+
+    async def health(self) -> None:
+        """With no `health` path, only that it takes a connection: Pillion makes no request that nobody asked for."""
+        base = self.config.base_url
+        if not self.config.health:
+            (await asyncio.open_connection(base.host, base.port))[1].close()
+            return
+        call = Call(
+            method="GET", url=replace(base, path=self.config.health), headers=Headers(), body=b"", caller=Vouched("")
+        )
+        answer = await self._around.forwarder.send(call, Effect.READ, self._reach, Timeout())
+        await discard(answer.body)
+        if answer.status >= 400:
+            raise ConnectionError

@@ -26,7 +26,7 @@ from pillion.policy.connectors import McpConfig
 from pillion.wire.headers import edited
 from pillion.wire.mcp import MEDIA_TYPE
 
-_LONGEST_PAUSE = 5
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
 _START_WITHIN = 60
 _MAX_PAGES = 100
 _TURNED_DOWN = (-32601, -32602)
@@ -38,6 +38,8 @@ logging.getLogger("mcp").setLevel(logging.CRITICAL)  # its messages quote what s
 class McpConnector(Connector):
     def __init__(self, config: McpConfig, surroundings: Surroundings) -> None:
         self._config, self._around = config, surroundings
+        if config.command and not (shutil.which(program := config.command[0]) or (config.cwd / program).is_file()):
+            self.fault = f"its command {program} is not installed"
         self._client: Client | None = None
         self._keeper: asyncio.Task[None] | None = None
         self._settled = asyncio.Event()  # clear while an attempt to connect is under way
@@ -97,11 +99,11 @@ class McpConnector(Connector):
         self._keeper = self._keeper or asyncio.create_task(self._keep())
         await self._settled.wait()
         if not self._client:
-            raise Unavailable("it is not running, and is being started again")
+            raise Unavailable(self.fault or "it is not running, and is being started again")
         return self._client
 
     async def _keep(self) -> None:
-        pause = 0.05
+        pause = _FIRST_PAUSE
         while True:
             self._ended = asyncio.Event()
             self._settled.clear()
@@ -118,11 +120,13 @@ class McpConnector(Connector):
                     self._settled.set()
                     await self._ended.wait()
                     self._settled.clear()
-                    pause = 0.05
+                    pause = _FIRST_PAUSE / 2
             except Exception as error:
-                logger.warning(
-                    "an MCP server did not start", extra={"connector": self._around.name, "error": type(error).__name__}
-                )
+                if pause == _FIRST_PAUSE:
+                    cause = self.fault or f"{type(error).__name__}; show_stderr: true shows what a local one says"
+                    logger.warning(
+                        "an MCP server did not start", extra={"connector": self._around.name, "cause": cause}
+                    )
                 self._client = None
                 self._settled.set()
             self._client = None

@@ -27,7 +27,7 @@ from pillion.wire.text import as_text
 from pillion.wire.url import Url
 
 STREAMED = "pillion-streamed"  # tells the door to answer as the server did
-NOT_RUN = 422  # to the ledger, a request that the server turned down unread; to the agent, 200 with an error
+NOT_RUN = 422  # to the ledger, a request that the server has not run; to the agent, 200
 _MAX_UNANSWERED = 10_000
 _RESUMPTIONS = 8
 _NOT_RUN = (-32700, -32600, -32601, -32602)
@@ -246,7 +246,8 @@ def _answered(call: Call, status: int, headers: Headers, response: Message) -> A
     error, result = response.get("error"), response.get("result")
     if error or (isinstance(result, dict) and result.get("isError")):
         call.trail.notes["tool_error"] = True
-    if status == 200 and isinstance(error, dict) and error.get("code") in _NOT_RUN:
+    needs_input = isinstance(result, dict) and result.get("resultType") == "input_required"
+    if status == 200 and (needs_input or (isinstance(error, dict) and error.get("code") in _NOT_RUN)):
         status = NOT_RUN
     body = exact_json.dumps(response).encode()
     return Answer(status, edited(for_new_body(headers, body), put={"content-type": MEDIA_TYPE}), body)

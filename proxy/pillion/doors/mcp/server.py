@@ -12,6 +12,7 @@ from pillion.policy.rules import Agent
 from pillion.refusal import Code, Refusal
 from pillion.wire import exact_json
 from pillion.wire.errors import Unreadable
+from pillion.wire.headers import edited
 from pillion.wire.mcp import HANDSHAKE_VERSIONS, STATELESS_VERSION, VERSION_KEY, Message, Rpc
 
 _UNCACHED = {"cacheScope": "private", "ttlMs": 0}
@@ -40,9 +41,8 @@ async def _one(pipeline: Pipeline, call: Call) -> Answer:
         if not rpc or rpc.method != "tools/call":
             return await pipeline.serve(call, lambda agent: _protocol(pipeline, agent, rpc))
         assert isinstance(call.body, bytes)
-        outcome = await invoke(
-            pipeline, replace(call, rpc=None), rpc.params["name"], exact_json.loads(call.body.decode())
-        )
+        plain = replace(call, rpc=None, headers=edited(call.headers, drop=["prefer"]))
+        outcome = await invoke(pipeline, plain, rpc.params["name"], exact_json.loads(call.body.decode()))
         return replace(Answer.of_json(messages.result(rpc, outcome.as_tool_result())), on_given=outcome.on_given)
     except Refusal as refusal:
         if not isinstance(refusal, messages.Malformed) and not (rpc and rpc.is_request):

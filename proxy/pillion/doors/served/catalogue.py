@@ -40,6 +40,10 @@ def described(rule: Capability, offer: Offer | None) -> Tool:
             "properties": {rule.sql.field: {"type": "string", "description": about}},
             "required": [rule.sql.field],
         }
+    if rule.publish:
+        subject = {"type": "string", "description": f"Where it goes: {', '.join(rule.publish.subjects)}."}
+        properties = {"subject": subject, "message": {"description": "What to send: text, or any JSON."}}
+        schema |= {"properties": properties, "required": ["message", *["subject"] * (not rule.publish.only_subject)]}
     if rule.params:
         theirs, ours = schema["properties"], rule.params.properties
         properties = theirs | {
@@ -51,11 +55,13 @@ def described(rule: Capability, offer: Offer | None) -> Tool:
 
 
 async def tool_for(pipeline: Pipeline, rule: Capability) -> Tool | None:
-    """None for a pinned tool that has changed. A connector that is down costs its tools only their schemas."""
+    """None for a tool that is gone, or not as pinned. A connector that is down costs its tools only their schemas."""
     try:
         offer = await asyncio.wait_for(pipeline.hub.offer_for(rule, fresh=bool(rule.pin)), _WAIT_FOR_A_CONNECTOR)
     except (Refusal, TimeoutError):
         return described(rule, None)
+    if not offer and rule.connector and rule.connector.kind in ("mcp", "grpc"):
+        return None
     return (
         described(rule, offer) if is_as_pinned(rule, offer.definition if offer else None, pipeline.services) else None
     )

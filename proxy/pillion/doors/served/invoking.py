@@ -18,7 +18,8 @@ from pillion.wire.headers import Headers, MediaType
 from pillion.wire.mcp import MEDIA_TYPE
 from pillion.wire.stream import read_whole
 
-_PASSED_ON = ("idempotency-key", "prefer", "last-event-id")
+_PASSED_ON = ("idempotency-key", "prefer")
+_PASSED_BACK = ("pillion-replayed", "retry-after")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Outcome:
     headers: dict[str, str]
     is_tool_result: bool
     on_given: Callable[[], None] | None
+    is_receipt: bool
 
     def as_tool_result(self) -> dict[str, Any]:
         if self.is_tool_result:
@@ -66,9 +68,12 @@ async def outcome_of(answer: Answer, pipeline: Pipeline) -> Outcome:
     with unreadable_as(Code.UPSTREAM_FAILED, "The call was made, and its answer cannot be shown"):
         result = as_document(answer.headers, decoded(answer.headers, await read_whole(answer.body, limit), limit))
     is_message = MediaType.of(answer.headers).name == MEDIA_TYPE
-    headers = {name: answer.headers[name] for name in ("pillion-replayed", "retry-after") if name in answer.headers}
+    headers = {name: answer.headers[name] for name in _PASSED_BACK if name in answer.headers}
+    headers |= {name: answer.headers[name] for name in ("location", "preference-applied") if answer.is_receipt}
     result = result.get("result", result) if is_message else result
-    return Outcome(answer.status, result, headers, is_message and answer.status < 300, answer.on_given)
+    return Outcome(
+        answer.status, result, headers, is_message and answer.status < 300, answer.on_given, answer.is_receipt
+    )
 
 
 async def _without_omitted(pipeline: Pipeline, call: Call, name: str, payload: dict[str, Any]) -> dict[str, Any]:

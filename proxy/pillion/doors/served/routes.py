@@ -35,7 +35,9 @@ async def invoke_route(pipeline: Pipeline, call: Call, capability: str | None = 
     except Refusal as refusal:
         return await pipeline.refuse(call, refusal)
     outcome = await invoke(pipeline, call, capability, payload)
-    if outcome.status < 300:
+    if outcome.is_receipt:
+        answer = Answer.of_json(outcome.result, 202)
+    elif outcome.status < 300:
         answer = Answer.of_json({"result": outcome.result})
     else:
         answer = Answer.of_json(

@@ -14,9 +14,15 @@ from pillion.wire.text import as_text
 
 _PROTOCOL = frozenset(
     "jsonrpc id method type mimeType role resultType requestState cursor nextCursor progressToken requestId "
-    "protocolVersion supportedVersions capabilities serverInfo clientInfo requestedSchema tools prompts".split()
+    "protocolVersion supportedVersions capabilities serverInfo clientInfo tools prompts taskId".split()
+)
+_CONTAINERS = frozenset(
+    "result params error content contents messages resource resources resourceTemplates ref notifications".split()
 )
 _DATA = frozenset({"structuredContent", "data", "arguments", "input"})
+_RESERVED = "io.modelcontextprotocol/"
+_BY_ID = ("inputRequests", "inputResponses")
+_PLAIN = frozenset("text message uri uriTemplate name title description code progress total level ttlMs".split())
 
 
 def mask_message(masker: Masker, value: Any, depth: int = 0) -> Any:
@@ -41,13 +47,25 @@ def mask_event(masker: Masker, event: str) -> str:
 
 
 def _member(masker: Masker, name: str, value: Any, depth: int) -> Any:
-    if name in _PROTOCOL or name.startswith("io.modelcontextprotocol/"):
+    if name in _PROTOCOL or name.startswith(_RESERVED):
         return value
     if name == "blob" and isinstance(value, str):
         return _blob(masker, value)
-    if name in _DATA or (name == "content" and isinstance(value, dict) and "type" not in value):
-        return _with_types_of(value, exact_json.loads(mask_json(masker, exact_json.dumps([value])))[0])
-    return mask_message(masker, value, depth + 1)
+    if name == "_meta" and isinstance(value, dict):
+        own = {key: item for key, item in value.items() if key == "progressToken" or key.startswith(_RESERVED)}
+        return own | _data(masker, {key: item for key, item in value.items() if key not in own})
+    if name in _BY_ID and isinstance(value, dict):
+        return {key: mask_message(masker, item, depth + 1) for key, item in value.items()}
+    is_a_form = name == "content" and isinstance(value, dict) and "type" not in value
+    if (name in _CONTAINERS and not is_a_form) or (name in _PLAIN and not isinstance(value, dict | list)):
+        return mask_message(masker, value, depth + 1)
+    if name in _DATA or is_a_form:
+        return _data(masker, value)
+    return next(iter(_data(masker.without_fields if name == "requestedSchema" else masker, {name: value}).values()))
+
+
+def _data(masker: Masker, value: Any) -> Any:
+    return _with_types_of(value, exact_json.loads(mask_json(masker, exact_json.dumps([value])))[0])
 
 
 def _blob(masker: Masker, encoded: str) -> str:

@@ -1,0 +1,122 @@
+"""What is connected, and the routes by which a remote connector comes and goes."""
+
+import asyncio
+import hmac
+import time
+from typing import Any
+
+from pydantic import Field
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from pillion.admin.access import Denied, operator_of
+from pillion.admin.context import Context
+from pillion.admin.inputs import Input, from_body
+from pillion.call import Trail
+from pillion.connectors.connector import Offer
+from pillion.connectors.remote import Registration, RemoteConnector
+from pillion.connectors.slot import Slot
+from pillion.policy.connectors import PlainUrl
+from pillion.policy.index import matches
+from pillion.policy.policy import Policy
+from pillion.wire.headers import bearer_token
+
+_WAIT_FOR_CHECKS = 0.5
+
+
+class _Named(Input):
+    name: str
+
+
+class _Tool(_Named):
+    description: str = ""
+    parameters: dict[str, Any] = Field(default_factory=dict)
+
+
+class _Registration(_Named):
+    url: PlainUrl
+    capabilities: list[_Tool] = Field(default_factory=list)
+    labels: dict[str, str] = Field(default_factory=dict)
+
+
+class HubRoutes:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    async def discover(self, request: Request) -> Response:
+        pipeline = self._context.current()
+        operator_of(request, pipeline)
+        slots = pipeline.hub.slots.values()
+        if checks := [slot.check() for slot in slots]:
+            await asyncio.wait(checks, timeout=_WAIT_FOR_CHECKS)
+        return JSONResponse({"connectors": [_view(slot, pipeline.policy) for slot in slots]})
+
+    async def register(self, request: Request) -> Response:
+        asked = await from_body(_Registration, request)
+        remote = self._remote(request, asked.name)
+        if remote.config.at and not any(matches(pattern, asked.url) for pattern in remote.config.at):
+            raise Denied(
+                403, "not_allowed", f"{asked.name} may register only at: {', '.join(p.text for p in remote.config.at)}."
+            )
+        await self._record(asked.name, "register", str(asked.url))
+        remote.registration = Registration(
+            asked.url, [Offer(**dict(tool)) for tool in asked.capabilities], asked.labels
+        )
+        return await self._acknowledged(asked.name, remote)
+
+    async def heartbeat(self, request: Request) -> Response:
+        name = (await from_body(_Named, request)).name
+        if not (remote := self._remote(request, name)).registration:
+            raise Denied(404, "not_registered", "Register first.")
+        remote.registration.heard = time.monotonic()
+        return await self._acknowledged(name, remote)
+
+    async def leave(self, request: Request) -> Response:
+        name = (await from_body(_Named, request)).name
+        remote = self._remote(request, name)
+        await self._record(name, "leave")
+        remote.registration = None
+        return await self._acknowledged(name, remote)
+
+    def _remote(self, request: Request, name: str) -> RemoteConnector:
+        slot, token = (
+            self._context.current().hub.slots.get(name),
+            bearer_token(request.headers.get("authorization", "")),
+        )
+        if (
+            slot
+            and isinstance(remote := slot.connector, RemoteConnector)
+            and token
+            and hmac.compare_digest(token.encode(), remote.token.encode())
+        ):
+            return remote
+        raise Denied(401, "unknown_connector", "This needs the token of the remote connector of that name.")
+
+    async def _record(self, name: str, action: str, note: str = "") -> None:
+        await self._context.current().services.recorder.operator(
+            f"connector:{name}", action, Trail(), allowed=True, note=note
+        )
+
+    async def _acknowledged(self, name: str, remote: RemoteConnector) -> Response:
+        slot = self._context.current().hub.slots[name]
+        slot.circuit.note(None, failed=False)
+        await slot.current_offers(fresh=True)
+        return JSONResponse(
+            {"heartbeat_seconds": remote.config.heartbeat, "stale_after_seconds": remote.config.stale_after}
+        )
+
+
+def _view(slot: Slot, policy: Policy) -> dict[str, Any]:
+    registration = slot.connector.registration if isinstance(slot.connector, RemoteConnector) else None
+    return {
+        "name": slot.name,
+        "type": slot.config.type,
+        "labels": (registration.labels if registration else {}) | slot.config.labels,
+        "health": slot.health,
+        "circuit": "open" if slot.circuit.is_open else "closed",
+        "pool": {"max_size": slot.config.pool.max_size, "in_use": slot.in_use, "subscribers": slot.subscribers},
+        "offers": list(slot.offers),
+        "capabilities": [
+            rule.name for rule in policy.capabilities.values() if rule.connector and slot.name in rule.connector.weights
+        ],
+    }

@@ -1,0 +1,1 @@
+"""Databases: named statements, free SQL behind a read-only wall, and a table's new rows."""

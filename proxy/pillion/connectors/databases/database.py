@@ -1,0 +1,135 @@
+"""What every database does alike. A subclass only runs one statement."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from pillion.connectors.connector import Delivery, Invocation, Source
+from pillion.policy.operations import statement
+from pillion.refusal import Code, Refusal
+from pillion.sql.terms import Dialect, SqlRefused
+from pillion.sql.workers import off_the_loop
+from pillion.wire.arguments import member
+
+_DEFAULT_MAX_ROWS = 1000
+_POLLED_AT_ONCE = 200
+
+
+class Rejected(Exception):
+    """The database turned the statement down, and nothing changed. The message holds none of its data."""
+
+
+@dataclass
+class Job:
+    text: str
+    values: Sequence[Any]
+    invocation: Invocation
+    max_rows: int
+    columns: list[str] = field(default_factory=list)
+    rows: list[Sequence[Any]] = field(default_factory=list)
+    truncated: bool = False
+    affected: int = 0
+    _size: int = 0
+
+    @property
+    def wanted(self) -> int:
+        """How many rows to fetch next. One more than may be kept shows whether the result was cut."""
+        return min(self.max_rows + 1 - len(self.rows), 256)
+
+    def keep(self, rows: Iterable[Sequence[Any]]) -> None:
+        for row in rows:
+            self._size += sum(len(value) if isinstance(value, str | bytes) else 16 for value in row)
+            if len(self.rows) == self.max_rows or self._size > self.invocation.policy.config.max_body // 2:
+                self.truncated = True
+                return
+            self.rows.append(row)
+
+    def records(self) -> list[dict[str, Any]]:
+        names: dict[str, None] = {}
+        for column in self.columns:
+            numbered = (f"{column}_{number}" for number in range(2, 2 * len(self.columns) + 2))
+            names[
+                next(n for n in numbered if n not in names and n not in self.columns) if column in names else column
+            ] = None
+        return [dict(zip(names, row, strict=True)) for row in self.rows]
+
+
+class Database(Source):
+    dialect: ClassVar[Dialect]
+    grace = 2
+    describes_itself = False
+
+    @abstractmethod
+    async def run(self, job: Job) -> None:
+        """Fills in the job. Unless its invocation is a write, the database itself must refuse any change."""
+
+    async def invoke(self, invocation: Invocation) -> Any:
+        rule = invocation.rule
+        if rule.query:
+            job = await self._ran(
+                rule.query.text, list(map(invocation.value_of, rule.query.names)), invocation, rule.max_rows
+            )
+        else:
+            assert rule.sql
+            job = await self._ran(
+                await self._scoped(invocation), (), invocation, rule.sql.max_rows or _DEFAULT_MAX_ROWS
+            )
+        affected = {"affected": job.affected} if rule.query and not rule.query.is_read else {}
+        return {"rows": job.records(), "truncated": job.truncated, **affected}
+
+    async def subscribe(self, invocation: Invocation, after: str | None) -> AsyncGenerator[Delivery | None, None]:
+        rule = invocation.rule.subscribe
+        assert rule
+        source, position = f"FROM {rule.table} WHERE ({rule.where}\n)", after
+
+        async def rows(text: str) -> Job:
+            query = statement(text, self.dialect)
+            values = [position if name == "_after" else invocation.value_of(name) for name in query.names]
+            return await self._ran(query.text, values, invocation, _POLLED_AT_ONCE)
+
+        [(newest,)] = (await rows(f"SELECT max({rule.cursor}) {source}")).rows
+        position = position or newest
+        yield None
+        while True:
+            newer = f"{rule.cursor} IS NOT NULL" if position is None else f"{rule.cursor} > :_after"
+            columns = f"{', '.join(rule.columns) or '*'}, {rule.cursor} AS _cursor"
+            job = await rows(f"SELECT {columns} {source} AND {newer} ORDER BY _cursor LIMIT {_POLLED_AT_ONCE}")
+            for record in job.records():
+                position = record.pop("_cursor")
+                yield Delivery(record, str(position))
+            await asyncio.sleep(0 if job.rows else rule.every)
+
+    async def _scoped(self, invocation: Invocation) -> str:
+        """The guard has scoped the statement already, unless that needs the masked tables' columns."""
+        rule = invocation.rule.sql
+        assert rule
+        text: Any = invocation.arguments
+        for name in (rule.field or "").split("."):
+            text = member(text, name)
+        if not rule.mask_columns:
+            return str(text)
+        columns = {
+            table: (await self._ran(f"SELECT * FROM {self.dialect.quoted(*table)} LIMIT 0", (), invocation, 1)).columns
+            for table in rule.scope.masked_tables
+        }
+        facts = {
+            name: invocation.value_of(f"agent.{name}")
+            for name in rule.scope.attributes & {"name", "roles", *invocation.caller.attributes}
+        }
+        try:
+            return await off_the_loop(lambda: rule.scope.admit(text, facts, columns, cap=False))
+        except SqlRefused as refused:
+            raise Refusal(Code.SQL_REFUSED, str(refused)) from None
+
+    async def _ran(self, text: str, values: Sequence[Any], invocation: Invocation, max_rows: int) -> Job:
+        try:
+            await self.run(job := Job(text, values, invocation, max_rows))
+        except Rejected as why:
+            invocation.call.trail.notes["tool_error"] = True
+            code = Code.SQL_REFUSED if invocation.rule.sql else Code.BAD_ARGUMENTS
+            raise Refusal(
+                code, f"The database turned this down, and nothing changed: {str(why)[:400].rstrip('.')}."
+            ) from None
+        return job

@@ -1,0 +1,112 @@
+"""MySQL and MariaDB. The whole session is made read-only, since a read-only transaction lets DROP TABLE through."""
+
+import re
+from decimal import Decimal
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import asyncmy
+from asyncmy.constants import ER, FIELD_TYPE
+from asyncmy.cursors import SSCursor
+from asyncmy.errors import MySQLError
+
+from pillion.connectors.databases.database import Job, Rejected
+from pillion.connectors.databases.pool import PooledDatabase
+from pillion.sql.terms import Dialect
+from pillion.wire import exact_json
+
+# Under these the server would read quotes otherwise than the guard does.
+_OTHER_LEXING = {"ANSI", "ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "MSSQL", "ORACLE", "POSTGRESQL", "DB2", "MAXDB"}
+_TIMED_OUT = (1969, 3024)
+_LOST = (1053, 1317, 1927, *range(2000, 3000))
+_NAMES = {number: name.lower().replace("_", " ") for name, number in vars(ER).items() if isinstance(number, int)}
+
+
+class MySql(PooledDatabase):
+    dialect = Dialect.MYSQL
+
+    async def connect(self) -> Any:
+        url = urlsplit(self.url)
+        options = parse_qs(url.query)
+        connection = await asyncmy.connect(
+            host=url.hostname,
+            port=url.port or 3306,
+            user=unquote(url.username or ""),
+            password=unquote(url.password or ""),
+            database=unquote(url.path[1:]) or None,
+            unix_socket=options.get("unix_socket", [None])[0],
+            ssl=self.surroundings.own_trust() if options.get("ssl", ["false"])[0].lower() != "false" else None,
+            charset="utf8mb4",
+        )
+        async with connection.cursor() as cursor:
+            await cursor.execute("SELECT @@sql_mode")
+            [modes] = await cursor.fetchone()
+            await cursor.execute("SET sql_mode = %s", (",".join(set(modes.split(",")) - _OTHER_LEXING),))
+        return connection
+
+    def drop(self, connection: Any) -> None:
+        connection.close()
+
+    async def say(self, connection: Any, sql: str) -> None:
+        async with connection.cursor() as cursor:
+            await cursor.execute(sql)
+
+    async def begin(self, connection: Any, job: Job) -> None:
+        invocation, sql = job.invocation, job.invocation.rule.sql
+        is_maria = "MariaDB" in connection.get_server_info()
+        limit = (
+            f"max_statement_time = {invocation.timeout}"
+            if is_maria
+            else f"max_execution_time = {round(invocation.timeout * 1000)}"
+        )
+        schema = (sql and sql.scope.schema) or unquote(urlsplit(self.url).path[1:])
+        settings = [
+            f"SET SESSION TRANSACTION READ {'WRITE' if invocation.is_write else 'ONLY'}",
+            f"SET {limit}, sql_select_limit = {'DEFAULT' if invocation.is_write else job.max_rows + 1}",
+            *([f"USE {self.dialect.quoted(schema)}"] if schema else []),
+        ]
+        await self.say(connection, "; ".join(settings))
+
+    async def execute(self, connection: Any, job: Job) -> bool:
+        prepared = None
+        try:
+            prepared = await connection.prepare(job.text)  # which takes only one statement
+            async with prepared:
+                if prepared.parameter_count != len(job.values):
+                    raise Rejected("it has a placeholder with no value")
+                if job.values or job.invocation.is_write:
+                    result = await prepared.execute([_bound(value) for value in job.values])
+                    job.affected, job.columns = result.affected_rows, [column[0] for column in result.description or ()]
+                    singles = [column[1] == FIELD_TYPE.FLOAT for column in result.description or ()]
+                    job.keep(
+                        [float(f"{v:.6g}") if single and v else v for v, single in zip(row, singles, strict=True)]
+                        for row in result.rows or ()
+                    )
+                    return True
+            return await _streamed(connection, job)
+        except MySQLError as error:
+            number, message = error.args[0], str(error.args[-1])
+            if number in _TIMED_OUT:
+                raise TimeoutError from None
+            if number in _LOST or not isinstance(number, int):
+                raise
+            # Until a statement runs, no message can quote a row.
+            where = re.search(r"(?:for key|for column|CONSTRAINT) ['`][\w.`]+['`](?= at row \d+$| failed|$)", message)
+            said = f"{_NAMES.get(number, 'error')} ({number}) {where[0] if where else ''}".strip()
+            raise Rejected(said if prepared else re.sub(r" to user '.*?'@'.*?'", "", message)) from None
+
+
+async def _streamed(connection: Any, job: Job) -> bool:
+    """A result that is cut is not read to its end, so its connection is lost."""
+    cursor = connection.cursor(SSCursor)
+    await cursor.execute(job.text)
+    job.columns = [column[0] for column in cursor.description]
+    while not job.truncated and (rows := await cursor.fetchmany(job.wanted)):
+        job.keep(rows)
+    return not await cursor.fetchone()
+
+
+def _bound(value: Any) -> Any:
+    if isinstance(value, exact_json.Number):
+        return Decimal(value.text)
+    return exact_json.dumps(value) if isinstance(value, dict | list) else value

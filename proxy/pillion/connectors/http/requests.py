@@ -1,0 +1,61 @@
+"""Builds a rule's `request` from an invocation. An argument stays one segment, one parameter or one JSON value."""
+
+from dataclasses import replace
+from typing import Any
+from urllib.parse import quote, unquote, urlencode
+
+from pillion.call import Call
+from pillion.connectors.connector import Invocation
+from pillion.policy.operations import HOLE, Request
+from pillion.refusal import Code, Refusal
+from pillion.wire import exact_json
+from pillion.wire.errors import Unreadable
+from pillion.wire.headers import edited
+from pillion.wire.url import Url, normal_path
+
+_WITH_A_BODY = ("POST", "PUT", "PATCH", "QUERY")
+
+
+def build(request: Request, base: Url, invocation: Invocation) -> Call:
+    rest = {name: value for name, value in invocation.arguments.items() if name not in request.holes} | request.fixed
+    has_body = request.method in _WITH_A_BODY or request.body_from
+    in_query = {
+        name: rest.pop(name)
+        for name in list(rest)
+        if name != request.body_from and (name in request.query or not has_body or request.body_from)
+    }
+    content = rest.get(request.body_from) if request.body_from else rest
+    headers = edited(
+        invocation.call.headers, drop=("content-type", "content-length", "prefer"), put={"accept": "application/json"}
+    )
+    body = ""
+    if has_body and request.encoding == "form" and isinstance(content, dict):
+        body, headers["content-type"] = _form(content), "application/x-www-form-urlencoded"
+    elif has_body:
+        body, headers["content-type"] = exact_json.dumps(content), "application/json"
+    url = replace(base, path=_path(base.path.rstrip("/") + request.path, invocation), query=_form(in_query) or None)
+    return replace(invocation.call, method=request.method, url=url, headers=headers, body=body.encode())
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else exact_json.dumps(value)
+
+
+def _form(values: dict[str, Any]) -> str:
+    pairs = [(name, item) for name, value in values.items() for item in (value if isinstance(value, list) else [value])]
+    return urlencode([(name, _text(item)) for name, item in pairs if item is not None], errors="replace")
+
+
+def _path(template: str, invocation: Invocation) -> str:
+    def segment(name: str) -> str:
+        value = invocation.value_of(name)
+        if value is None or _text(value).strip(". ") == "" or any(mark in unquote(_text(value)) for mark in "/\\"):
+            raise Refusal(
+                Code.BAD_ARGUMENTS, f'"{name}" goes into a path: it cannot be empty or dots, or hold a slash.'
+            )
+        return quote(_text(value), safe="", errors="replace")
+
+    try:
+        return normal_path(HOLE.sub(lambda hole: segment(hole[1]), template))
+    except Unreadable as error:
+        raise Refusal(Code.BAD_ARGUMENTS, f"An argument cannot go into the path: {error}.") from None

@@ -1,0 +1,1 @@
+"""Message brokers: publishing with confirmation, and subscribing."""

@@ -1,0 +1,113 @@
+"""NATS, with or without JetStream."""
+
+import logging
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+from typing import Any
+
+import nats
+from nats.errors import MaxPayloadError
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
+from nats.js.errors import NoStreamResponseError, NotFoundError
+
+from pillion.connectors.connector import Delivery, Invocation, ToolError, Unavailable
+from pillion.connectors.queues.broker import Broker
+from pillion.connectors.subscriptions import Inbox, content_of
+from pillion.refusal import Code, Refusal
+
+logging.getLogger("nats").setLevel(logging.CRITICAL)
+
+
+class Nats(Broker):
+    async def connect(self, on_close: Callable[[], None] = lambda: None) -> Any:
+        async def closed() -> None:
+            on_close()
+
+        async def ignore(_: Exception) -> None:
+            pass
+
+        trust = self.surroundings.own_trust() if self.url.startswith("tls") else None
+        return await nats.connect(
+            self.url,
+            name="pillion",
+            tls=trust,
+            allow_reconnect=False,
+            max_reconnect_attempts=1,
+            reconnect_time_wait=0,
+            closed_cb=closed,
+            error_cb=ignore,
+        )
+
+    def is_open(self, connection: Any) -> bool:
+        return bool(connection.is_connected)
+
+    async def publish(
+        self, connection: Any, invocation: Invocation, subject: str, body: bytes, headers: dict[str, str]
+    ) -> Any:
+        rule = invocation.rule.publish
+        assert rule
+        try:
+            if not rule.jetstream:
+                before = connection.last_error
+                await connection.publish(subject, body, headers=headers)
+                await connection.flush(invocation.timeout)
+                if (error := connection.last_error) is not before and f'"{subject.lower()}"' in str(error).lower():
+                    raise ToolError("The server does not let Pillion publish there, so nothing was published.")
+                return {}
+            headers["Nats-Msg-Id"] = invocation.call.trail.task_id or invocation.caller.call_id
+            stored = await connection.jetstream().publish(subject, body, invocation.timeout, headers=headers)
+        except MaxPayloadError:
+            raise ToolError("The message is larger than the server takes, so it was not published.") from None
+        except NoStreamResponseError:
+            raise ToolError("No stream takes this subject, so the message was not stored.") from None
+        return {"stream": stored.stream, "sequence": stored.seq}
+
+    async def subscribe(self, invocation: Invocation, after: str | None) -> AsyncGenerator[Delivery | None, None]:
+        rule = invocation.rule.subscribe
+        assert rule and rule.subject
+        if after and rule.jetstream and not after.isdecimal():
+            raise Refusal(Code.BAD_ARGUMENTS, "Resume with the id of an event that this subscription gave.")
+        inbox, subject = Inbox(), rule.subject.replace("#", ">")
+
+        async def take(message: Any) -> None:
+            inbox.put(message.data, message.subject)
+
+        try:
+            connection = await self.connect(lambda: inbox.fail(ConnectionError()))
+        except Exception as error:
+            raise Unavailable(f"connecting failed with {type(error).__name__}") from None
+        try:
+            if rule.jetstream:
+                async for delivery in _stored(connection, subject, after):
+                    yield delivery
+            await connection.subscribe(subject, cb=take)
+            await connection.flush()
+            yield None
+            while True:
+                yield await inbox.take()
+        finally:
+            with suppress(Exception):
+                await connection.close()
+
+
+async def _stored(connection: Any, subject: str, after: str | None) -> AsyncGenerator[Delivery | None, None]:
+    """Pulled, so a slow reader leaves its messages on the server."""
+    start = (
+        {"deliver_policy": DeliverPolicy.BY_START_SEQUENCE, "opt_start_seq": int(after) + 1}
+        if after
+        else {"deliver_policy": DeliverPolicy.NEW}
+    )
+    config = ConsumerConfig(ack_policy=AckPolicy.EXPLICIT, ack_wait=3600, inactive_threshold=300).evolve(**start)
+    try:
+        consumer = await connection.jetstream().pull_subscribe(subject, config=config)
+    except NotFoundError:
+        raise Unavailable("no stream holds this subject") from None
+    yield None
+    while connection.is_connected:
+        messages = []
+        with suppress(TimeoutError):
+            messages = await consumer.fetch(1, timeout=2)
+        for message in messages:
+            yield Delivery(content_of(message.data), str(message.metadata.sequence.stream), message.subject)
+            await message.ack()
+    raise ConnectionError

@@ -1,0 +1,46 @@
+"""Requests that Pillion makes of its own accord, signed as Standard Webhooks are."""
+
+import base64
+import hmac
+import time
+from contextlib import suppress
+
+from pillion.call import Answer, Call, Effect, Vouched
+from pillion.connectors.forwarder import Forwarder
+from pillion.policy.addresses import Reach, literal_address, objection
+from pillion.policy.capability import Timeout
+from pillion.refusal import Code, Refusal
+from pillion.wire.headers import Headers
+from pillion.wire.stream import discard
+from pillion.wire.url import Url
+
+
+def signed(url: Url, secret: str, message_id: str, body: bytes) -> Call:
+    key, now = secret.encode(), str(int(time.time()))
+    with suppress(ValueError):
+        key = base64.b64decode(secret[6:], validate=True) if secret.startswith("whsec_") else key
+    signature = base64.b64encode(hmac.digest(key, f"{message_id}.{now}.".encode() + body, "sha256")).decode()
+    headers = {"content-type": "application/json", "webhook-id": message_id, "webhook-timestamp": now}
+    return Call(
+        method="POST",
+        url=url,
+        headers=Headers(headers | {"webhook-signature": f"v1,{signature}"}),
+        body=body,
+        caller=Vouched(""),
+    )
+
+
+async def post(
+    forwarder: Forwarder, call: Call, reach: Reach, effect: Effect = Effect.READ, timeout: Timeout | None = None
+) -> Answer:
+    address = literal_address(call.url.host)  # a name is checked when it is resolved
+    if address and (why := objection(address, call.url.port, reach, forwarder.own)):
+        raise Refusal(Code.NOT_ALLOWED, f"Nothing was sent: {why}.")
+    return await forwarder.send(call, effect, reach, timeout or Timeout())
+
+
+async def delivered(forwarder: Forwarder, call: Call, reach: Reach) -> bool:
+    with suppress(Refusal):
+        await discard((answer := await post(forwarder, call, reach)).body)
+        return answer.status < 300
+    return False

@@ -1,0 +1,1 @@
+"""Rule files that Pillion drafts, for a person to read and amend."""

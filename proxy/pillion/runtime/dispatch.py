@@ -1,0 +1,60 @@
+"""Sends tasks that waited, approved or async, through the pipeline, so that the rules of this moment judge them."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from pillion.doors.callbacks import call_back
+from pillion.pipeline import Pipeline
+from pillion.refusal import Refusal
+from pillion.storage.files import StoreError
+from pillion.tasks.packing import pack_refusal, unpack_call
+from pillion.tasks.task import Reason, State, Task
+from pillion.wire.stream import Stream
+
+MAX_AT_ONCE = 256
+
+logger = logging.getLogger(__name__)
+
+
+class Dispatcher:
+    def __init__(self, current: Callable[[], Pipeline]) -> None:
+        self._current = current
+        self._sending: dict[str, asyncio.Task[None]] = {}
+
+    def send(self, task: Task) -> None:
+        """One that must wait is taken up by a later sweep."""
+        if not task.awaits_approval and task.id not in self._sending and len(self._sending) < MAX_AT_ONCE:
+            self._sending[task.id] = self._current().ledger.in_background(self._send(task))
+
+    async def sweep(self) -> None:
+        for task in await self._current().ledger.sweep():
+            self.send(task)
+        await call_back(self._current())
+
+    async def _send(self, task: Task) -> None:
+        pipeline = self._current()
+        try:
+            if packed := await pipeline.ledger.store.content(task.id, "call"):
+                call = unpack_call(packed, task.caller)
+                call.trail.task_id = task.id
+                call.trail.notes |= {"approved_by": task.approvers} if task.approvers else {"async": True}
+                try:
+                    if isinstance(body := (await pipeline.handle(call)).body, Stream):
+                        await body.aclose()  # the ledger reads on
+                except Refusal as refusal:
+                    if not refusal.retryable:
+                        await _give_up(pipeline, task.id, refusal)
+            if task.callback_at:
+                await call_back(pipeline)
+        except StoreError as error:
+            logger.error("a task must wait", extra={"task_id": task.id, "cause": str(error)})
+        finally:
+            del self._sending[task.id]
+
+
+async def _give_up(pipeline: Pipeline, task_id: str, refusal: Refusal) -> None:
+    async with pipeline.ledger.holding(task_id) as task:
+        if task and task.state is State.PENDING:
+            error = pack_refusal(refusal, pipeline.services.recorder.redactor.text)
+            await pipeline.ledger.close(task, State.FAILED, Reason.REFUSED, error=error)

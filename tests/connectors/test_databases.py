@@ -1,0 +1,159 @@
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.databases import scratch_database
+from tests.support.needs import service_url
+from tests.support.sidecar import served
+
+ID = {"id": {"type": "integer"}}
+SLOW = {
+    "postgres": "SELECT pg_sleep(20)",
+    "mysql": "SELECT count(*) FROM seq_1_to_9000000000 WHERE seq % 7 = 9",
+    "sqlite": "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n",
+}
+
+
+@pytest.fixture(params=["postgres", "mysql", "sqlite"])
+def db(request, sidecar, monkeypatch):
+    kind = request.param
+    with scratch_database(kind, sidecar.folder / "shop.db") as (schema, run):
+        blob, one = ("BYTEA", "'\\x00ff'") if kind == "postgres" else ("BLOB", "x'00ff'")
+        run(
+            f"CREATE TABLE orders (id INT PRIMARY KEY, total DECIMAL(20,2), day DATE, seal {blob}, region TEXT, phone TEXT)"
+        )
+        run(f"INSERT INTO orders VALUES (1, 10.25, '2026-01-02', {one}, 'east', '13800138000')")
+        run("INSERT INTO orders VALUES (2, NULL, NULL, NULL, 'west', 'private')")
+        if kind == "postgres":
+            monkeypatch.setenv("DB_URL", f"{service_url('POSTGRES_URL')}?search_path={schema}")
+        elif kind == "mysql":
+            monkeypatch.setenv("DB_URL", f"{service_url('MYSQL_URL').rpartition('/')[0]}/{schema}")
+        config = {"type": kind, **({"path": "shop.db"} if kind == "sqlite" else {"url_env": "DB_URL"})}
+        sidecar.configure(connectors={"db": config})
+        scope = {"tables": ["orders"], **({"schema": schema} if kind == "postgres" else {})}
+        yield SimpleNamespace(kind=kind, run=run, config=config, scope=scope)
+
+
+def rows(answer):
+    assert answer.is_success, answer.text
+    return answer.json()["result"]["rows"]
+
+
+async def test_values_come_out_right_and_parameters_are_bound(sidecar, db):
+    await sidecar.start(
+        order=served("db", params=ID, query="SELECT id, total, day, seal, id + 1 AS id FROM orders WHERE id = :id"),
+        by=served("db", params={"r": {"type": "string"}}, query="SELECT id, ':r%' AS t FROM orders WHERE region = :r"),
+        mine=served("db", query="SELECT id FROM orders WHERE region = :agent.region"),
+    )
+
+    assert rows(await sidecar.invoke("order", id=1)) == [
+        {"id": 1, "total": 10.25, "day": "2026-01-02", "seal": "AP8=", "id_2": 2}
+    ]
+    assert rows(await sidecar.invoke("order", id=2)) == [{"id": 2, "total": None, "day": None, "seal": None, "id_2": 3}]
+    assert rows(await sidecar.invoke("by", r="west")) == [{"id": 2, "t": ":r%"}]
+    assert rows(await sidecar.invoke("by", r="x' OR '1'='1")) == []
+    assert rows(await sidecar.invoke("mine")) == [{"id": 1}]
+    for wrong in {}, {"id": "1 OR 1=1"}, {"id": 1, "more": 2}:
+        assert (await sidecar.invoke("order", **wrong)).json()["code"] == "bad_arguments"
+
+
+async def test_free_sql_is_filtered_masked_and_cut(sidecar, db):
+    scope = db.scope | {"row_filter": {"orders": "region = :region"}, "mask_columns": ["orders.phone"]}
+    await sidecar.start(scoped=served("db", sql=scope), few=served("db", sql=db.scope | {"max_rows": 3}))
+
+    [row] = rows(await sidecar.invoke("scoped", sql="SELECT * FROM orders"))
+    many = await sidecar.invoke(
+        "few", sql="SELECT a.id FROM " + ", ".join(f"orders {n}" for n in "abcdefghijklmnopqrstuvwx")
+    )
+
+    assert (row["id"], row["phone"]) == (1, "***")
+    assert (await sidecar.invoke("scoped", sql="SELECT id FROM orders WHERE phone LIKE '138%'")).status_code == 403
+    assert len(rows(many)) == 3 and many.json()["result"]["truncated"]
+    assert not (await sidecar.invoke("few", sql="SELECT id FROM orders")).json()["result"]["truncated"]
+    assert (await sidecar.invoke("few", sql="DELETE FROM orders")).json()["code"] == "sql_refused"
+
+
+async def test_an_error_helps_to_mend_the_query_and_quotes_no_row(sidecar, db):
+    leaks = {
+        "postgres": "CAST(phone AS INT)",
+        "mysql": "exp(710 + length(phone))",
+        "sqlite": "json_extract('1', phone)",
+    }
+    await sidecar.start(sql=served("db", sql=db.scope))
+
+    misspelt = await sidecar.invoke("sql", sql="SELECT totl FROM orders")
+    leaking = await sidecar.invoke("sql", sql=f"SELECT {leaks[db.kind]} FROM orders WHERE id = 2")
+
+    assert misspelt.json()["code"] == "sql_refused" and "totl" in misspelt.text
+    assert leaking.json()["code"] == "sql_refused" and "private" not in leaking.text
+    assert rows(await sidecar.invoke("sql", sql="SELECT count(*) AS n FROM orders")) == [{"n": 2}]
+
+
+async def test_a_statement_that_writes_is_held_and_runs_once(sidecar, db):
+    await sidecar.start(add=served("db", params=ID, query="INSERT INTO orders (id) VALUES (:id)"))
+
+    held = await sidecar.invoke("add", id=3)
+    assert held.status_code == 428 and len(db.run("SELECT id FROM orders")) == 2
+    await sidecar.operator.post(f"/tasks/{held.json()['task_id']}/approve")
+
+    assert (await sidecar.invoke("add", id=3)).json()["result"]["affected"] == 1
+    assert len(db.run("SELECT id FROM orders")) == 3
+    twice = await sidecar.operator.post(f"/tasks/{(await sidecar.invoke('add', id=1)).json()['task_id']}/approve")
+    assert twice.json()["state"] == "failed"
+
+
+async def test_the_database_itself_refuses_a_read_that_writes(sidecar, db):
+    if db.kind == "sqlite":
+        query = "SELECT * FROM pragma_user_version"
+    else:
+        db.run("CREATE SEQUENCE numbers")
+        query = "SELECT nextval('numbers')" if db.kind == "postgres" else "SELECT nextval(numbers)"
+    await sidecar.start(sneak=served("db", query=query))
+
+    assert "turned this down" in (await sidecar.invoke("sneak")).text
+
+
+async def test_a_full_pool_fails_fast_and_a_reload_resizes_it(sidecar, db):
+    sidecar.configure(connectors={"db": db.config | {"pool": {"max_size": 1}}})
+    await sidecar.start(
+        slow=served("db", query=SLOW[db.kind], timeout={"read": "2s"}), one=served("db", query="SELECT 1 AS n")
+    )
+    slow = [asyncio.create_task(sidecar.invoke("slow")) for _ in range(2)]
+
+    assert (await next(asyncio.as_completed(slow))).json()["code"] == "overloaded"
+    await sidecar.reconfigure(connectors={"db": db.config | {"pool": {"max_size": 5}}})
+
+    assert rows(await sidecar.invoke("one")) == [{"n": 1}]
+    assert {answer.json()["code"] for answer in await asyncio.gather(*slow)} == {"overloaded", "upstream_timeout"}
+    assert (await sidecar.connector("db"))["pool"]["max_size"] == 5
+
+
+async def test_new_rows_are_pushed_masked_and_can_be_resumed(sidecar, db):
+    source = {
+        "table": "orders",
+        "cursor": "id",
+        "columns": ["phone"],
+        "where": "region = :agent.region",
+        "every": "20ms",
+    }
+    await sidecar.start(new=served("db", subscribe=source, mask={"response": ["phone"]}))
+
+    async with sidecar.subscribed("new") as event:
+        db.run(
+            "INSERT INTO orders (id, region, phone) VALUES (3, 'west', ''), (4, 'east', '13900139000'), (5, 'east', '')"
+        )
+        assert await event() == {"data": {"phone": "139****9000"}, "id": "4"}
+    async with sidecar.subscribed("new", {"last-event-id": "4"}) as event:
+        assert (await event())["id"] == "5"
+        await sidecar.reload(other=served("db", query="SELECT 1"))
+        assert (await event())["error"]["code"] == "not_allowed"
+
+
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+async def test_notifications_are_pushed(sidecar, db):
+    await sidecar.start(news=served("db", subscribe={"channel": db.scope["schema"]}))
+
+    async with sidecar.subscribed("news") as event:
+        db.run(f"""NOTIFY {db.scope["schema"]}, '{{"id": 7}}'""")
+        assert (await event())["data"] == {"id": 7}

@@ -1,0 +1,97 @@
+"""Pillion's connector is tried on a server of its own, and its door with a client made from the published .proto."""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import grpc
+import pytest
+from google.protobuf.json_format import MessageToDict
+from grpc_reflection.v1alpha import reflection
+from grpc_tools import protoc
+
+from tests.support.needs import ROOT
+from tests.support.sidecar import TOKENS, eventually, free_port, served
+
+PROTO = """syntax = "proto3"; package depot;
+message Ask { string part_code = 1; int32 count = 2; }
+message Told { string note = 1; int32 left = 2; }
+service Depot { rpc Take(Ask) returns (Told); }"""
+
+
+@pytest.fixture(scope="module")
+def generated(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("protos")
+    (folder / "depot.proto").write_text(PROTO)
+    includes = [f"-I{each}" for each in (folder, ROOT / "proxy/pillion/doors", Path(protoc.__file__).parent / "_proto")]
+    outputs = [
+        f"--python_out={folder}",
+        f"--grpc_python_out={folder}",
+        f"--descriptor_set_out={folder}/set.pb",
+        "--include_imports",
+    ]
+    assert not protoc.main(["protoc", *includes, *outputs, "depot.proto", "pillion.proto"])
+    sys.path.append(str(folder))
+    yield folder
+    sys.path.remove(str(folder))
+
+
+async def depot_at(port, reflects):
+    class Depot:
+        async def Take(self, ask, context):
+            if ask.part_code != "A7":
+                await context.abort(grpc.StatusCode.NOT_FOUND, "no such part")
+            agent = dict(context.invocation_metadata())["pillion-agent"]
+            return import_module("depot_pb2").Told(note=f"{agent}: call 13800138000", left=2 - ask.count)
+
+    server = grpc.aio.server()
+    import_module("depot_pb2_grpc").add_DepotServicer_to_server(Depot(), server)
+    if reflects:
+        reflection.enable_server_reflection(["depot.Depot"], server)
+    server.add_insecure_port(f"127.0.0.1:{port}")
+    await server.start()
+    return server
+
+
+@pytest.mark.parametrize("reflects", [True, False])
+async def test_a_unary_method_is_called_through_an_outage(sidecar, generated, reflects):
+    server = await depot_at(port := free_port(), reflects)
+    described = {} if reflects else {"descriptor_set": str(generated / "set.pb")}
+    sidecar.configure(connectors={"depot": {"type": "grpc", "target": f"127.0.0.1:{port}", "tls": False, **described}})
+    keys = {"effect": "read", "mask": {"response": ["phone"]}, "timeout": {"connect": "500ms"}, "loop": "none"}
+    await sidecar.start(take=served("depot", tool="depot.Depot/Take", **keys))
+
+    async def taken():
+        return (await sidecar.invoke("take", part_code="A7", count=2)).json().get("result")
+
+    assert await eventually(taken) == {"note": "bot: call 138****8000", "left": 0}
+    assert (await sidecar.invoke("take", part_code="B")).json()["error"] == "NOT_FOUND: no such part"
+    assert (await sidecar.invoke("take", partCode="A7")).json()["code"] == "bad_arguments"
+    await server.stop(0)
+    assert (await sidecar.invoke("take", part_code="A7")).json()["code"] == "upstream_failed"
+    server = await depot_at(port, reflects)
+    await eventually(taken)
+    await server.stop(0)
+
+
+async def test_the_grpc_door_means_what_invoke_means(sidecar, shop, generated):
+    address = f"127.0.0.1:{free_port()}"
+    sidecar.configure(grpc={"listen": address}, connectors={"shop": {"type": "http", "base_url": shop.origin}})
+    write = {"request": {"method": "POST", "path": "/t"}, "params": {"n": {"type": "integer"}}}
+    await sidecar.start(add=served("shop", **write, approval="none"), held=served("shop", **write))
+
+    async with grpc.aio.insecure_channel(address) as channel:
+
+        async def invoke(capability, token=TOKENS["bot"]):
+            request = import_module("pillion_pb2").InvokeRequest(capability=capability, payload={"n": 7})
+            try:
+                stub = import_module("pillion_pb2_grpc").PillionStub(channel)
+                return MessageToDict(
+                    (await stub.Invoke(request, metadata=[("authorization", f"Bearer {token}")])).result
+                )
+            except grpc.aio.AioRpcError as error:
+                return error.code().name, error.trailing_metadata()["pillion-code"]
+
+        assert await invoke("add") == (await sidecar.invoke("add", n=7)).json()["result"] == {"count": 1}
+        assert await invoke("held") == ("FAILED_PRECONDITION", "approval_pending")
+        assert await invoke("add", "wrong") == ("UNAUTHENTICATED", "unknown_agent")

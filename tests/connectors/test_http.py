@@ -1,0 +1,85 @@
+import jwt
+import pytest
+import yaml
+
+from tests.support.sidecar import ENVIRONMENT, rule, served
+
+TEXT = {"type": "string"}
+GET = served("crm", request={"path": "/users/{id}"}, params={"id": TEXT, "tag": TEXT | {"required": False}})
+
+
+def crm(sidecar, shop, **keys):
+    sidecar.configure(connectors={"crm": {"type": "http", "base_url": shop.url("/v1"), **keys}})
+
+
+async def test_an_argument_stays_one_segment_one_parameter_or_one_value(sidecar, shop):
+    crm(sidecar, shop, headers={"X-Key": {"value_env": "SHOP_KEY"}})
+    post = served("crm", request={"method": "POST", "path": "/notes"}, params={"text": TEXT}, approval="none")
+    await sidecar.start({"deny": [{"url": shop.url("/v1/users/root")}]}, get=GET, post=post)
+    shop.answers("/v1/notes", {"echo": ENVIRONMENT["SHOP_KEY"]})
+
+    await sidecar.invoke("get", id="a?b#c", tag="x&y=z")
+    posted = await sidecar.invoke("post", text='"}')
+    refused = [(await sidecar.invoke("get", id=id)).json()["code"] for id in ("..", "a/b", "", "ROOT")]
+
+    assert [each.target for each in shop.requests] == ["/v1/users/a%3Fb%23c?tag=x%26y%3Dz", "/v1/notes"]
+    assert shop.requests[1].json == {"text": '"}'} and shop.requests[1].headers["x-key"] == ENVIRONMENT["SHOP_KEY"]
+    assert "4711" not in posted.text
+    assert refused == ["bad_arguments"] * 3 + ["not_allowed"]
+
+
+async def test_a_signed_jwt_names_the_caller_through_either_route(sidecar, shop, monkeypatch):
+    monkeypatch.setenv("JWT_KEY", key := "k" * 32)
+    crm(sidecar, shop, jwt={"key_env": "JWT_KEY", "audience": "crm"})
+    await sidecar.start(get=GET, any=rule(shop.url("/v1/**"), "GET"))
+
+    await sidecar.invoke("get", id="7")
+    await sidecar.direct().get("/to/crm/users/7")
+
+    tokens = [each.headers["authorization"].split()[1] for each in shop.requests]
+    assert [jwt.decode(token, key, ["HS256"], audience="crm")["sub"] for token in tokens] == ["bot", "bot"]
+
+
+async def test_an_oauth_token_is_fetched_once_and_again_when_it_is_refused(sidecar, shop, bank):
+    crm(sidecar, shop, oauth={"token_url": bank.url("/token"), "client_id": "me", "client_secret_env": "SHOP_KEY"})
+    bank.answers("/token", {"access_token": "granted-token", "expires_in": 3600})
+    shop.answers("/v1/users/stale", status=401)
+    await sidecar.start(get=GET)
+
+    for id in "1", "2", "stale", "3":
+        await sidecar.invoke("get", id=id)
+
+    assert {each.headers["authorization"] for each in shop.requests} == {"Bearer granted-token"}
+    assert [each.body for each in bank.requests] == [b"grant_type=client_credentials"] * 2
+
+
+DOCUMENT = """
+openapi: 3.0.3
+info: {title: "Pets\\nversion: 2"}
+servers: [{url: "{origin}/v1", variables: {origin: {default: "ORIGIN"}}}]
+paths:
+  /pets/{pet.id}:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    get: {operationId: getPet, summary: "Fetch: one pet", parameters: [{name: on, in: query, schema: {enum: [yes, 010x]}}]}
+    put:
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Pet"}}}}
+components:
+  parameters: {Id: {name: pet.id, in: path, required: true, schema: {type: integer, minimum: 1, exclusiveMinimum: true}}}
+  schemas:
+    Pet: {type: object, required: [name], properties: {name: {type: string, pattern: "(?!x)"}, mother: {$ref: "#/components/schemas/Pet"}}}
+"""
+
+
+@pytest.mark.parametrize("way", [[], ["--connector", "crm"]])
+async def test_an_imported_document_gives_rules_that_work(sidecar, shop, way):
+    crm(sidecar, shop)
+    (sidecar.folder / "api.yaml").write_text(DOCUMENT.replace("ORIGIN", shop.origin), "utf-8-sig", newline="\r\n")
+
+    draft = await sidecar.cli("import", "openapi", "api.yaml", "--role", "support", *way)
+    agent = await sidecar.start(draft.out)
+
+    assert list(yaml.safe_load(draft.out)["capabilities"]) == ["get_pet", "put_pets_pet_id"]
+    got = await (sidecar.invoke("get_pet", pet_id=7, on="yes") if way else agent.get(shop.url("/v1/pets/7?on=yes")))
+    put = await (sidecar.invoke("put_pets_pet_id", pet_id=7, name="Rex") if way else agent.put(shop.url("/v1/pets/7")))
+    assert (got.status_code, put.status_code, shop.requests[0].target) == (200, 428, "/v1/pets/7?on=yes")
+    assert "not an OpenAPI" in (await sidecar.cli("import", "openapi", "sidecar.yaml")).err

@@ -1,0 +1,93 @@
+import asyncio
+import json
+import os
+
+import aio_pika
+import nats
+import pytest
+from websockets.asyncio.client import connect
+
+from pillion.connectors.connector import Delivery
+from pillion.connectors.subscriptions import MAX_WAITING, Inbox
+from pillion.refusal import Refusal
+from tests.support.needs import service_url
+from tests.support.sidecar import TOKENS, eventually, served
+
+
+@pytest.fixture
+def topic():
+    return f"t{os.urandom(6).hex()}"
+
+
+def broker(sidecar, kind):
+    url = service_url(variable := f"{kind.upper()}_URL")
+    sidecar.configure(connectors={"bus": {"type": kind, "url_env": variable}})
+    return url
+
+
+@pytest.mark.parametrize("kind", ["amqp", "nats"])
+async def test_a_message_goes_once_to_an_allowed_subject_and_arrives_masked(sidecar, topic, kind):
+    broker(sidecar, kind)
+    exchange = {"exchange": "amq.topic"} if kind == "amqp" else {}
+    await sidecar.start(
+        tell=served("bus", publish={"subjects": [f"{topic}.*"], **exchange}, approval="none"),
+        hear=served("bus", subscribe={"subject": f"{topic}.>", **exchange}, mask={"response": ["phone"]}),
+    )
+    headers = {"authorization": f"Bearer {TOKENS['bot']}"}
+
+    async with (
+        sidecar.subscribed("hear") as event,
+        connect(f"ws://127.0.0.1:{sidecar.port}/subscribe/hear", additional_headers=headers) as socket,
+    ):
+        for message in {"call": "13800138000"}, {"call": "13800138000"}, "last":
+            assert (await sidecar.invoke("tell", subject=f"{topic}.a", message=message)).json()["result"]["published"]
+        for subject in "other.a", f"{topic}.a.b", f"{topic}.*", f"{topic}.a b":
+            assert (await sidecar.invoke("tell", subject=subject, message="x")).json()["code"] == "not_allowed"
+
+        assert (
+            await event()
+            == json.loads(await socket.recv())
+            == {"data": {"call": "138****8000"}, "subject": f"{topic}.a"}
+        )
+        assert (await event())["data"] == "last"
+
+    await eventually(lambda: [each["notes"]["messages"] for each in sidecar.records(capability="hear")] == [2, 2])
+    assert (await sidecar.direct("other").get("/subscribe/hear")).json()["code"] == "not_allowed"
+
+
+async def test_a_queue_keeps_what_its_subscriber_has_not_had(sidecar, topic):
+    async with await aio_pika.connect(broker(sidecar, "amqp")) as connection:
+        await (await connection.channel()).declare_queue(topic, arguments={"x-expires": 60_000})
+    await sidecar.start(
+        tell=served("bus", publish={"subjects": [topic, "nowhere"]}, approval="none"),
+        hear=served("bus", subscribe={"queue": topic}),
+    )
+
+    assert (await sidecar.invoke("tell", subject=topic, message="early")).is_success
+    assert (await sidecar.invoke("tell", subject="nowhere", message="lost")).status_code == 422
+    async with sidecar.subscribed("hear") as event:
+        assert (await event())["data"] == "early"
+
+
+async def test_a_stream_confirms_and_can_be_resumed(sidecar, topic):
+    async with await nats.connect(broker(sidecar, "nats")) as connection:
+        await connection.jetstream().add_stream(name=topic, subjects=[topic], storage="memory")
+        await sidecar.start(
+            tell=served("bus", publish={"subjects": topic, "jetstream": True}, approval="none"),
+            hear=served("bus", subscribe={"subject": topic, "jetstream": True}),
+        )
+
+        assert [(await sidecar.invoke("tell", message=text)).json()["result"]["sequence"] for text in "ab"] == [1, 2]
+        async with sidecar.subscribed("hear", {"last-event-id": "1"}) as event:
+            assert await event() == {"data": "b", "id": "2", "subject": topic}
+        await connection.jetstream().delete_stream(topic)
+
+
+async def test_a_slow_reader_is_cut_off_and_told_so():
+    inbox = Inbox()
+    for _ in range(2 * MAX_WAITING):
+        inbox.put(b"1", "s")
+
+    assert await asyncio.gather(*(inbox.take() for _ in range(MAX_WAITING))) == [Delivery("1", None, "s")] * MAX_WAITING
+    with pytest.raises(Refusal, match="some were lost"):
+        await inbox.take()
