@@ -1,11 +1,13 @@
 import asyncio
+import tracemalloc
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from tests.support.databases import scratch_database
 from tests.support.needs import service_url
-from tests.support.sidecar import served
+from tests.support.sidecar import eventually, served
 
 ID = {"id": {"type": "integer"}}
 SLOW = {
@@ -157,3 +159,98 @@ async def test_notifications_are_pushed(sidecar, db):
     async with sidecar.subscribed("news") as event:
         db.run(f"""NOTIFY {db.scope["schema"]}, '{{"id": 7}}'""")
         assert (await event())["data"] == {"id": 7}
+
+
+SERVERS = pytest.mark.parametrize("db", ["postgres", "mysql"], indirect=True)
+
+
+@SERVERS
+async def test_times_and_ranges_come_out_as_the_database_writes_them(sidecar, db):
+    values = {"CAST('03:04:05' AS TIME)": "03:04:05"} | {
+        "postgres": {
+            "daterange('2026-01-01', '2026-02-01')": "[2026-01-01,2026-02-01)",
+            "ARRAY[int4range(1, 5)]": ["[1,5)"],
+            "ROW(1, DATE '2026-01-02')": "(1,2026-01-02)",
+            "B'101'": "101",
+        },
+        "mysql": {"CAST('-830:04:05.5' AS TIME(6))": "-830:04:05.500000", "CAST(1.1 AS FLOAT)": 1.1},
+    }[db.kind]
+    columns = ", ".join(f"{value} AS c{n}" for n, value in enumerate(values))
+    await sidecar.start(
+        read=served("db", params=ID, query=f"SELECT {columns} FROM orders WHERE id = :id"),
+        write=served("db", query=f"DELETE FROM orders WHERE id = 2 RETURNING {columns}", approval="none"),
+    )
+
+    for answer in await sidecar.invoke("read", id=1), await sidecar.invoke("write"):
+        assert list(rows(answer)[0].values()) == list(values.values())
+
+
+@SERVERS
+async def test_wide_rows_are_cut_without_being_loaded(sidecar, db):
+    sidecar.configure(connectors={"db": db.config}, max_body="1MB")
+    query = {
+        "postgres": "SELECT jsonb_build_array(repeat('x', 100000)) FROM generate_series(1, 900) WHERE 1 = :id",
+        "mysql": "SELECT repeat('汉', 33000) FROM seq_1_to_9000 WHERE 1 = :id LIMIT 9000",
+    }[db.kind]
+    await sidecar.start(wide=served("db", params=ID, query=query))
+
+    tracemalloc.start()
+    answer = await sidecar.invoke("wide", id=1)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert rows(answer) and answer.json()["result"]["truncated"]
+    assert peak < 20_000_000
+
+
+@SERVERS
+async def test_a_read_stops_on_the_server_when_its_agent_hangs_up(sidecar, db):
+    mark = db.run("SELECT md5(concat(now(), 'slow'))")[0][0]
+    source = {
+        "postgres": "pg_stat_activity WHERE state = 'active' AND query",
+        "mysql": "information_schema.processlist WHERE info",
+    }
+    running = f"SELECT 1 FROM {source[db.kind]} LIKE concat('%mark ', '{mark}%')"
+    await sidecar.start(slow=served("db", query=f"{SLOW[db.kind]} /* mark {mark} */", timeout={"read": "20s"}))
+
+    async with httpx.AsyncClient(headers=sidecar.direct().headers) as agent:
+        calling = asyncio.create_task(agent.post(f"{sidecar.origin}/invoke/slow", json={}))
+        await eventually(lambda: db.run(running))
+        calling.cancel()
+
+    await eventually(lambda: not db.run(running), 5)
+
+
+@SERVERS
+async def test_a_named_read_follows_its_table_and_leaves_nothing_for_the_next_caller(sidecar, db):
+    db.run("CREATE TABLE notes (id INT)")
+    db.run("INSERT INTO notes VALUES (1)")
+    await sidecar.start(
+        note=served("db", params=ID, query="SELECT * FROM notes WHERE id = :id", loop="none"),
+        sql=served("db", sql=db.scope),
+    )
+
+    assert rows(await sidecar.invoke("note", id=1)) == rows(await sidecar.invoke("note", id=1)) == [{"id": 1}]
+    db.run("ALTER TABLE notes ADD COLUMN more INT")
+    assert rows(await sidecar.invoke("note", id=1)) == [{"id": 1, "more": None}]
+    assert (await sidecar.invoke("sql", sql="SELECT @pillion_1")).json()["code"] == "sql_refused"
+    db.run("DROP TABLE notes")
+    assert "notes" in (await sidecar.invoke("note", id=1)).json()["detail"]
+
+
+@pytest.mark.parametrize("db", ["mysql"], indirect=True)
+async def test_a_parameter_takes_its_column_s_collation(sidecar, db):
+    db.run("ALTER TABLE orders MODIFY region TEXT CHARACTER SET utf8mb4 COLLATE utf8mb4_unicode_ci")
+    query = "SELECT id FROM orders WHERE region = :agent.region LIMIT :id"
+    await sidecar.start(mine=served("db", params=ID, query=query))
+
+    assert rows(await sidecar.invoke("mine", id=5)) == [{"id": 1}]
+
+
+async def test_a_row_too_large_to_push_ends_the_subscription(sidecar, db):
+    sidecar.configure(connectors={"db": db.config}, max_body="64KB")
+    await sidecar.start(new=served("db", subscribe={"table": "orders", "cursor": "id", "every": "20ms"}))
+
+    async with sidecar.subscribed("new") as event:
+        db.run(f"INSERT INTO orders (id, phone) VALUES (3, '{'x' * 40_000}')")
+        assert (await event())["error"]["code"] == "too_large"

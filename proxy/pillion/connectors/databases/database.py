@@ -15,10 +15,22 @@ from pillion.wire.arguments import member
 
 _DEFAULT_MAX_ROWS = 1000
 _POLLED_AT_ONCE = 200
+_FETCHED_FIRST = 16
 
 
 class Rejected(Exception):
     """The database turned the statement down, and nothing changed. The message holds none of its data."""
+
+
+def _size_of(value: Any) -> int:
+    """Roughly, as JSON."""
+    if isinstance(value, str):
+        return 3 + (len(value) if value.isascii() else len(value.encode(errors="replace")))
+    if isinstance(value, bytes):
+        return 3 + len(value) * 4 // 3
+    if hasattr(value, "items"):
+        return 2 + sum(map(_size_of, value.items()))
+    return 2 + sum(map(_size_of, value)) if isinstance(value, list | tuple) else 16
 
 
 @dataclass
@@ -35,13 +47,19 @@ class Job:
 
     @property
     def wanted(self) -> int:
-        """How many rows to fetch next. One more than may be kept shows whether the result was cut."""
-        return min(self.max_rows + 1 - len(self.rows), 256)
+        """How many rows to fetch next: few, until their size is known. One too many shows that the result is cut."""
+        fitting = (self._room - self._size) * len(self.rows) // self._size if self._size else _FETCHED_FIRST
+        return min(self.max_rows - len(self.rows), fitting, 255) + 1
+
+    @property
+    def _room(self) -> int:
+        return self.invocation.policy.config.max_body // 2
 
     def keep(self, rows: Iterable[Sequence[Any]]) -> None:
+        names = _size_of(self.columns)
         for row in rows:
-            self._size += sum(len(value) if isinstance(value, str | bytes) else 16 for value in row)
-            if len(self.rows) == self.max_rows or self._size > self.invocation.policy.config.max_body // 2:
+            self._size += names + sum(map(_size_of, row))
+            if len(self.rows) == self.max_rows or self._size > self._room:
                 self.truncated = True
                 return
             self.rows.append(row)
@@ -58,7 +76,7 @@ class Job:
 
 class Database(Source):
     dialect: ClassVar[Dialect]
-    grace = 2
+    grace: float = 2
     describes_itself = False
 
     @abstractmethod
@@ -87,7 +105,8 @@ class Database(Source):
         async def rows(text: str) -> Job:
             query = statement(text, self.dialect)
             values = [position if name == "_after" else invocation.value_of(name) for name in query.names]
-            return await self._ran(query.text, values, invocation, _POLLED_AT_ONCE)
+            async with asyncio.timeout(invocation.timeout + self.grace):
+                return await self._ran(query.text, values, invocation, _POLLED_AT_ONCE)
 
         [(newest,)] = (await rows(f"SELECT max({rule.cursor}) {source}")).rows
         position = position or newest
@@ -96,6 +115,8 @@ class Database(Source):
             newer = f"{rule.cursor} IS NOT NULL" if position is None else f"{rule.cursor} > :_after"
             columns = f"{', '.join(rule.columns) or '*'}, {rule.cursor} AS _cursor"
             job = await rows(f"SELECT {columns} {source} AND {newer} ORDER BY _cursor LIMIT {_POLLED_AT_ONCE}")
+            if job.truncated and not job.rows:
+                raise Refusal(Code.TOO_LARGE, "The next row is larger than half of max_body. Report it.")
             for record in job.records():
                 position = record.pop("_cursor")
                 yield Delivery(record, str(position))

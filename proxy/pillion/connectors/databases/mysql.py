@@ -1,12 +1,17 @@
 """MySQL and MariaDB. The whole session is made read-only, since a read-only transaction lets DROP TABLE through."""
 
+import asyncio
 import re
+import secrets
+from contextlib import suppress
+from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import asyncmy
 from asyncmy.constants import ER, FIELD_TYPE
+from asyncmy.converters import conversions
 from asyncmy.cursors import SSCursor
 from asyncmy.errors import MySQLError
 
@@ -20,6 +25,7 @@ _OTHER_LEXING = {"ANSI", "ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "MSSQL", "ORACLE
 _TIMED_OUT = (1969, 3024)
 _LOST = (1053, 1317, 1927, *range(2000, 3000))
 _NAMES = {number: name.lower().replace("_", " ") for name, number in vars(ER).items() if isinstance(number, int)}
+_stopping: set[asyncio.Task[None]] = set()
 
 
 class MySql(PooledDatabase):
@@ -28,7 +34,7 @@ class MySql(PooledDatabase):
     async def connect(self) -> Any:
         url = urlsplit(self.url)
         options = parse_qs(url.query)
-        connection = await asyncmy.connect(
+        connection: Any = await asyncmy.connect(
             host=url.hostname,
             port=url.port or 3306,
             user=unquote(url.username or ""),
@@ -37,15 +43,32 @@ class MySql(PooledDatabase):
             unix_socket=options.get("unix_socket", [None])[0],
             ssl=self.surroundings.own_trust() if options.get("ssl", ["false"])[0].lower() != "false" else None,
             charset="utf8mb4",
+            conv=conversions | {FIELD_TYPE.TIME: str},
         )
         async with connection.cursor() as cursor:
             await cursor.execute("SELECT @@sql_mode")
             [modes] = await cursor.fetchone()
             await cursor.execute("SET sql_mode = %s", (",".join(set(modes.split(",")) - _OTHER_LEXING),))
+            # A number could be another's connection, after a restart or behind a balancer. A lock's name cannot.
+            connection.lock_name = f"pillion_{secrets.token_hex(12)}"
+            with suppress(MySQLError):
+                await cursor.execute("DO GET_LOCK(%s, 0)", (connection.lock_name,))
         return connection
 
     def drop(self, connection: Any) -> None:
         connection.close()
+
+    async def _stop(self, lock_name: str) -> None:
+        """The server would run a statement to its end for a connection that is gone."""
+        with suppress(Exception):
+            other = await self.fresh(3)
+            try:
+                async with asyncio.timeout(3), other.cursor() as cursor:
+                    await cursor.execute("SELECT IS_USED_LOCK(%s)", (lock_name,))
+                    if holder := (await cursor.fetchone())[0]:
+                        await cursor.execute("KILL %s", (holder,))
+            finally:
+                self.drop(other)
 
     async def say(self, connection: Any, sql: str) -> None:
         async with connection.cursor() as cursor:
@@ -74,14 +97,11 @@ class MySql(PooledDatabase):
             async with prepared:
                 if prepared.parameter_count != len(job.values):
                     raise Rejected("it has a placeholder with no value")
-                if job.values or job.invocation.is_write:
+                if job.invocation.is_write:
                     result = await prepared.execute([_bound(value) for value in job.values])
                     job.affected, job.columns = result.affected_rows, [column[0] for column in result.description or ()]
-                    singles = [column[1] == FIELD_TYPE.FLOAT for column in result.description or ()]
-                    job.keep(
-                        [float(f"{v:.6g}") if single and v else v for v, single in zip(row, singles, strict=True)]
-                        for row in result.rows or ()
-                    )
+                    kinds = [column[1] for column in result.description or ()]
+                    job.keep(list(map(_as_in_text, row, kinds)) for row in result.rows or ())
                     return True
             return await _streamed(connection, job)
         except MySQLError as error:
@@ -94,16 +114,34 @@ class MySql(PooledDatabase):
             where = re.search(r"(?:for key|for column|CONSTRAINT) ['`][\w.`]+['`](?= at row \d+$| failed|$)", message)
             said = f"{_NAMES.get(number, 'error')} ({number}) {where[0] if where else ''}".strip()
             raise Rejected(said if prepared else re.sub(r" to user '.*?'@'.*?'", "", message)) from None
+        finally:
+            if (task := asyncio.current_task()) and task.cancelling() and not job.invocation.is_write:
+                _stopping.add(stop := asyncio.create_task(self._stop(connection.lock_name)))
+                stop.add_done_callback(_stopping.discard)
 
 
 async def _streamed(connection: Any, job: Job) -> bool:
     """A result that is cut is not read to its end, so its connection is lost."""
-    cursor = connection.cursor(SSCursor)
-    await cursor.execute(job.text)
+    cursor, text = connection.cursor(SSCursor), job.text
+    if job.values:  # the driver would load the whole result of a statement that it binds itself
+        names = [f"@pillion_{number}" for number in range(len(job.values) + 1)]
+        async with await connection.prepare("SET " + ", ".join(f"{name} = ?" for name in names)) as setting:
+            await setting.execute([text, *map(_bound, job.values)])
+        await cursor.execute(f"PREPARE pillion FROM {names[0]}")
+        text = f"EXECUTE pillion USING {', '.join(names[1:])}"
+    await cursor.execute(text)
     job.columns = [column[0] for column in cursor.description]
     while not job.truncated and (rows := await cursor.fetchmany(job.wanted)):
         job.keep(rows)
     return not await cursor.fetchone()
+
+
+def _as_in_text(value: Any, kind: int) -> Any:
+    """A value of the binary protocol, as a read would give it."""
+    if isinstance(value, timedelta):
+        hours, rest = divmod(abs(value), timedelta(hours=1))
+        return f"{'-' * (value.days < 0)}{hours:02}{str(rest)[1:]}"
+    return float(f"{value:.6g}") if kind == FIELD_TYPE.FLOAT and value else value
 
 
 def _bound(value: Any) -> Any:

@@ -5,9 +5,11 @@ import re
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from decimal import Decimal
+from itertools import count
 from typing import Any
 
 import asyncpg
+from asyncpg.cursor import Cursor
 
 from pillion.connectors.connector import Delivery, Invocation
 from pillion.connectors.databases.database import Job, Rejected
@@ -23,7 +25,13 @@ _SETTINGS = {
     "IntervalStyle": "iso_8601",
     "TimeZone": "UTC",
 }
-_AS_TEXT = ("date", "time", "timetz", "timestamp", "timestamptz", "interval")
+_TIMES = ("date", "time", "timetz", "timestamp", "timestamptz", "interval")
+# The driver would make objects of its own of these, or fail on a date inside one.
+_AS_TEXT = (*_TIMES, "float4", "json", "jsonb", "record", "bit", "varbit", "char", "path", "polygon")
+_FIND_TYPES = """SELECT oid, typname::text FROM pg_catalog.pg_type WHERE typtype IN ('r', 'm')
+    OR typnamespace = 'pg_catalog'::regnamespace AND typname = ANY($1::text[])"""
+_MAX_PREPARED = 100
+_serial = count()
 _CONVERTERS: dict[str, Any] = {
     **dict.fromkeys(("int2", "int4", "int8"), lambda value: int(_text(value))),
     **dict.fromkeys(("float4", "float8"), float),
@@ -47,17 +55,34 @@ def _converted(type_name: str, value: Any) -> Any:
     return None if value is None else _CONVERTERS.get(type_name, _text)(value)
 
 
+_CODECS: dict[str, Any] = {
+    **dict.fromkeys(_TIMES, (str, _iso)),
+    **dict.fromkeys(("json", "jsonb"), (exact_json.dumps, exact_json.loads)),
+    "float4": (str, Decimal),
+}
+
+
+class _Connection(asyncpg.Connection):  # type: ignore[misc]
+    prepared: dict[str, Any]  # the reads that rules' authors wrote, by their text, the latest used last
+
+
 class Postgres(PooledDatabase):
     dialect = Dialect.POSTGRES
 
     async def connect(self) -> Any:
-        connection = await asyncpg.connect(self.url, server_settings=_SETTINGS, statement_cache_size=0)
-        codecs = [(name, str, _iso) for name in _AS_TEXT] + [("float4", str, Decimal)]
-        for name, encode, decode in (
-            *codecs,
-            *((name, exact_json.dumps, exact_json.loads) for name in ("json", "jsonb")),
-        ):
-            await connection.set_type_codec(name, schema="pg_catalog", encoder=encode, decoder=decode)
+        connection = await asyncpg.connect(
+            self.url, server_settings=_SETTINGS, statement_cache_size=0, connection_class=_Connection
+        )
+        connection.prepared = {}
+        try:
+            for oid, name in await connection.fetch(_FIND_TYPES, _AS_TEXT):  # set_type_codec takes no range
+                encode, decode = _CODECS.get(name, (str, str))
+                connection.get_settings().add_python_codec(oid, name, "", [], "scalar", encode, decode, "text")
+            with suppress(asyncpg.PostgresError):  # since version 14: a statement ends when its connection is dropped
+                await connection.execute("SET client_connection_check_interval = 500")
+        except BaseException:
+            self.drop(connection)
+            raise
         return connection
 
     def drop(self, connection: Any) -> None:
@@ -80,9 +105,12 @@ class Postgres(PooledDatabase):
         await connection.execute("; ".join(settings))
 
     async def execute(self, connection: Any, job: Job) -> bool:
-        prepared = None
+        is_kept = not (job.invocation.is_write or job.invocation.rule.sql)
+        prepared = earlier = connection.prepared.pop(job.text, None) if is_kept else None
         try:
-            prepared = await connection.prepare(job.text)
+            prepared = earlier or await connection.prepare(
+                job.text, name=f"pillion_{next(_serial)}" if is_kept else None
+            )
             try:
                 values = [
                     _converted(kind.name, value)
@@ -93,23 +121,32 @@ class Postgres(PooledDatabase):
             job.columns = [attribute.name for attribute in prepared.get_attributes()]
             if job.invocation.is_write:
                 job.keep(await prepared.fetch(*values))
-                count = (prepared.get_statusmsg() or "").rpartition(" ")[2]
-                job.affected = int(count) if count.isdecimal() else 0
+                affected = (prepared.get_statusmsg() or "").rpartition(" ")[2]
+                job.affected = int(affected) if affected.isdecimal() else 0
                 return True
-            cursor = await prepared.cursor(*values)
-            while not job.truncated:
-                job.keep(rows := await cursor.fetch(wanted := job.wanted))
-                if len(rows) < wanted:
-                    break
+            cursor = Cursor(connection, job.text, prepared._state, values, None)
+            job.keep(await cursor._bind_exec(job.wanted, None))  # in one round trip; the public way takes two
+            while not job.truncated and (rows := await cursor.fetch(job.wanted)):
+                job.keep(rows)
+        except asyncpg.UnsupportedClientFeatureError:
+            raise Rejected("a column has a composite type; select its fields, or to_jsonb() of it") from None
         except asyncpg.QueryCanceledError:
             raise TimeoutError from None
         except asyncpg.PostgresError as error:
             if (error.sqlstate or "").startswith(("08", "57", "XX")):
                 raise
+            if earlier and error.sqlstate.startswith(("0A", "26", "42")) and not job.rows:  # a table has been altered
+                await self.say(connection, "ROLLBACK")
+                await self.begin(connection, job)
+                return await self.execute(connection, job)
             # Until a statement runs, no message can quote a row.
             raise Rejected(
                 _without_data(error) if prepared else f"{error.message}. {error.hint or ''}".strip()
             ) from None
+        if is_kept:
+            connection.prepared[job.text] = prepared
+            if len(connection.prepared) > _MAX_PREPARED:
+                del connection.prepared[next(iter(connection.prepared))]
         return True
 
     async def subscribe(self, invocation: Invocation, after: str | None) -> AsyncGenerator[Delivery | None, None]:
