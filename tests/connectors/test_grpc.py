@@ -95,3 +95,23 @@ async def test_the_grpc_door_means_what_invoke_means(sidecar, shop, generated):
         assert await invoke("add") == (await sidecar.invoke("add", n=7)).json()["result"] == {"count": 1}
         assert await invoke("held") == ("FAILED_PRECONDITION", "approval_pending")
         assert await invoke("add", "wrong") == ("UNAUTHENTICATED", "unknown_agent")
+
+
+async def test_a_method_that_the_server_gains_is_found_without_a_reload(sidecar, generated):
+    before = grpc.aio.server()
+    reflection.enable_server_reflection(
+        [import_module("pillion_pb2").DESCRIPTOR.services_by_name.values()[0].full_name], before
+    )
+    before.add_insecure_port(target := f"127.0.0.1:{(port := free_port())}")
+    await before.start()
+    sidecar.configure(connectors={"depot": {"type": "grpc", "target": target, "tls": False}})
+    await sidecar.start(take=served("depot", tool="depot.Depot/Take", effect="read", loop="none"))
+
+    async def is_taken():
+        return (await sidecar.invoke("take", part_code="A7")).is_success
+
+    assert not await is_taken()
+    await before.stop(0)
+    after = await depot_at(port, True)
+    await eventually(is_taken)
+    await after.stop(0)

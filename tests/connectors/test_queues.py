@@ -91,3 +91,28 @@ async def test_a_slow_reader_is_cut_off_and_told_so():
     assert await asyncio.gather(*(inbox.take() for _ in range(MAX_WAITING))) == [Delivery("1", None, "s")] * MAX_WAITING
     with pytest.raises(Refusal, match="some were lost"):
         await inbox.take()
+
+
+async def test_no_message_ends_a_stream_s_subscription_and_its_consumer_goes_with_it(sidecar, topic):
+    connection = await nats.connect(broker(sidecar, "nats"))
+    await (streams := connection.jetstream()).add_stream(name=topic, subjects=[topic])
+    await sidecar.start(
+        hear=served("bus", subscribe={"subject": topic, "jetstream": True}, mask={"response": ["phone"]})
+    )
+
+    async def has_no_consumer():
+        return not await streams.consumers_info(topic)
+
+    try:
+        async with sidecar.subscribed("hear") as event:
+            for body in b"[" * 200 + b'"13800138000"' + b"]" * 200, b"":
+                await streams.publish(topic, body)
+            assert "138****8000" in (await event())["data"]
+            assert (await event())["data"] is None
+        await eventually(has_no_consumer)
+        async with sidecar.subscribed("hear") as event:
+            await streams.delete_consumer(topic, (await streams.consumers_info(topic))[0].name)
+            assert (await event())["error"]["code"] == "upstream_failed"
+    finally:
+        await streams.delete_stream(topic)
+        await connection.close()

@@ -9,6 +9,7 @@ from pillion.connectors.results import jsonable
 from pillion.refusal import Code, Refusal
 from pillion.wire import exact_json
 from pillion.wire.documents import as_document
+from pillion.wire.errors import Unreadable
 from pillion.wire.headers import Headers
 from pillion.wire.stream import Chunks
 
@@ -18,7 +19,12 @@ _KEEP_ALIVE = 15
 
 
 def content_of(body: bytes) -> Any:
-    return as_document(Headers(), body)
+    """JSON too deep to write again goes as text: left at the head of a queue, it would end every subscription."""
+    try:
+        exact_json.dumps(content := as_document(Headers(), body), depth=2)
+    except Unreadable:
+        return body.decode(errors="replace")
+    return content
 
 
 def too_slow() -> Refusal:
@@ -66,7 +72,11 @@ async def as_events(
                 yield b": keep-alive\n\n"
                 continue
             delivery, notes["messages"] = waiting.result(), (count := count + 1)
-            event = {name: jsonable(value) for name, value in delivery._asdict().items() if value is not None}
+            event = {
+                name: jsonable(value)
+                for name, value in delivery._asdict().items()
+                if value is not None or name == "data"
+            }
             id_line = f"id: {delivery.id}\n" if delivery.id and delivery.id.isprintable() else ""
             yield f"{id_line}data: {exact_json.dumps(event)}\n\n".encode()
             waiting = asyncio.ensure_future(anext(deliveries))

@@ -35,13 +35,14 @@ class GrpcConnector(Connector):
     async def capabilities(self) -> Sequence[Offer]:
         if not self._methods:
             await self._ready(3)
-            self._methods = await asyncio.to_thread(descriptors.by_reflection, self._open(grpc))
+            await self._reflect()
         return [descriptors.offer_of(name, method) for name, method in self._methods.items()]
 
     async def invoke(self, invocation: Invocation) -> Any:
         await self._ready(invocation.rule.timeout.connect)
         try:
-            self._methods or await self.capabilities()
+            if invocation.tool not in self._methods and not self._config.descriptor_set:  # it may be new
+                await self._reflect()
         except grpc.RpcError:
             raise Unavailable("it has no reflection service; give the connector a descriptor_set") from None
         if not (method := self._methods.get(invocation.tool)):
@@ -91,6 +92,10 @@ class GrpcConnector(Connector):
         return module.secure_channel(
             self._config.target, grpc.ssl_channel_credentials(roots.encode() or None), _OPTIONS
         )
+
+    async def _reflect(self) -> None:
+        with self._open(grpc) as channel:  # closing it frees the thread, should the server hang
+            self._methods = await asyncio.to_thread(descriptors.by_reflection, channel)
 
     async def _ready(self, within: float) -> None:
         """UNAVAILABLE does not say whether a call was sent, so none is made until there is a connection."""

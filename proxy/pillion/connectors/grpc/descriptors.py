@@ -30,11 +30,10 @@ def from_file(path: Path) -> dict[str, Any]:
 
 def by_reflection(channel: Any) -> dict[str, Any]:
     """Blocks."""
-    with channel:
-        pool = DescriptorPool(database := ProtoReflectionDescriptorDatabase(channel))
-        return _unary(
-            [pool.FindServiceByName(name) for name in database.get_services() if not name.startswith("grpc.reflection")]
-        )
+    pool = DescriptorPool(database := ProtoReflectionDescriptorDatabase(channel))
+    return _unary(
+        [pool.FindServiceByName(name) for name in database.get_services() if not name.startswith("grpc.reflection")]
+    )
 
 
 def _unary(services: list[Any]) -> dict[str, Any]:

@@ -28,6 +28,9 @@ class Amqp(Broker):
     def is_open(self, connection: Any) -> bool:
         return not (connection.is_closed or connection.transport.connection.is_closed)
 
+    async def ping(self, connection: Any) -> None:
+        await (await _channel(connection)).close()
+
     async def publish(
         self, connection: Any, invocation: Invocation, subject: str, body: bytes, headers: dict[str, str]
     ) -> Any:

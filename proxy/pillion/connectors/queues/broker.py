@@ -19,6 +19,7 @@ class Broker(Source):
         self.url = surroundings.secret(config, "url")
         self.surroundings = surroundings
         self._shared: Any = None
+        self._ping: asyncio.Future[Any] | None = None
         self._connecting = asyncio.Lock()
 
     @abstractmethod
@@ -26,6 +27,9 @@ class Broker(Source):
 
     @abstractmethod
     def is_open(self, connection: Any) -> bool: ...
+
+    @abstractmethod
+    async def ping(self, connection: Any) -> None: ...
 
     @abstractmethod
     async def publish(
@@ -60,9 +64,16 @@ class Broker(Source):
             raise Unavailable(f"connecting failed with {type(error).__name__}") from None
 
     async def health(self) -> None:
-        await self.shared(3)
+        connection = await self.shared(3)
+        if not self._ping or self._ping.done():  # never cancelled: a late answer would confuse the driver
+            self._ping = asyncio.gather(self.ping(connection), return_exceptions=True)
+        if error := (await asyncio.wait_for(asyncio.shield(self._ping), 3))[0]:
+            raise error
 
     async def close(self) -> None:
         connection, self._shared = self._shared, None
+        if ping := self._ping:
+            self._ping = None
+            ping.cancel()
         with suppress(Exception):
             await connection.close()

@@ -1,8 +1,9 @@
 """NATS, with or without JetStream."""
 
+import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 
 import nats
@@ -41,6 +42,9 @@ class Nats(Broker):
     def is_open(self, connection: Any) -> bool:
         return bool(connection.is_connected)
 
+    async def ping(self, connection: Any) -> None:
+        await connection.flush(3600)
+
     async def publish(
         self, connection: Any, invocation: Invocation, subject: str, body: bytes, headers: dict[str, str]
     ) -> Any:
@@ -78,8 +82,9 @@ class Nats(Broker):
             raise Unavailable(f"connecting failed with {type(error).__name__}") from None
         try:
             if rule.jetstream:
-                async for delivery in _stored(connection, subject, after):
-                    yield delivery
+                async with aclosing(_stored(connection, subject, after)) as stored:
+                    async for delivery in stored:
+                        yield delivery
             await connection.subscribe(subject, cb=take)
             await connection.flush()
             yield None
@@ -102,12 +107,18 @@ async def _stored(connection: Any, subject: str, after: str | None) -> AsyncGene
         consumer = await connection.jetstream().pull_subscribe(subject, config=config)
     except NotFoundError:
         raise Unavailable("no stream holds this subject") from None
-    yield None
-    while connection.is_connected:
-        messages = []
-        with suppress(TimeoutError):
-            messages = await consumer.fetch(1, timeout=2)
-        for message in messages:
+    info = await consumer.consumer_info()
+    try:
+        yield None
+        while connection.is_connected:
+            try:
+                [message] = await consumer.fetch(1, timeout=2)
+            except TimeoutError:
+                await consumer.consumer_info()  # raises if the server has dropped it, which looks like silence
+                continue
             yield Delivery(content_of(message.data), str(message.metadata.sequence.stream), message.subject)
             await message.ack()
+    finally:
+        with suppress(Exception):
+            await asyncio.wait_for(connection.jetstream().delete_consumer(info.stream_name, info.name), 1)
     raise ConnectionError
