@@ -83,3 +83,37 @@ async def test_an_imported_document_gives_rules_that_work(sidecar, shop, way):
     put = await (sidecar.invoke("put_pets_pet_id", pet_id=7, name="Rex") if way else agent.put(shop.url("/v1/pets/7")))
     assert (got.status_code, put.status_code, shop.requests[0].target) == (200, 428, "/v1/pets/7?on=yes")
     assert "not an OpenAPI" in (await sidecar.cli("import", "openapi", "sidecar.yaml")).err
+
+
+async def test_awkward_operations_are_imported_and_sent_as_their_document_means(sidecar, shop):
+    def taking(media, **schema):
+        return {"requestBody": {"content": {f"application/{media}": {"schema": {"type": "object", **schema}}}}}
+
+    form = "x-www-form-urlencoded"
+    paths = {
+        "/list?kind=all#plain": {"get": {"operationId": "list"} | taking(form, properties={})},
+        "/pay": {"post": {"operationId": "pay"} | taking(form, properties={"items": {"type": "array"}})},
+        "/file": {"delete": {"operationId": "remove"} | taking("json", properties={"sha": {"type": "string"}})},
+    }
+    crm(sidecar, shop)
+    (sidecar.folder / "api.yaml").write_text(yaml.safe_dump({"openapi": "3.0.0", "paths": paths}))
+    draft = await sidecar.cli("import", "openapi", "api.yaml", "--role", "support", "--connector", "crm")
+    await sidecar.start(
+        **{
+            n: keys | ({} if n == "list" else {"approval": "none"})
+            for n, keys in yaml.safe_load(draft.out)["capabilities"].items()
+        }
+    )
+
+    await sidecar.invoke("list")
+    await sidecar.invoke("pay", items=[{"price": "p", "tax": ["t"]}])
+    await sidecar.invoke("remove", body={"sha": "a"})
+    await sidecar.invoke("remove")
+
+    assert (await sidecar.invoke("pay", items=[{"a][b": 1}])).json()["code"] == "bad_arguments"
+    assert [(each.target, each.body) for each in shop.requests] == [
+        ("/v1/list?kind=all", b""),
+        ("/v1/pay", b"items%5B0%5D%5Bprice%5D=p&items%5B0%5D%5Btax%5D%5B0%5D=t"),
+        ("/v1/file", b'{"sha":"a"}'),
+        ("/v1/file", b""),
+    ]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from pillion.drafts.writing import capability, comment, fresh_name
 from pillion.policy.arguments import Params
@@ -55,10 +55,7 @@ class OpenApi:
             if connector:
                 keys |= {"connector": connector, **self._request(path, method, operation)}
             else:
-                url = base + re.sub(
-                    r"\{(.*?)\}", lambda hole: f"{{{_hole(hole[1])}}}", path.partition("#")[0].partition("?")[0]
-                )
-                keys["match"] = {"method": method.upper(), "url": url}
+                keys["match"] = {"method": method.upper(), "url": base + _template(path)}
             lines += capability(name, keys | {"roles": [role]})
         if not names:
             raise ValueError("it has no operations")
@@ -72,18 +69,16 @@ class OpenApi:
                 yield path, method, item[method] | {"parameters": list(map(self._resolved, parameters))}
 
     def _request(self, path: str, method: str, operation: dict[str, Any]) -> dict[str, Any]:
-        request: dict[str, Any] = {
-            "method": method.upper(),
-            "path": re.sub(r"\{(.*?)\}", lambda h: f"{{{_hole(h[1])}}}", path),
-        }
-        params = {_hole(name): {"type": "string"} for name in re.findall(r"\{(.*?)\}", path)}
-        content = self._resolved(operation.get("requestBody", {})).get("content", {})
+        request: dict[str, Any] = {"method": method.upper(), "path": _template(path)}
+        params = {name: {"type": "string"} for name in re.findall(r"\{(.*?)\}", request["path"])}
+        sent = self._resolved(operation.get("requestBody", {}))
+        content, is_needed = sent.get("content", {}), sent.get("required")
         media = next((name for name in content if "json" in name), next(iter(content), ""))
         body = content.get(media, {}).get("schema")
         for parameter in operation["parameters"]:
             name, place = parameter.get("name"), parameter.get("in")
             if place == "body":
-                body = parameter.get("schema")
+                body, is_needed = parameter.get("schema"), parameter.get("required")
             elif place in ("path", "query", "formData"):
                 schema = self._schema(parameter.get("schema", parameter) | _described(parameter), 0)
                 params[_hole(name) if place == "path" else name] = _optional(
@@ -91,13 +86,20 @@ class OpenApi:
                 )
                 request.setdefault("query", []).append(name) if place == "query" and method != "get" else None
                 media = "form" if place == "formData" else media
+        asked = parse_qsl(path.partition("#")[0].partition("?")[2], keep_blank_values=True)
+        if fixed := {name: value for name, value in asked if name not in params and "{" not in value}:
+            request |= {"fixed": fixed, "query": [*request.get("query", ()), *fixed]}
+        shape = self._resolved(body)
+        if method in ("get", "head") or (shape.get("properties") == {} and shape.get("additionalProperties") is False):
+            body = None
         whole = self._schema(body, 0) if body else {}
-        if whole.get("properties") and params.keys().isdisjoint(whole["properties"]):
+        if whole.get("properties") and params.keys().isdisjoint(whole["properties"]) and method != "delete":
             params |= {
                 n: _optional(each, n not in whole.get("required", ())) for n, each in whole["properties"].items()
             }
         elif body:
-            params["body"], request["body_from"] = whole, "body"
+            name = request["body_from"] = fresh_name("body", params)
+            params[name] = _optional(whole, not (is_needed or whole.get("required")))
         request |= {"encoding": "form"} if "form" in media else {}
         return {"request": request, **({"params": params} if params else {})}
 
@@ -130,6 +132,11 @@ class OpenApi:
             for step in reference.split("/")[1:]:
                 item = item.get(unquote(step).replace("~1", "/").replace("~0", "~")) if isinstance(item, dict) else {}
         return {}
+
+
+def _template(path: str) -> str:
+    """Some documents tell operations apart by a query or a fragment in the path."""
+    return re.sub(r"\{(.*?)\}", lambda hole: f"{{{_hole(hole[1])}}}", re.split("[?#]", path)[0]).replace(" ", "%20")
 
 
 def _hole(name: str) -> str:

@@ -1,5 +1,6 @@
 """Builds a rule's `request` from an invocation. An argument stays one segment, one parameter or one JSON value."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
@@ -31,7 +32,7 @@ def build(request: Request, base: Url, invocation: Invocation) -> Call:
     body = ""
     if has_body and request.encoding == "form" and isinstance(content, dict):
         body, headers["content-type"] = _form(content), "application/x-www-form-urlencoded"
-    elif has_body:
+    elif has_body and (not request.body_from or request.body_from in rest):
         body, headers["content-type"] = exact_json.dumps(content), "application/json"
     url = replace(base, path=_path(base.path.rstrip("/") + request.path, invocation), query=_form(in_query) or None)
     return replace(invocation.call, method=request.method, url=url, headers=headers, body=body.encode())
@@ -42,8 +43,22 @@ def _text(value: Any) -> str:
 
 
 def _form(values: dict[str, Any]) -> str:
-    pairs = [(name, item) for name, value in values.items() for item in (value if isinstance(value, list) else [value])]
-    return urlencode([(name, _text(item)) for name, item in pairs if item is not None], errors="replace")
+    return urlencode([pair for name, value in values.items() for pair in _fields(name, value)], errors="replace")
+
+
+def _fields(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    """A list repeats its name. What is nested goes in brackets, as in `items[0][price]`."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if not key or "[" in key or "]" in key:
+                raise Refusal(Code.BAD_ARGUMENTS, f'A key inside "{name}" cannot be empty, or hold a bracket.')
+            yield from _fields(f"{name}[{key}]", item)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            is_nested = isinstance(item, dict | list) or (name.endswith("]") and not name.endswith("[]"))
+            yield from _fields(f"{name}[{index}]" if is_nested else name, item)
+    elif value is not None:
+        yield name, _text(value)
 
 
 def _path(template: str, invocation: Invocation) -> str:
