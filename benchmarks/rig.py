@@ -22,7 +22,7 @@ from pillion.doors.certificates import Authority
 
 SECONDS = int(os.environ.get("BENCH_SECONDS", 4))
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", 3))
-TOKEN = "benchmark-token"
+TOKEN, OPERATOR_TOKEN = "benchmark-token", "benchmark-operator"
 ORDER = {
     "id": 7,
     "customer": {"name": "Sample Customer", "phone": "13800138000", "email": "customer@mail.example"},
@@ -72,6 +72,11 @@ class Server:
     process: subprocess.Popen
     port: int
     ready_ms: float
+    admin: str = ""
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait()
 
     @property
     def peak_mb(self):
@@ -128,14 +133,19 @@ class Rig:
         folder, port = self.folder / name, free_port()
         (folder / "rules").mkdir(parents=True, exist_ok=True)
         agents = {"bot": {"token_env": "BOT_TOKEN", "roles": ["bench"]}}
+        operators = {"lead": {"token_env": "LEAD_TOKEN", "roles": ["auditor", "approver"]}}
         rules = {name: {"roles": ["bench"], "limit": {"qps": 1_000_000}, **rule} for name, rule in capabilities.items()}
-        (folder / "rules/all.yaml").write_text(json.dumps({"version": 1, "agents": agents, "capabilities": rules}))
+        (folder / "rules/all.yaml").write_text(
+            json.dumps({"version": 1, "agents": agents, "operators": operators, "capabilities": rules})
+        )
         config |= {"listen": f"127.0.0.1:{port}", "admin": {"listen": f"127.0.0.1:{free_port()}"}}
         (folder / "sidecar.yaml").write_text(
             yaml.safe_dump({"version": 1, "tls": {"upstream_ca": str(self.ca)}, **config})
         )
         command = [sys.executable, "-m", "pillion", "run", "-c", folder / "sidecar.yaml"]
-        return self.start(command, port, {"BOT_TOKEN": TOKEN, **(env or {})})
+        server = self.start(command, port, {"BOT_TOKEN": TOKEN, "LEAD_TOKEN": OPERATOR_TOKEN, **(env or {})})
+        server.admin = f"http://{config['admin']['listen']}"
+        return server
 
     def wrk(self, proxy, url, *, connections=32, body=None):
         """A function that loads `url` through `proxy`. In `body`, %d becomes a number that never repeats."""

@@ -50,12 +50,14 @@ class Trail:
     call_id: str = field(default_factory=lambda: random.randbytes(16).hex())  # unique, and no secret
     started: float = field(default_factory=time.perf_counter)
     agent: str | None = None
+    roles: tuple[str, ...] = ()
     capability: str | None = None
     rule: str | None = None
     task_id: str | None = None
     host: str | None = None  # the name under which the agent reached Pillion
     body: bytes | None = None  # the agent's own, once a guard has read it whole
     judged: "Call | None" = None  # a long-lived call as the allowlist saw it, to be judged again after a reload
+    reached: object = None  # the last lenient guard that it has got past
     runs_on: bool = False  # it changes something, and must not be cut off when its agent hangs up
     sent_unguarded: bool = False  # a write went out that the retry guard would not know again
     notes: dict[str, object] = field(default_factory=dict)

@@ -6,6 +6,7 @@ audit → identity → allowlist → the capability's chain of `GUARDS` → the 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+from pillion.alerts.notices import Notices
 from pillion.audit.recorder import Recorder
 from pillion.call import Answer, Call
 from pillion.guards.allowlist import permit
@@ -22,6 +23,7 @@ from pillion.guards.identity import Identities
 from pillion.guards.limits import Limits
 from pillion.guards.loops import LoopGuard
 from pillion.guards.masking import AnswerMask, RequestMask
+from pillion.guards.monitoring import Sightings, lenient
 from pillion.guards.operations import OperationGuard
 from pillion.guards.pins import PinGuard
 from pillion.guards.sql import SqlGuard
@@ -48,6 +50,7 @@ GUARDS: tuple[type[Guard], ...] = (
     OperationGuard,
     ApprovalGuard,
     AnswerMask,
+    Sightings,
     LoopGuard,
     Writes,
     BudgetGuard,
@@ -70,11 +73,13 @@ class Pipeline:
     def __init__(self, policy: Policy, secrets: Secrets, lasting: Lasting) -> None:
         self.policy = policy
         self.identities = Identities(policy, secrets)
-        self.services = Services(lasting, Recorder(lasting.audit, policy), secrets)
+        notices = Notices(policy, secrets, lasting.hub.forwarder, lasting.ledger.in_background)
+        self.services = Services(lasting, Recorder(lasting.audit, policy), secrets, notices)
+        self.degradations = lasting.degradations
         self.ledger = lasting.ledger
         self.hub = lasting.hub
         self.successor: Pipeline | None = None  # set by a reload
-        self._audited = Audited(self.services, policy.config.max_pending_requests)
+        self._audited = Audited(self.services, policy)
         self._chains = {id(capability): self._chain(capability) for capability in policy.capabilities.values()}
 
     @property
@@ -119,9 +124,11 @@ class Pipeline:
             agent = self.identities.agent(call.caller)
         except Refusal as unknown:
             raise call.fault or unknown from None  # the fault may be what hid the credentials
-        call.trail.agent = agent.name
+        call.trail.agent, call.trail.roles = agent.name, agent.roles
         if call.fault:
             raise call.fault
+        if self.degradations.by_agent:
+            self.degradations.admit(call, agent.name)
         return agent
 
     def _without_own_token(self, call: Call) -> Call:
@@ -135,7 +142,18 @@ class Pipeline:
         setting = Setting(capability, self.policy, lasting.ledger.key)
 
         def make(guard: type[Guard], onward: Handler) -> Handler:
-            return guard(setting, onward, self.services) if issubclass(guard, StatefulGuard) else guard(setting, onward)
+            def build(onward: Handler) -> Handler:
+                return (
+                    guard(setting, onward, self.services)
+                    if issubclass(guard, StatefulGuard)
+                    else guard(setting, onward)
+                )
+
+            return (
+                lenient(build, onward)
+                if self.policy.monitored and guard.yields_to_monitor(capability)
+                else build(onward)
+            )
 
         def send(call: Permitted) -> Awaitable[Answer]:
             return lasting.hub.send(call, capability, call.effect, call.agent, self.policy)

@@ -21,6 +21,8 @@ class Code(StrEnum):
     SQL_REFUSED = "sql_refused", 403
     DATA_BLOCKED = "data_blocked", 403
     OVER_BUDGET = "over_budget", 403
+    NOT_NEEDED = "not_needed", 403
+    AGENT_DEGRADED = "agent_degraded", 403
     APPROVAL_REJECTED = "approval_rejected", 403
     APPROVAL_PENDING = "approval_pending", 428
     OUTCOME_UNKNOWN = "outcome_unknown", 409

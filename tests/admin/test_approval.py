@@ -1,8 +1,9 @@
 import asyncio
 
 import pytest
+from standardwebhooks import Webhook
 
-from tests.support.sidecar import eventually, rule
+from tests.support.sidecar import ENVIRONMENT, eventually, rule
 
 REFUND = {"order": 7, "phone": "13800138000"}
 
@@ -103,3 +104,25 @@ async def test_a_write_from_before_approval_was_required_is_not_sent_again_witho
     await sidecar.reload(save=rule(shop.url("/")))
 
     assert (await agent.put(shop.url("/"))).status_code == 428
+
+
+async def test_a_webhook_announces_a_write_that_two_operators_approve_while_its_agent_waits(
+    sidecar, shop, bank, monkeypatch
+):
+    monkeypatch.setenv("CHAT_URL", bank.url("/chat"))
+    hook = {"url_env": "CHAT_URL", "secret_env": "SHOP_KEY", "template": {"text": "{agent}: {url} {link}"}}
+    approval = {"roles": ["auditor"], "approvers": 2, "wait": "20s", "notify": "chat"}
+    agent = await sidecar.start({"webhooks": {"chat": hook}}, pay=rule(shop.url("/pay"), "POST", approval=approval))
+
+    paying = asyncio.create_task(agent.post(shop.url("/pay?a=@all"), json={}))
+    await bank.arrived.wait()
+    told = Webhook(ENVIRONMENT["SHOP_KEY"].encode()).verify(bank.requests[0].body, dict(bank.requests[0].headers))[
+        "text"
+    ]
+    route = f"/tasks/{told.rpartition('#inbox/')[2]}/approve"
+
+    assert told.startswith(f"bot: {shop.url('/pay?a=%40all')} http://127.0.0.1:{sidecar.admin_port}/")
+    assert (await sidecar.operator.post(route)).json()["approvals_missing"] == 1
+    assert (await sidecar.operator.post(route)).status_code == 409 and not shop.requests
+    await sidecar.operator_client("clerk").post(route)
+    assert (await paying).status_code == 201 and len(shop.requests) == 1

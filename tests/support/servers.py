@@ -53,7 +53,7 @@ class Server:
         settings = {"NODE_PORT": self.port, "DIST_PORT": free_port(), "NODENAME": f"test{self.port}@localhost"}
         settings |= dict.fromkeys(("MNESIA_BASE", "LOG_BASE"), self._folder)
         settings |= {"NODE_IP_ADDRESS": "127.0.0.1", "ENABLED_PLUGINS_FILE": self._folder / "plugins"}
-        settings |= {name: self._folder / "none.conf" for name in ("CONFIG_FILE", "CONF_ENV_FILE")}
+        settings |= dict.fromkeys(("CONFIG_FILE", "CONF_ENV_FILE"), self._folder / "none.conf")
         self._options["env"] = {f"RABBITMQ_{name}": str(value) for name, value in settings.items()}
         self._options["env"] |= {"HOME": str(self._folder), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
         return f"amqp://guest:guest@127.0.0.1:{self.port}/", [_program("rabbitmq-server")]

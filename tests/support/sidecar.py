@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import httpx
 import yaml
 
-from pillion.audit.search import Search, find
+from pillion.audit.search import Search, every
 from pillion.runtime.loading import Files
 from pillion.runtime.sidecar import running
 
@@ -206,7 +206,7 @@ class Sidecar:
         return self._clients[-1]
 
     def records(self, **search):
-        return find(self.data / "audit.db", Search(**search), 100_000)
+        return sorted(every(self.data / "audit.db", Search(**search)), key=lambda record: record["seq"])
 
     def stored_bytes(self):
         return b"".join(path.read_bytes() for path in self.data.rglob("*") if path.is_file())

@@ -10,6 +10,7 @@ from pillion.policy.rules import Operator
 from pillion.wire.headers import bearer_token
 
 AUDITOR = "auditor"
+RESPONDERS = ("responder", "approver")  # who may degrade and restore agents
 
 
 class Denied(Exception):
@@ -23,7 +24,7 @@ class Denied(Exception):
         return JSONResponse(body, self.status, headers, media_type="application/problem+json")
 
 
-def operator_of(request: Request, pipeline: Pipeline) -> Operator:
+async def operator_of(request: Request, pipeline: Pipeline) -> Operator:
     token = bearer_token(request.headers.get("authorization", ""))
     if not (operator := token and pipeline.identities.operator(token)):
         raise Denied(401, "unknown_operator", "This needs an operator's token, as Authorization: Bearer TOKEN.")

@@ -1,11 +1,17 @@
 """The admin API's routes."""
 
+from pathlib import Path
+
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
+from starlette.responses import FileResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
 
 from pillion.admin.access import Denied
+from pillion.admin.agents import Agents
+from pillion.admin.browsers import for_browsers
 from pillion.admin.context import Context
 from pillion.admin.hub import HubRoutes
 from pillion.admin.records import Records
@@ -16,15 +22,25 @@ from pillion.storage.files import StoreError
 MAX_BODY = 64 * 1024
 
 
-def admin_app(context: Context) -> Starlette:
+def admin_app(context: Context) -> ASGIApp:
     status, records, tasks, hub = Status(context), Records(context), Tasks(context), HubRoutes(context)
+    agents, console = Agents(context), Path(__file__).parent / "console"
     routes = [
+        Route("/", lambda _: FileResponse(console / "index.html")),
+        Mount("/console", StaticFiles(directory=console)),
+        Route("/session", status.sign_in, methods=["POST"]),
         Route("/healthz", status.alive),
         Route("/readyz", status.ready),
         Route("/actuator/health", status.ready),
         Route("/metrics", status.metrics),
         Route("/rules", status.rules),
+        Route("/rules/source", status.source),
         Route("/audit", records.search),
+        Route("/audit/chart", records.chart),
+        Route("/alerts", records.alerts),
+        Route("/agents", agents.listed),
+        Route("/agents/{name:path}/degrade", agents.degrade, methods=["POST"]),
+        Route("/agents/{name:path}/restore", agents.restore, methods=["POST"]),
         Route("/hub/discover", hub.discover),
         Route("/hub/register", hub.register, methods=["POST"]),
         Route("/hub/heartbeat", hub.heartbeat, methods=["POST"]),
@@ -35,7 +51,9 @@ def admin_app(context: Context) -> Starlette:
         Route("/tasks/{id}/reject", tasks.reject, methods=["POST"]),
         Route("/tasks/{id}/resolve", tasks.resolve, methods=["POST"]),
     ]
-    return Starlette(routes=routes, exception_handlers={Denied: _denied, StoreError: _denied}, max_body_size=MAX_BODY)
+    return for_browsers(
+        Starlette(routes=routes, exception_handlers={Denied: _denied, StoreError: _denied}, max_body_size=MAX_BODY)
+    )
 
 
 async def _denied(_: Request, error: Exception) -> Response:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry
 
+from pillion.audit.search import Query
 from pillion.pipeline import Pipeline
 from pillion.tasks.task import Task
 
@@ -22,4 +23,5 @@ class Context:
     rules: RulesState
     registry: CollectorRegistry
     dispatch: Callable[[Task], None]
+    records: Query
     is_draining: Callable[[], bool]

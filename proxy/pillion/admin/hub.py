@@ -45,7 +45,7 @@ class HubRoutes:
 
     async def discover(self, request: Request) -> Response:
         pipeline = self._context.current()
-        operator_of(request, pipeline)
+        await operator_of(request, pipeline)
         slots = pipeline.hub.slots.values()
         if checks := [slot.check() for slot in slots]:
             await asyncio.wait(checks, timeout=_WAIT_FOR_CHECKS)

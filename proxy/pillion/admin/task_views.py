@@ -2,16 +2,21 @@
 
 import base64
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
+from urllib.parse import parse_qsl
 
 from pillion.audit.record import timestamp
 from pillion.call import Call
 from pillion.masking.fields import Fields
 from pillion.pipeline import Pipeline
 from pillion.tasks.task import Task
+from pillion.wire import exact_json
 from pillion.wire.codings import decoded
 from pillion.wire.errors import Unreadable
+from pillion.wire.headers import MediaType
 from pillion.wire.text import as_text
 
 _SHOWN = ("state", "reason", "agent", "capability", "method", "url", "status", "attempts", "decided_by", "note")
@@ -53,6 +58,27 @@ def request_view(call: Call, pipeline: Pipeline, *, whole: bool) -> dict[str, An
         "headers": headers,
     }
     try:
-        return view | {"body": as_text(decoded(call.headers, call.body, pipeline.policy.config.max_body))}
+        text = as_text(decoded(call.headers, call.body, pipeline.policy.config.max_body))
+        return view | {"body": text, "arguments": _arguments(call, text)}
     except Unreadable:
         return view | {"body_base64": base64.b64encode(call.body).decode()}
+
+
+def _arguments(call: Call, text: str) -> list[tuple[str, str]]:
+    """Laid out here, since a browser's JSON would round long numbers and drop a repeated key."""
+    pairs = parse_qsl(call.url.query or "", keep_blank_values=True)
+    with suppress(Unreadable, RecursionError):
+        return [*pairs, *_leaves(exact_json.loads(text), "")]
+    is_form = MediaType.of(call.headers).is_form
+    return pairs + (parse_qsl(text, keep_blank_values=True) if is_form else [("(the body)", text)] * bool(text))
+
+
+def _leaves(value: Any, path: str) -> Iterator[tuple[str, str]]:
+    if value and isinstance(value, dict):
+        for name, item in exact_json.pairs_of(value):
+            yield from _leaves(item, f"{path}.{name}" if path else name)
+    elif value and isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _leaves(item, f"{path}[{index}]")
+    elif path or value:
+        yield path, value if isinstance(value, str) else exact_json.dumps(value)

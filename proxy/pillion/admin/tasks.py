@@ -46,7 +46,7 @@ class Tasks:
 
     async def listed(self, request: Request) -> Response:
         pipeline = self._context.current()
-        operator, query = operator_of(request, pipeline), from_query(_Query, request)
+        operator, query = await operator_of(request, pipeline), from_query(_Query, request)
         tasks = map(pipeline.ledger.current, await pipeline.ledger.store.newest(query.state, query.limit))
         visible = (task for task in tasks if has_role(operator, [AUDITOR, *_deciding_roles(task, pipeline)]))
         return JSONResponse(
@@ -56,10 +56,14 @@ class Tasks:
     async def show(self, request: Request) -> Response:
         """Only one who may decide on a task sees its request unmasked: nobody can approve what is hidden."""
         pipeline = self._context.current()
-        operator, task = operator_of(request, pipeline), await self._find(request, pipeline)
+        operator, task = await operator_of(request, pipeline), await self._find(request, pipeline)
         roles = _deciding_roles(task, pipeline)
         require_role(operator, [*roles, AUDITOR])
-        view = task_view(task, pipeline)
+        rule = pipeline.policy.capabilities.get(task.capability)
+        view = task_view(task, pipeline) | {
+            "may_decide": has_role(operator, roles),
+            "description": rule and rule.description,
+        }
         if packed := await pipeline.ledger.store.content(task.id, "call"):
             whole = has_role(operator, roles) and task.state in (State.PENDING, State.UNKNOWN)
             if whole:
@@ -97,7 +101,7 @@ class Tasks:
     @asynccontextmanager
     async def _deciding(self, request: Request, pipeline: Pipeline, action: str) -> AsyncIterator[tuple[Task, str]]:
         """The locked task, signed by an operator who may take this action on it now."""
-        operator, recorder = operator_of(request, pipeline), pipeline.services.recorder
+        operator, recorder = await operator_of(request, pipeline), pipeline.services.recorder
         decision = await from_body(_Resolution if action == "resolve" else _Decision, request)
         outcome = getattr(decision, "outcome", "")
         action += f" as {outcome}" if outcome else ""

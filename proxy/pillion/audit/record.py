@@ -47,8 +47,9 @@ MIGRATIONS = (
         decision TEXT, code TEXT, status INTEGER, duration_ms REAL, request TEXT, rules_version TEXT, rule TEXT,
         detail TEXT, notes TEXT, hash TEXT NOT NULL
     );
-    CREATE INDEX records_by_time ON records (time);
-    CREATE INDEX records_by_agent ON records (agent, time);
+    CREATE INDEX records_by_time ON records (time, event, decision);
+    CREATE INDEX records_by_agent ON records (agent, time, event, decision);
+    CREATE INDEX records_by_operator ON records (time) WHERE operator IS NOT NULL;
     CREATE TABLE checkpoints (
         id INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT NOT NULL, seq INTEGER NOT NULL, hash TEXT NOT NULL,
         time TEXT NOT NULL, signature TEXT NOT NULL

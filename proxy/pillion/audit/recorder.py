@@ -11,6 +11,8 @@ from pillion.call import Call, Trail
 from pillion.policy.policy import Policy
 from pillion.refusal import Refusal
 
+STREAMED = "[not kept: it streamed through]"
+
 
 class Recorder:
     def __init__(self, log: AuditLog, policy: Policy) -> None:
@@ -42,7 +44,7 @@ class Recorder:
                 code=refusal.code.value if refusal else None,
                 status=status or (refusal.status if refusal else None),
                 duration_ms=round((time.perf_counter() - trail.started) * 1000, 2),
-                request=self.redactor.body(call.headers, body) if body else None,
+                request=self.redactor.body(call.headers, body) if body else STREAMED if body is None else None,
                 rules_version=self._policy.version,
                 rule=trail.rule,
                 detail=self.redactor.text(refusal.detail) if refusal else None,

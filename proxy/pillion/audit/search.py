@@ -1,8 +1,11 @@
 """Finds records, on a connection of its own, so that a search never holds up a commit."""
 
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +13,11 @@ from pillion.audit.record import MIGRATIONS, Event, as_json, timestamp
 from pillion.policy.schema import seconds
 from pillion.storage.sqlite import reading
 
-_CONDITIONS = {"since": "time >= ?", "until": "time <= ?"}
+Query = Callable[[str, Sequence[object]], Awaitable[Sequence[Mapping[str, Any]]]]  # runs SQL on a table `records`
+
+_CONDITIONS = {"since": "time >= ?", "until": "time <= ?", "before": "time < ?", "operator": "operator LIKE ?"}
+_SPECIAL = {("event", "all"): "1 = 1", ("decision", "would_refuse"): """notes LIKE '%"would_refuse"%'"""}
+_BARS = 48
 
 
 @dataclass(frozen=True)
@@ -21,9 +28,18 @@ class Search:
     code: str | None = None
     call_id: str | None = None
     task_id: str | None = None
+    operator: str | None = None
+    instance: str | None = None
     event: str | None = Event.CALL.value
     since: str | None = None
     until: str | None = None
+    before: str | None = None
+
+    def where(self) -> tuple[str, list[object]]:
+        given = [(name, value) for name, value in asdict(self).items() if value is not None]
+        conditions = [_SPECIAL.get(each) or _CONDITIONS.get(each[0], f"{each[0]} = ?") for each in given]
+        conditions += ["operator IS NOT NULL"] * (self.event == Event.OPERATOR)  # which has an index
+        return " AND ".join(conditions) or "1 = 1", [value for name, value in given if (name, value) not in _SPECIAL]
 
 
 def moment(text: str) -> str:
@@ -39,14 +55,37 @@ def moment(text: str) -> str:
         ) from None
 
 
-def find(path: Path, search: Search, limit: int) -> list[dict[str, Any]]:
-    """The newest `limit` records that fit, oldest first."""
-    given = {
-        name: value for name, value in asdict(search).items() if value is not None and (name, value) != ("event", "all")
-    }
-    where = " AND ".join(_CONDITIONS.get(name, f"{name} = ?") for name in given) or "1"
+def each_row(path: Path, sql: str, parameters: Sequence[object]) -> Iterator[dict[str, Any]]:
     with reading(path, len(MIGRATIONS)) as store:
-        rows = store.execute(
-            f"SELECT * FROM records WHERE {where} ORDER BY time DESC, seq DESC LIMIT ?", [*given.values(), limit]
-        )
-        return sorted((as_json(dict(row)) for row in rows), key=lambda record: record["seq"])
+        yield from map(dict, store.execute(sql, parameters))
+
+
+def local(path: Path) -> Query:
+    return lambda sql, parameters: asyncio.to_thread(list, each_row(path, sql, parameters))
+
+
+def every(path: Path, search: Search) -> Iterator[dict[str, Any]]:
+    where, parameters = search.where()
+    return map(as_json, each_row(path, f"SELECT * FROM records WHERE {where} ORDER BY time", parameters))
+
+
+async def newest(query: Query, search: Search, limit: int) -> list[dict[str, Any]]:
+    """The newest `limit` records that fit, oldest first."""
+    where, parameters = search.where()
+    rows = await query(
+        f"SELECT * FROM records WHERE {where} ORDER BY time DESC, seq DESC LIMIT ?", [*parameters, limit]
+    )
+    return [as_json(row) for row in reversed(rows)]
+
+
+async def chart(query: Query, search: Search) -> list[dict[str, Any]]:
+    start, end = (datetime.fromisoformat(each) for each in (search.since or moment("1h"), search.until or timestamp()))
+    edges = [timestamp(start + (end - start) * step / _BARS) for step in range(_BARS)]
+    selects, parameters = [], []
+    for step, (since, before) in enumerate(pairwise([*edges, None])):
+        where, values = replace(search, since=since, before=before).where()
+        refused = "count(CASE WHEN decision = 'refuse' THEN 1 END)"
+        selects.append(f"SELECT {step} AS step, count(*) AS calls, {refused} AS refused FROM records WHERE {where}")
+        parameters += values
+    rows = await query(" UNION ALL ".join(selects) + " ORDER BY step", parameters)
+    return [{"time": edges[row["step"]], "calls": row["calls"], "refused": row["refused"]} for row in rows]

@@ -1,5 +1,6 @@
 """Reads the audit store itself, whether or not a sidecar is running."""
 
+import asyncio
 import json
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from pydantic import TypeAdapter
 from pillion.audit import verify as chain
 from pillion.audit.chain import Checkpoint, public_key_path, read_public_key
 from pillion.audit.record import FILE_NAME, Event
-from pillion.audit.search import Search, find, moment
+from pillion.audit.search import Search, local, moment, newest
 from pillion.cli.options import config_option, json_option
 from pillion.cli.output import print_rows
 from pillion.policy.load import ConfigFile
@@ -28,7 +29,7 @@ def audit() -> None:
 @audit.command()
 @click.option("--agent", metavar="NAME")
 @click.option("--capability", metavar="NAME")
-@click.option("--decision", type=click.Choice(["allow", "refuse"]))
+@click.option("--decision", type=click.Choice(["allow", "refuse", "would_refuse"]))
 @click.option("--code", metavar="CODE", help="A refusal's code.")
 @click.option("--call-id", metavar="ID")
 @click.option("--task-id", metavar="ID")
@@ -40,7 +41,10 @@ def audit() -> None:
 @config_option
 def search(limit: int, as_json: bool, path: Path, **conditions: Any) -> None:
     """List records, oldest first."""
-    records = find(_data(path) / FILE_NAME, Search(**conditions), limit + 1)
+    records = asyncio.run(newest(local(_data(path) / FILE_NAME), Search(**conditions), limit + 1))
+    for record in records if not as_json else ():
+        if would := record["notes"].get("would_refuse"):
+            record["decision"], record["code"] = "monitor", would
     print_rows(records[-limit:], _COLUMNS if conditions["event"] == Event.CALL else _OTHER_EVENTS, as_json=as_json)
     if len(records) > limit:
         click.echo(f"These are the newest {limit}; --limit shows more.", err=True)
@@ -69,9 +73,9 @@ def verify(public_key: Path | None, checkpoint: Path | None, path: Path) -> None
 @config_option
 def print_checkpoint(path: Path) -> None:
     """Print the newest signed checkpoint, to keep elsewhere."""
-    if not (newest := chain.newest_checkpoint(_data(path) / FILE_NAME)):
+    if not (last := chain.newest_checkpoint(_data(path) / FILE_NAME)):
         raise click.ClickException("there is no checkpoint yet; one is signed within a second of a call")
-    click.echo(json.dumps(newest._asdict()))
+    click.echo(json.dumps(last._asdict()))
 
 
 @audit.command("key")

@@ -18,11 +18,15 @@ _MODULES = {
     "exec": "launch",
     "check": "rules",
     "explain": "rules",
+    "learn": "learn",
+    "replay": "learn",
+    "schema": "schema",
     "pin": "pin",
     "import": "importing",
     "mask": "mask",
     "audit": "audit",
     "tasks": "tasks",
+    "agents": "agents",
 }
 
 

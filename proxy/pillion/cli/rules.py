@@ -51,15 +51,16 @@ def explain(
     """
     policy = load(path)
     given = {name.strip(): value.strip() for name, _, value in (header.partition(":") for header in headers)}
-    rehearsal = asyncio.run(
-        rehearse(policy, chosen_agent(policy, agent).name, [method, url, *filter(None, [name])], data, given)
-    )
+    caller = chosen_agent(policy, agent)
+    rehearsal = asyncio.run(rehearse(policy, caller, [method, url, *filter(None, [name])], data, given))
     lines = list(rehearsal.steps)
     if rehearsal.rule:
         lines.append(("rule", f"{rehearsal.capability or 'deny'}, at {rehearsal.rule}"))
     if sent := rehearsal.outgoing:
         lines.append(("would send", f"{sent.method} {sent.url} {sent.content.decode(errors='replace')}".rstrip()))
     refusal = rehearsal.refusal
+    if refusal and any(each is caller or each.name == rehearsal.capability for each in policy.monitored):
+        lines.append(("monitor", "monitor mode is on, so a running sidecar may only note this verdict"))
     lines.append(("verdict", f"{refusal.code} ({refusal.status}): {refusal.detail}" if refusal else "allow"))
     for step, said in lines:
         click.echo(f"{step:<13} {printable(said)}")

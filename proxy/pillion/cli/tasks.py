@@ -43,6 +43,7 @@ def show(task_id: str, as_json: bool, path: Path) -> None:
         click.echo(json.dumps(task))
         return
     request = task.pop("request", {})
+    request.pop("arguments", None)
     headers = [("header", f"{name}: {value}") for name, value in request.pop("headers", ())]
     for name, value in (*(task | request).items(), *headers):
         if value not in (None, []):

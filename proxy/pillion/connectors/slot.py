@@ -63,7 +63,7 @@ class Slot:
             return Answer.of_json(str(error), TURNED_DOWN)
         except Refusal as refusal:
             if refusal.blames_upstream:  # one slow tool or query says nothing of the others
-                self.circuit.note(breaker, failed=not refusal.sent or grace is None)
+                self.circuit.note(breaker, failed=not refusal.sent or grace is None or self.health == "down")
             raise
         finally:
             if not streams:

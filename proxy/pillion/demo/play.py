@@ -37,6 +37,6 @@ def _invite(stage: Stage) -> None:
     for name, value in stage.environment.items():
         click.echo(f"  export {name}={shlex.quote(value)}")
     click.echo(f"  curl {stage.shop_url}/orders/7")
-    click.secho(f"Or the operator, at {stage.operator.base_url}:", bold=True)
+    click.secho(f"Or the operator, in the console at {stage.operator.base_url}:", bold=True)
     click.echo(f"  export PILLION_TOKEN={stage.operator_token}\n  pillion tasks list -c {stage.config}")
     click.echo(f"The rules are in {stage.rules}.")

@@ -51,7 +51,7 @@ async def _deliver(pipeline: Pipeline, task: Task) -> Answer:
         url, pattern = callback_of(permitted, pipeline.policy)
         rule, told = permitted.capability.callback, await view(pipeline, call, task)
         assert rule and isinstance(told.body, bytes)
-        request = webhooks.signed(url, pipeline.services.secrets.get(rule.secret, ""), task.id, told.body)
+        request = webhooks.signed(url, pipeline.services.secrets.get(rule.signing_key, ""), task.id, told.body)
         answer = await webhooks.post(pipeline.hub.forwarder, request, Reach.of(pattern.host))
         await discard(answer.body)
         if answer.status < 300 and told.on_given:

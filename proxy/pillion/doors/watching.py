@@ -4,6 +4,7 @@ import asyncio
 
 from pillion.call import Call
 from pillion.pipeline import Pipeline
+from pillion.policy.alerts import Level
 from pillion.refusal import Code, Refusal
 from pillion.wire.stream import Chunks, Stream
 
@@ -16,6 +17,7 @@ class RuleWatch:
         self._pipeline = pipeline
 
     def check(self) -> None:
+        self._pipeline.degradations.refuse_if(self._call.trail.agent or "", Level.BLOCK)
         if (pipeline := self._pipeline.latest) is not self._pipeline:
             if not pipeline.would_treat_alike(self._pipeline, self._call.trail.judged or self._call):
                 raise Refusal(Code.NOT_ALLOWED, "The rule for this connection has changed. Connect again.")

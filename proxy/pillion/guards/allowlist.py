@@ -8,6 +8,7 @@ from pillion.call import Call, Effect
 from pillion.guards.guard import Permitted
 from pillion.policy.addresses import literal_address, objection
 from pillion.policy.capability import Capability
+from pillion.policy.monitoring import unlisted_capability
 from pillion.policy.policy import Policy
 from pillion.policy.rules import Agent
 from pillion.refusal import Code, Refusal
@@ -20,13 +21,17 @@ _METHOD_PARAMETER = re.compile(r"(?:^|[&;])[_. ]method=([^&;]*)", re.IGNORECASE)
 _HINTS = 8
 
 
-def permit(policy: Policy, call: Call, agent: Agent) -> Permitted:
+def permit(policy: Policy, call: Call, agent: Agent, *, monitors: bool = True) -> Permitted:
+    """Without `monitors`, it judges as if every agent were enforced."""
     refuse_overrides(call)
     if rule := policy.matcher.denial(call.method, call.url, call.rpc.subject if call.rpc else None):
         call.trail.rule = str(rule.place)
         what = "tool" if rule.tool else "URL"
         raise Refusal(Code.NOT_ALLOWED, f"A deny rule forbids this {what} to every agent. {rule.description}".strip())
-    if not (capability := _deciding(policy, call, agent)):
+    capability = _deciding(policy, call, agent)
+    if not capability and monitors and agent.mode == "monitor" and not call.is_served and call.method != "CONNECT":
+        capability = unlisted_capability(policy, agent, call.method, call.url)
+    if not capability:
         raise Refusal(Code.NOT_ALLOWED, _what_is_allowed(policy, call, agent))
     call.trail.capability, call.trail.rule = capability.name, str(capability.place)
 

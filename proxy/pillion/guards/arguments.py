@@ -23,6 +23,10 @@ class ArgumentsGuard(Guard):
     def applies(capability: Capability, policy: Policy) -> bool:
         return capability.reads_arguments
 
+    @staticmethod
+    def yields_to_monitor(capability: Capability) -> bool:
+        return True
+
     async def __call__(self, call: Permitted) -> Answer:
         with unreadable_as(Code.BAD_ARGUMENTS, "The arguments cannot be read from this request"):
             call = await sized(call.weight, lambda: self._checked(call))

@@ -8,8 +8,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pillion.audit.record import Event
-from pillion.call import Answer, Call
+from pillion.call import Answer, Call, Trail
+from pillion.guards.alarms import Alarms
+from pillion.guards.monitoring import WOULD_REFUSE
 from pillion.guards.stateful import Services
+from pillion.policy.policy import Policy
 from pillion.refusal import Code, Refusal
 from pillion.storage.files import StoreError
 from pillion.wire.headers import declared_length
@@ -35,10 +38,12 @@ def _store_unavailable(call: Call) -> Refusal:
 
 
 class Audited:
-    def __init__(self, services: Services, max_pending: int) -> None:
+    def __init__(self, services: Services, policy: Policy) -> None:
         self._recorder = services.recorder
         self._lasting = services.lasting
-        self._max_pending = max_pending
+        self._max_pending = policy.config.max_pending_requests
+        self._alarms = Alarms(policy, services) if policy.alerts else None
+        self._logged: set[object] = set()
 
     async def __call__(self, call: Call, onward: Callable[[Call], Awaitable[Answer]]) -> Answer:
         self._lasting.calls_in_flight += 1
@@ -88,6 +93,17 @@ class Audited:
             self._lasting.calls_in_flight -= 1
             seconds = time.perf_counter() - trail.started
             self._lasting.metrics.count(trail.agent or "", trail.capability or "", decision, code, seconds)
+        if WOULD_REFUSE in trail.notes:
+            self._tell_of_monitoring(trail)
+        if self._alarms:
+            await self._alarms.observe(call, status, refusal)
+
+    def _tell_of_monitoring(self, trail: Trail) -> None:
+        about = {"agent": trail.agent, "capability": trail.capability, "code": trail.notes[WOULD_REFUSE]}
+        self._lasting.metrics.monitored.labels(**about).inc()
+        if (kind := tuple(about.values())) not in self._logged:  # audit has every one
+            self._logged.add(kind)
+            logger.warning("monitor mode let through a call that the rules would refuse", extra=about)
 
     def _closing(self, call: Call, answer: Answer, body: Stream) -> Stream:
         closed = False

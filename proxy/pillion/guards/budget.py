@@ -41,6 +41,10 @@ class BudgetGuard(StatefulGuard):
     def applies(capability: Capability, policy: Policy) -> bool:
         return bool(capability.budget)
 
+    @staticmethod
+    def yields_to_monitor(capability: Capability) -> bool:
+        return True
+
     async def __call__(self, call: Permitted) -> Answer:
         capability, budget = call.capability, call.capability.budget
         assert budget

@@ -22,6 +22,10 @@ class GraphQlGuard(Guard):
     def applies(capability: Capability, policy: Policy) -> bool:
         return bool(capability.graphql)
 
+    @staticmethod
+    def yields_to_monitor(capability: Capability) -> bool:
+        return True
+
     async def __call__(self, call: Permitted) -> Answer:
         from pillion.wire.graphql import selected_operation  # graphql-core takes 5 MB
 

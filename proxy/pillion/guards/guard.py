@@ -38,6 +38,10 @@ class Permitted(Call):
     values: Mapping[str, Any] = field(default_factory=dict)  # the arguments that the rule reads, once checked
 
     @property
+    def is_monitored(self) -> bool:
+        return "monitor" in (self.agent.mode, self.capability.mode)
+
+    @property
     def weight(self) -> int:
         """Roughly how many bytes a guard will have to read."""
         size = len(self.body) if isinstance(self.body, bytes) else 0
@@ -95,6 +99,11 @@ class Guard(ABC):
     @abstractmethod
     def applies(capability: Capability, policy: Policy) -> bool:
         """A guard that does not apply is left out of the chain, and costs nothing."""
+
+    @staticmethod
+    def yields_to_monitor(capability: Capability) -> bool:
+        """Whether monitor mode may pass over its refusal, which it raises before the call goes on."""
+        return False
 
     @abstractmethod
     async def __call__(self, call: Permitted) -> Answer: ...

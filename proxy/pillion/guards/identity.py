@@ -37,6 +37,9 @@ class Identities:
             raise Refusal(Code.UNKNOWN_AGENT, "These credentials belong to no agent. Check the agent's name and token.")
         return holder
 
+    def may_be_an_agent(self, name: str) -> bool:
+        return name in self._policy.agents
+
     def operator(self, token: str) -> Operator | None:
         holder = self.holder_of(token)
         return holder if isinstance(holder, Operator) else None

@@ -17,6 +17,10 @@ class Limits(StatefulGuard):
     def applies(capability: Capability, policy: Policy) -> bool:
         return bool(capability.limit) or any(agent.limit for agent in policy.agents.values())
 
+    @staticmethod
+    def yields_to_monitor(capability: Capability) -> bool:
+        return True
+
     async def __call__(self, call: Permitted) -> Answer:
         if not isinstance(call.caller, Vouched):  # an approved write was counted when it was held
             agent, capability = call.agent, call.capability

@@ -22,6 +22,10 @@ class LoopGuard(StatefulGuard):
     def applies(capability: Capability, policy: Policy) -> bool:
         return bool(capability.loop)
 
+    @staticmethod
+    def yields_to_monitor(capability: Capability) -> bool:
+        return True
+
     async def __call__(self, call: Permitted) -> Answer:
         rule, streaks, body = call.capability.loop, self._lasting.streaks, call.original.body
         if not rule or isinstance(call.caller, Vouched):

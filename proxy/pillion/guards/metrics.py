@@ -17,6 +17,13 @@ class CallMetrics:
         self.withheld = Counter(
             "pillion_pinned_tools_withheld", "Sightings of a tool that has changed.", ("capability",), registry=registry
         )
+        self.monitored = Counter(
+            "pillion_would_refuse",
+            "Calls that monitor mode let through.",
+            ("agent", "capability", "code"),
+            registry=registry,
+        )
+        self.alerts = Counter("pillion_alerts", "Alerts that fired.", ("alert", "agent"), registry=registry)
         self._calls = cache(calls.labels)
         self._seconds = cache(seconds.labels)
 

@@ -30,6 +30,10 @@ class SqlGuard(Guard):
     def applies(capability: Capability, policy: Policy) -> bool:
         return bool(capability.sql)
 
+    @staticmethod
+    def yields_to_monitor(capability: Capability) -> bool:
+        return not (capability.sql and (capability.sql.mask_columns or capability.sql.row_filter))
+
     async def __call__(self, call: Permitted) -> Answer:
         with unreadable_as(Code.BAD_ARGUMENTS, "The statement cannot be read from this request"):
             statement = await sized(call.weight, lambda: self._statement(call))

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from pillion.alerts.degradations import Degradations
+from pillion.alerts.notices import Notices
+from pillion.alerts.windows import Windows
 from pillion.audit.log import AuditLog
 from pillion.audit.recorder import Recorder
 from pillion.connectors.hub import Hub
@@ -21,6 +24,8 @@ class Lasting:
     ledger: Ledger
     hub: Hub
     metrics: CallMetrics
+    degradations: Degradations
+    windows: Windows = field(default_factory=Windows)
     rates: Rates = field(default_factory=Rates)
     streaks: Streaks = field(default_factory=Streaks)
     calls_in_flight: int = 0
@@ -31,6 +36,7 @@ class Services:
     lasting: Lasting
     recorder: Recorder
     secrets: Secrets
+    notices: Notices
 
 
 class StatefulGuard(Guard):

@@ -11,6 +11,7 @@ from pillion.call import Answer, Effect, Vouched
 from pillion.guards.deferring import CALLBACK
 from pillion.guards.guard import Permitted, sized
 from pillion.guards.stateful import StatefulGuard
+from pillion.policy.alerts import Level
 from pillion.policy.capability import Approval, Capability, Retry
 from pillion.policy.policy import Policy
 from pillion.refusal import Code, Refusal
@@ -81,6 +82,8 @@ class Writes(StatefulGuard):
         packed = pack_call(call.original, body) if is_kept and isinstance(body, bytes) else None
         if not is_later or not packed:
             return await self._start(call, task, packed, key)
+        if not task.is_read:
+            self._lasting.degradations.refuse_if(task.agent, Level.READ_ONLY)
         if await ledger.store.count(State.PENDING, task.agent) >= MAX_HELD_PER_AGENT:
             detail = f"{MAX_HELD_PER_AGENT} tasks of this agent are already waiting. Nothing was sent or held."
             raise Refusal(Code.OVERLOADED, detail, retry_after=300)
@@ -88,6 +91,8 @@ class Writes(StatefulGuard):
         if key:
             await ledger.store.attach_key(key, task.id)
         call.trail.task_id = task.id
+        if call.approval:
+            self._services.notices.of_held(task, call.approval.notify)
         return lambda: self._outcome(call, task)
 
     async def _repeat(self, call: Permitted, earlier: Task, *, same_key: bool) -> Rest | None:
@@ -148,6 +153,8 @@ class Writes(StatefulGuard):
 
     async def _start(self, call: Permitted, task: Task, packed: bytes | None = None, key: str | None = None) -> Rest:
         ledger, retry = self._lasting.ledger, call.capability.retry
+        if not task.is_read:
+            self._lasting.degradations.refuse_if(task.agent, Level.READ_ONLY)
         running = await ledger.start(task, packed)
         call.trail.task_id = task.id
 

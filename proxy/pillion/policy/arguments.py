@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import BeforeValidator, Field, PlainValidator, StrictBool
 
 from pillion.policy.problems import suggestion
-from pillion.policy.schema import Duration, Model, OneOrMore
+from pillion.policy.schema import AlsoWritten, Duration, Model, OneOrMore
 from pillion.wire import exact_json
 
 T = TypeVar("T")
@@ -142,7 +142,11 @@ def _converted(schema: dict[str, Any], text: str) -> Any:
 
 
 Parameters = Annotated[Params, PlainValidator(Params.parse, json_schema_input_type=dict[str, Any])]
-OrTrue = Annotated[T | None, BeforeValidator(lambda value: {} if value is True else None if value is False else value)]
+OrTrue = Annotated[
+    T | None,
+    BeforeValidator(lambda value: {} if value is True else None if value is False else value),
+    AlsoWritten(lambda _: {"type": "boolean"}),
+]
 
 
 class Budget(Model):

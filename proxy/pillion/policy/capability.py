@@ -15,11 +15,24 @@ from pillion.policy.match import BY_NAME, SAFE_METHODS, Match
 from pillion.policy.operations import OPERATIONS, Callback, Publish, Query, Request, Subscribe
 from pillion.policy.problems import suggestion
 from pillion.policy.routes import Routed
-from pillion.policy.schema import AnyCase, Count, Duration, Model, Name, OneOrMore, OrNone, Placed, key_error, matching
+from pillion.policy.schema import (
+    AnyCase,
+    Count,
+    Duration,
+    Model,
+    Name,
+    OneOrMore,
+    OrNone,
+    Placed,
+    Role,
+    key_error,
+    matching,
+)
 from pillion.policy.secrets import HeaderName, HeaderValue
 from pillion.wire.headers import HOP_BY_HOP
 
-Roles = OneOrMore[Name]
+Roles = OneOrMore[Role]
+Mode = AnyCase[Literal["enforce", "monitor"]]
 _OPERATIONS = ("query", "sql", "request", "publish", "subscribe")
 
 
@@ -57,6 +70,7 @@ class Approval(Model):
     expires: Duration | None = None
     when: When | None = None
     approvers: Count = 1
+    notify: OneOrMore[Name] = ()
     wait: Duration | None = None  # how long the agent's connection is held for a decision
 
 
@@ -88,6 +102,7 @@ class Capability(Placed):
     callback: Callback | None = None
     pin: Annotated[str, matching(r"sha256:[0-9a-f]{64}", "what `pillion pin` prints")] | None = None
     roles: Roles
+    mode: Mode = "enforce"
     effect: AnyCase[Effect] | None = None
     limit: OrNone[Limit] = None
     timeout: Timeout = Field(default_factory=Timeout)
@@ -187,6 +202,8 @@ class Capability(Placed):
             return not self.query or self.query.is_read
         if self.request:
             return self.request.method in SAFE_METHODS
+        if self.connector:
+            return self.connector.only_reads
         return self.match.is_mcp and not (self.match.tool or self.match.mcp)
 
     @cached_property

@@ -18,6 +18,7 @@ NEED_A_RESTART = ("listen", "admin", "grpc", "data", "tls", "audit", "instance",
 
 class Admin(Model):
     listen: Listener = Listen("127.0.0.1", 8119)
+    public_url: PlainUrl | None = None  # for links to the console
 
 
 class Grpc(Model):
@@ -57,6 +58,7 @@ class Config(Versioned):
     admin: Admin = Field(default_factory=Admin)
     grpc: Grpc | None = None
     rules: FilePath = Field(Path("rules"), validate_default=True)
+    ceiling: FilePath | None = None
     data: FilePath = Field(Path(".pillion"), validate_default=True)
     tls: Tls = Field(default_factory=dict, validate_default=True)
     audit: Audit = Field(default_factory=Audit)

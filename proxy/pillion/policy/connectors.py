@@ -31,6 +31,7 @@ def _plain_url(text: str) -> Url:
     return url
 
 
+AnyUrl = Annotated[Url, from_text(_url)]
 PlainUrl = Annotated[Url, from_text(_plain_url)]
 TextOrSecret = Annotated[
     Annotated[str, Tag("as text")] | Annotated[HeaderValue, Tag("as secret")],
@@ -155,7 +156,7 @@ class McpConfig(Connected):
     cwd: FilePath = Field(Path(), validate_default=True)
     env: dict[Variable, TextOrSecret] = Field(default_factory=dict)
     show_stderr: StrictBool = False
-    url: Annotated[Url, from_text(_url)] | None = None
+    url: AnyUrl | None = None
     transport: AnyCase[Literal["http", "sse"]] = "http"
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
 

@@ -14,7 +14,7 @@ from pillion.masking.spans import Kind, label_of
 from pillion.masking.styles import Style
 from pillion.masking.tokens import Tokens
 from pillion.policy.problems import suggestion
-from pillion.policy.schema import AnyCase, Count, Model, OneOrMore, key_error, matching
+from pillion.policy.schema import AlsoWritten, AnyCase, Count, Model, OneOrMore, key_error, matching
 from pillion.sql.terms import Dialect, SqlRefused
 
 if TYPE_CHECKING:
@@ -29,7 +29,9 @@ def _expression(text: str) -> str:
 
 KindName = Annotated[AnyCase[str], matching(r"\w{1,64}", "a name of letters, digits and underscores")]
 Styles = Annotated[
-    dict[KindName, AnyCase[Style]], BeforeValidator(lambda v: v if isinstance(v, dict) else {"default": v})
+    dict[KindName, AnyCase[Style]],
+    BeforeValidator(lambda v: v if isinstance(v, dict) else {"default": v}),
+    AlsoWritten(lambda _: {"enum": list(Style)}),
 ]
 
 

@@ -7,6 +7,7 @@ from itertools import combinations, takewhile
 from pillion.masking.spans import Kind
 from pillion.policy.capability import Capability
 from pillion.policy.mcp_rules import SESSION
+from pillion.policy.monitoring import UNLISTED
 from pillion.policy.patterns import Rank
 from pillion.policy.policy import Policy
 from pillion.policy.problems import Problem, suggestion
@@ -15,13 +16,22 @@ from pillion.policy.rules import PASSTHROUGH, Agent
 
 def errors(policy: Policy) -> Iterator[Problem]:
     yield from _ties(policy)
-    for reserved in filter(None, map(policy.capabilities.get, (PASSTHROUGH, SESSION))):
+    for reserved in filter(None, map(policy.capabilities.get, (PASSTHROUGH, SESSION, UNLISTED))):
         yield Problem(reserved.place, f'the name "{reserved.name}" is taken by audit; rename the capability')
     for test in policy.tests:
-        if test.agent not in policy.agents:
+        if test.agent and test.agent not in policy.agents:
             yield Problem(
                 test.place, f'the test names no known agent "{test.agent}"{suggestion(test.agent, policy.agents)}'
             )
+    notifying = [(c, c.approval.notify) for c in policy.capabilities.values() if c.approval]
+    for entry, names in (*notifying, *((alert, alert.notify) for alert in policy.alerts.values())):
+        for name in set(names) - policy.webhooks.keys():
+            yield Problem(
+                entry.place, f'{entry.name} notifies no known webhook "{name}"{suggestion(name, policy.webhooks)}'
+            )
+    for alert in policy.alerts.values():
+        for name in set(alert.agents) - policy.agents.keys():
+            yield Problem(alert.place, f'{alert.name} names no known agent "{name}"{suggestion(name, policy.agents)}')
     labels = {*Kind, *(label for c in policy.capabilities.values() for mask in c.masks for label in mask.labels)}
     for capability in policy.capabilities.values():
         for unknown in set(capability.unmask) - labels:
@@ -55,9 +65,14 @@ def _ties(policy: Policy) -> Iterator[Problem]:
                 )
 
 
+def monitoring(policy: Policy) -> Iterator[Problem]:
+    for each in policy.monitored:
+        yield Problem(each.place, f"{each.name} is in monitor mode: what the rules would refuse is let through")
+
+
 def warnings(policy: Policy) -> Iterator[Problem]:
+    yield from monitoring(policy)
     agent_roles = {role for agent in policy.agents.values() for role in agent.roles}
-    operator_roles = {role for operator in policy.operators.values() for role in operator.roles}
     for rule in (*policy.capabilities.values(), *(tunnel.as_capability() for tunnel in policy.passthrough)):
         for role in sorted(set(rule.roles) - agent_roles):
             yield Problem(
@@ -66,12 +81,7 @@ def warnings(policy: Policy) -> Iterator[Problem]:
     for capability in policy.capabilities.values():
         yield from _reopened(policy, capability)
         yield from _missing_attributes(policy, capability)
-        if capability.may_write and capability.approval and operator_roles.isdisjoint(capability.approval.roles):
-            yield Problem(
-                capability.place,
-                f"no operator can approve {capability.name}; give one the role "
-                f"{' or '.join(capability.approval.roles)}, or set approval: none",
-            )
+        yield from _unapprovable(policy, capability)
     limitable: list[Capability | Agent] = [*policy.capabilities.values(), *policy.agents.values()]
     for limited in limitable:
         if limited.limit and limited.limit.window[0] != (limited.limit.burst or max(limited.limit.qps, 1)):
@@ -85,6 +95,15 @@ def warnings(policy: Policy) -> Iterator[Problem]:
     for tunnel in policy.passthrough:
         if policy.matcher.denies_on(tunnel.host.example()):
             yield Problem(tunnel.place, "a deny rule names this host, so its tunnels are opened and not passed through")
+
+
+def _unapprovable(policy: Policy, rule: Capability) -> Iterator[Problem]:
+    if rule.may_write and (approval := rule.approval):
+        able = sum(policy.may_approve(name, approval.roles) for name in policy.operators)
+        if able < approval.approvers:
+            lack = "too few operators" if able else "no operator"
+            mend = f"give one the role {' or '.join(approval.roles)}, or set approval: none"
+            yield Problem(rule.place, f"{lack} can approve {rule.name}; {mend}")
 
 
 def _missing_attributes(policy: Policy, capability: Capability) -> Iterator[Problem]:

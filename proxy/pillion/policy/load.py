@@ -5,15 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from pillion.policy import lint
+from pillion.policy.bounding import past_the_ceiling
+from pillion.policy.ceiling import Ceiling
 from pillion.policy.config import Config
 from pillion.policy.files import File, read_file, read_rule_files, version_of
 from pillion.policy.policy import Policy
 from pillion.policy.problems import InvalidFiles, Place, Problem, suggestion
-from pillion.policy.rules import RuleFile
+from pillion.policy.rules import Agent, RuleFile
 from pillion.policy.schema import Placed, validated
 from pillion.policy.yaml_source import Source, read_yaml
 
-_BY_NAME = ("agents", "operators", "capabilities")
+_BY_NAME = ("agents", "operators", "capabilities", "alerts", "webhooks")
 _LISTED = ("deny", "passthrough", "tests")
 
 
@@ -25,10 +27,14 @@ class ConfigFile:
         self.source = read_yaml(*(file or read_file(path, str(path))))
         self.config = validated(Config, self.source, self.folder)
 
+    def read_ceiling(self) -> File | None:
+        return read_file(self.config.ceiling, self.config.ceiling.name) if self.config.ceiling else None
 
-def load(path: Path) -> Policy:
+
+def load(path: Path, *, skip_empty: bool = False) -> Policy:
     config_file = ConfigFile(path)
-    return build_policy(config_file, read_rule_files(config_file.config.rules))
+    files = read_rule_files(config_file.config.rules)
+    return build_policy(config_file, tuple(file for file in files if file.content or not skip_empty))
 
 
 def build_policy(config_file: ConfigFile, files: tuple[File, ...], config: Config | None = None) -> Policy:
@@ -55,9 +61,10 @@ def build_policy(config_file: ConfigFile, files: tuple[File, ...], config: Confi
         raise InvalidFiles(*problems)
 
     places = {name: config_file.source.place("connectors", name) for name in config_file.config.connectors}
-    names = tuple(file.name for file in files)
-    policy = Policy(version_of(files), config or config_file.config, names, places, **named, **listed)  # type: ignore[arg-type]
-    problems += lint.errors(policy)
+    ceiling_file = config_file.read_ceiling()
+    ceiling = validated(Ceiling, read_yaml(*ceiling_file), config_file.folder) if ceiling_file else None
+    policy = Policy(version_of(files), config or config_file.config, files, ceiling, places, **named, **listed)  # type: ignore[arg-type]
+    problems += [*lint.errors(policy), *past_the_ceiling(policy)]
     if (default := policy.config.default_agent) and default not in policy.agents:
         message = f'default_agent is "{default}", which no rule file defines{suggestion(default, policy.agents)}'
         problems.append(Problem(config_file.source.place("default_agent"), message))
@@ -68,4 +75,5 @@ def build_policy(config_file: ConfigFile, files: tuple[File, ...], config: Confi
 
 def _placed(entries: Iterator[tuple[Any, Placed]], source: Source, section: str) -> Iterator[Placed]:
     for key, entry in entries:
-        yield entry.model_copy(update={"name": str(key), "place": source.place(section, key)})
+        own_role = {"roles": (f"agent:{key}",)} if isinstance(entry, Agent) and not entry.roles else {}
+        yield entry.model_copy(update={"name": str(key), "place": source.place(section, key), **own_role})

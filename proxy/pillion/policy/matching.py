@@ -20,6 +20,7 @@ class Matcher:
         self, capabilities: Iterable[Capability], deny: Iterable[Deny], tunnels: Iterable[Passthrough]
     ) -> None:
         self._capabilities = PatternIndex[Capability]()
+        self._widely = PatternIndex[Capability]()
         self._tunnels = PatternIndex[Capability]()
         self._deny = PatternIndex[Deny]()
         self._mcp = PatternIndex[Capability]()
@@ -28,6 +29,7 @@ class Matcher:
                 self._mcp.add(capability.match.url, capability, _widely(capability.match.url))
             if not capability.is_served:
                 self._capabilities.add(capability.match.url, capability)
+                self._widely.add(capability.match.url, capability, _widely(capability.match.url))
         for tunnel in tunnels:
             self._tunnels.add(tunnel.host, tunnel.as_capability())
         for rule in deny:
@@ -42,6 +44,11 @@ class Matcher:
     def candidates(self, url: Url) -> list[Capability]:
         """Every capability whose URL pattern matches, whoever holds it."""
         return self._capabilities.find(url, url.segments)
+
+    def near(self, url: Url) -> list[Capability]:
+        """Every capability that matches some server's reading of the URL."""
+        found = (each for reading in _wide_readings(url) for each in self._widely.find(url, reading))
+        return list({each.name: each for each in found}.values())
 
     def capability(self, agent: Agent, method: str, url: Url) -> Capability | None:
         chosen = _most_specific(self.candidates(url), agent, method)

@@ -38,13 +38,13 @@ def session_capability(held: Sequence[Capability], roles: tuple[str, ...]) -> Ca
         timeout=max((capability.timeout for capability in held), key=lambda timeout: timeout.read),
         headers={name: value for capability in reversed(held) for name, value in capability.headers.items()},
         identify=any(capability.identify for capability in held),
-        mask=_all_of(masks, unmasked) if masks or unmasked else None,
+        mask=all_of(masks, unmasked) if masks or unmasked else None,
         approval=None,
         loop=None,
     )
 
 
-def _all_of(masks: Sequence[Mask], more_kinds: Iterable[str]) -> Mask:
+def all_of(masks: Sequence[Mask], more_kinds: Iterable[str]) -> Mask:
     return Mask.model_construct(
         request=tuple({kind for mask in masks for kind in mask.request}),
         response=tuple({*more_kinds, *(kind for mask in masks for kind in mask.response)}),

@@ -96,7 +96,7 @@ class UrlPattern:
         if "?" in text or "#" in text:
             raise ValueError("must have no query string: it takes no part in matching; use params or when")
         scheme = SCHEMES[parts[1].lower()]
-        host, port = _host_and_port(parts[2])
+        host, port = host_and_port(parts[2])
         segments = tuple(map(Segment.parse, (parts[3] or "/")[1:].split("/")))
         gaps = [index for index, segment in enumerate(segments) if segment == ANY_DEPTH]
         if gaps and any(segment.names for segment in segments[gaps[0] : gaps[-1]]):
@@ -138,7 +138,7 @@ class UrlPattern:
         return Url(self.scheme, self.host.replace("*", "any"), self.port, "/" + "/".join(filled))
 
 
-def _host_and_port(authority: str) -> tuple[str, int | None]:
+def host_and_port(authority: str) -> tuple[str, int | None]:
     wildcard = authority.startswith(("*.", "*:")) or authority == "*"
     try:
         host, port = split_authority(("any" + authority[1:] if wildcard else authority).encode("idna").decode())

@@ -4,8 +4,11 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from pillion.policy.alerts import Alert, Webhook
 from pillion.policy.capability import Capability
+from pillion.policy.ceiling import Ceiling
 from pillion.policy.config import Config
+from pillion.policy.files import File
 from pillion.policy.listen import Listen
 from pillion.policy.matching import Matcher
 from pillion.policy.mcp_rules import session_capability
@@ -19,11 +22,14 @@ from pillion.policy.secrets import Secret, secrets_in
 class Policy:
     version: str
     config: Config
-    files: tuple[str, ...]
+    files: tuple[File, ...]
+    ceiling: Ceiling | None
     connector_places: Mapping[str, Place]
     agents: Mapping[str, Agent]
     operators: Mapping[str, Operator]
     capabilities: Mapping[str, Capability]
+    alerts: Mapping[str, Alert]
+    webhooks: Mapping[str, Webhook]
     deny: tuple[Deny, ...]
     passthrough: tuple[Passthrough, ...]
     tests: tuple[RuleTest, ...]
@@ -43,12 +49,18 @@ class Policy:
         }
         return frozenset(name for name, agent in self.agents.items() if hiding.intersection(agent.roles))
 
+    @cached_property
+    def monitored(self) -> list[Agent | Capability]:
+        entries: list[Agent | Capability] = [*self.agents.values(), *self.capabilities.values()]
+        return [each for each in entries if each.mode == "monitor"]
+
     def session_of(self, agent: Agent, held: list[Capability]) -> Capability:
         key = agent.roles, tuple(capability.name for capability in held)
-        return self._sessions.get(key) or self._sessions.setdefault(key, session_capability(held, agent.roles))
+        return self.made_up.get(key) or self.made_up.setdefault(key, session_capability(held, agent.roles))
 
     @cached_property
-    def _sessions(self) -> dict[object, Capability]:
+    def made_up(self) -> dict[object, Capability]:
+        """Capabilities that no file holds. Each is made once, since a chain of guards is built for it."""
         return {}
 
     def may_approve(self, operator: str, roles: Collection[str]) -> bool:
@@ -65,6 +77,7 @@ class Policy:
         for holder in (*self.agents.values(), *self.operators.values()):
             if holder.secret:
                 yield holder, holder.secret
+        yield from ((webhook, secret) for webhook in self.webhooks.values() for secret in secrets_in(webhook))
         for capability in self.capabilities.values():
             yield from (
                 (capability, secret)

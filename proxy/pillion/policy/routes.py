@@ -38,6 +38,10 @@ class Routes:
         return DIALECTS.get(self.kind)
 
     @property
+    def only_reads(self) -> bool:
+        return self.kind in ("model", "embedding", "knowledge", "flow")  # a flow's steps are judged one by one
+
+    @property
     def first(self) -> str:
         return max(self.weights, key=self.weights.__getitem__)
 

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
-from pillion.policy.capability import Capability, Limit, Roles
+from pillion.policy.alerts import Alert, Webhook
+from pillion.policy.capability import Capability, Limit, Mode, Roles
 from pillion.policy.match import Addresses, Globs, Match, Methods, Pattern, Subject
 from pillion.policy.patterns import UrlPattern
 from pillion.policy.problems import suggestion
@@ -51,10 +52,14 @@ def _attribute(value: Any) -> Any:
     return value
 
 
+Attributes = dict[Name, Annotated[Any, PlainValidator(_attribute)]]
+
+
 class Agent(TokenHolder):
     roles: tuple[Name, ...] = ()
-    attributes: dict[Name, Annotated[Any, PlainValidator(_attribute)]] = Field(default_factory=dict)
+    attributes: Attributes = Field(default_factory=dict)
     limit: OrNone[Limit] = None
+    mode: Mode = "enforce"
 
     @cached_property
     def facts(self) -> dict[str, Any]:
@@ -114,18 +119,28 @@ _CALLS = 'like "GET https://shop.example/orders/7", "tool https://mcp.example/mc
 
 
 class RuleTest(Placed):
-    agent: Name
+    agent: Name | None = None
+    roles: Roles = ()  # in place of an agent
+    attributes: Attributes = Field(default_factory=dict)
     call: Annotated[str, matching(r"[A-Za-z]+ +\S+( +\S+)?", _CALLS)]
     data: Any = None  # text is sent as it is; anything else as JSON
     headers: dict[HeaderName, str] = Field(default_factory=dict)
     expect: Annotated[str, AfterValidator(_expectation)]
     capability: Name | None = None
 
+    @model_validator(mode="after")
+    def _has_a_caller(self) -> Self:
+        if bool(self.agent) == bool(self.roles):
+            raise ValueError("takes exactly one of agent, roles")
+        return self
+
 
 class RuleFile(Versioned):
     agents: dict[Name, Agent] = Field(default_factory=dict)
     operators: dict[Name, Operator] = Field(default_factory=dict)
     capabilities: dict[Name, Capability] = Field(default_factory=dict)
+    alerts: dict[Name, Alert] = Field(default_factory=dict)
+    webhooks: dict[Name, Webhook] = Field(default_factory=dict)
     deny: tuple[Deny, ...] = ()
     passthrough: tuple[Passthrough, ...] = ()
     tests: tuple[RuleTest, ...] = ()

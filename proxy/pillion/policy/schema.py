@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
@@ -11,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetJsonSchemaHandler,
     PlainValidator,
     ValidationError,
     ValidationInfo,
@@ -32,7 +34,7 @@ class Model(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _keys_are_known_and_filled(cls, data: Any) -> Any:
-        known = {field.alias or name for name, field in cls.model_fields.items()} - cls.filled_in
+        known = {each.alias or name for name, each in cls.model_fields.items()} - cls.filled_in
         for key, value in data.items() if isinstance(data, dict) else ():
             if key not in known and f"{key}_env" in known:
                 raise key_error(key, f'has no key "{key}": secrets never stand in YAML; use {key}_env or {key}_file')
@@ -106,11 +108,33 @@ Duration = Annotated[float, PlainValidator(seconds, json_schema_input_type=str)]
 Size = Annotated[int, PlainValidator(lambda value: int(_bytes(value)), json_schema_input_type=str)]
 Count = Annotated[int, Field(strict=True, ge=1)]
 Name = Annotated[str, matching(r"\w[\w.-]{0,127}", "a name of letters, digits, dots, dashes and underscores")]
-FilePath = Annotated[Path, AfterValidator(_beside_the_config)]
-OneOrMore = Annotated[
-    tuple[T, ...], BeforeValidator(lambda value: value if isinstance(value, list) else [value]), Field(min_length=1)
+Role = Annotated[
+    str, matching(r"(?:agent:)?\w[\w.-]{0,127}", "a name of letters, digits, dots, dashes and underscores")
 ]
-OrNone = Annotated[T | None, BeforeValidator(lambda value: None if str(value)[:5].lower() == "none" else value)]
+FilePath = Annotated[Path, AfterValidator(_beside_the_config)]
+
+
+@dataclass(frozen=True)
+class AlsoWritten:
+    """Tells editors of a shorter way to write a value."""
+
+    as_schema: Callable[[dict[str, Any]], Any] = field(compare=False)
+
+    def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {"anyOf": [usual := handler(core), self.as_schema(usual)]}
+
+
+OneOrMore = Annotated[
+    tuple[T, ...],
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+    Field(min_length=1),
+    AlsoWritten(lambda array: array["items"]),
+]
+OrNone = Annotated[
+    T | None,
+    BeforeValidator(lambda value: None if str(value)[:5].lower() == "none" else value),
+    AlsoWritten(lambda _: {"const": "none"}),
+]
 AnyCase = Annotated[T, BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)]
 
 

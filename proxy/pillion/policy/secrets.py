@@ -74,7 +74,7 @@ def secrets_in(value: Any) -> Iterator[Secret]:
     """Those named anywhere in a part of a file."""
     if isinstance(value, Model):
         for key in type(value).model_fields:
-            if key.endswith("_env"):
+            if key.endswith("_env") and getattr(value, key.removesuffix("_env"), None) is None:
                 yield secret_of(value, key.removesuffix("_env"))
             yield from secrets_in(getattr(value, key))
     for item in value.values() if isinstance(value, dict) else ():
@@ -93,5 +93,5 @@ class Signed(Model):
         return self
 
     @property
-    def secret(self) -> Secret:
+    def signing_key(self) -> Secret:
         return secret_of(self, "secret")

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from pillion.policy import lint
 from pillion.policy.config import NEED_A_RESTART, Config
 from pillion.policy.files import File, read_file, read_rule_files
 from pillion.policy.load import ConfigFile, build_policy
@@ -20,6 +21,7 @@ class Snapshot(NamedTuple):
 
     config: File
     rules: tuple[File, ...]
+    ceiling: File | None
 
 
 class Loaded(NamedTuple):
@@ -43,7 +45,7 @@ class Files:
         config = read_file(self.path, str(self.path))
         if config != self._parsed:
             self._config_file, self._parsed = ConfigFile(self.path, config), config
-        return Snapshot(config, read_rule_files(self.rules_folder))
+        return Snapshot(config, read_rule_files(self.rules_folder), self._config_file.read_ceiling())
 
     def load(self, snapshot: Snapshot, running: Config | None = None) -> Loaded:
         """Blocks. What a `running` sidecar cannot change keeps its running value, and is reported."""
@@ -52,6 +54,7 @@ class Files:
         fixed = {key: getattr(running, key) for key in NEED_A_RESTART} if running else {}
         policy = tested(build_policy(config_file, snapshot.rules, written.model_copy(update=fixed)))
         secrets, warnings = _required_secrets(policy)
+        warnings += lint.monitoring(policy)
         return Loaded(policy, secrets, tuple(key for key in fixed if fixed[key] != getattr(written, key)), warnings)
 
 

@@ -1,7 +1,7 @@
 """Judges a call without sending it, with the very guards that serve traffic. Those that keep state are skipped."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pillion.call import Answer, Call, Vouched
@@ -12,6 +12,7 @@ from pillion.guards.stateful import StatefulGuard
 from pillion.pipeline import build_chain
 from pillion.policy.policy import Policy
 from pillion.policy.problems import Problem
+from pillion.policy.rules import Agent
 from pillion.refusal import Code, Refusal
 from pillion.storage.keys import DataKey
 from pillion.wire import exact_json
@@ -36,20 +37,28 @@ class Rehearsal:
 
 
 async def rehearse(
-    policy: Policy, agent: str, words: Sequence[str], data: Any, headers: Mapping[str, str]
+    policy: Policy, agent: Agent, words: Sequence[str], data: Any, headers: Mapping[str, str]
 ) -> Rehearsal:
-    """`words` are a method and a URL; `tool`, a URL and a name; or `invoke` and a capability."""
-    rehearsal = Rehearsal(
-        [("identity", f"{agent}, with the roles {', '.join(policy.agents[agent].roles) or '(none)'}")]
-    )
+    """`words` are a method and a URL; `tool`, a URL and a name; or `invoke` and a capability.
+
+    Monitor mode is left out of it: the verdict is what the rules would do.
+    """
+    rehearsal = Rehearsal([("identity", f"{agent.name}, with the roles {', '.join(agent.roles)}")])
     try:
-        call = _call(policy, agent, words, data, headers)
+        call = _call(policy, agent.name, words, data, headers)
     except Unreadable as error:
         rehearsal.refusal = Refusal(Code.BAD_REQUEST, f"This request cannot be read: {error}.")
         return rehearsal
     try:
         rehearsal.steps.append(("allowlist", "refuses"))
-        permitted = permit(policy, call, policy.agents[agent])
+        permitted = permit(policy, call, agent, monitors=False)
+        enforced = {"mode": "enforce"}
+        if permitted.is_monitored:
+            permitted = replace(
+                permitted,
+                agent=agent.model_copy(update=enforced),
+                capability=permitted.capability.model_copy(update=enforced),
+            )
         rehearsal.steps[-1] = "allowlist", f"{permitted.capability.name} allows it, as a {permitted.effect}"
         await _chain(rehearsal, Setting(permitted.capability, policy, DataKey.ephemeral()))(permitted)
     except Refusal as refusal:
@@ -112,7 +121,10 @@ def _chain(rehearsal: Rehearsal, setting: Setting) -> Handler:
 
 async def failed_tests(policy: Policy) -> AsyncIterator[Problem]:
     for test in policy.tests:
-        rehearsal = await rehearse(policy, test.agent, test.call.split(), test.data, test.headers)
+        agent = policy.agents.get(test.agent or "") or Agent.model_construct(
+            name="the test", roles=test.roles, attributes=test.attributes
+        )
+        rehearsal = await rehearse(policy, agent, test.call.split(), test.data, test.headers)
         if rehearsal.verdict != test.expect:
             why = (
                 rehearsal.refusal.detail

@@ -17,7 +17,9 @@ from prometheus_client import CollectorRegistry, ProcessCollector, disable_creat
 
 from pillion.admin.app import admin_app
 from pillion.admin.context import Context
+from pillion.alerts.degradations import Degradations
 from pillion.audit.log import AuditLog
+from pillion.audit.search import local
 from pillion.connectors.dialling import upstream_trust
 from pillion.connectors.hub import Hub
 from pillion.connectors.kinds import lacking
@@ -82,14 +84,17 @@ async def running(files: Files, snapshot: Snapshot, loaded: Loaded) -> AsyncIter
         ledger = Ledger(await start(TaskStore.open(config.data, key)), key)
         hub = Hub(partial(upstream_trust, config.tls.upstream_ca), loaded.policy.own_listeners)
         stack.push_async_callback(hub.close)
-        reloader = Reloader(files, snapshot, loaded, Lasting(audit, ledger, hub, CallMetrics(registry)), registry)
+        lasting = Lasting(audit, ledger, hub, CallMetrics(registry), Degradations(config.data))
+        reloader = Reloader(files, snapshot, loaded, lasting, registry)
 
         def current() -> Pipeline:
             return reloader.pipeline
 
         dispatcher = Dispatcher(current)
         ledger.observers.append(dispatcher.send)
-        admin = admin_app(Context(current, reloader.state, registry, dispatcher.send, draining.is_set))
+        admin = admin_app(
+            Context(current, reloader.state, registry, dispatcher.send, local(audit.path), draining.is_set)
+        )
         await start(serving(refusing_faults(admin), operators, drain=1))
         stack.push_async_callback(ledger.drain, config.drain)
         await start(in_background(reloader.run(), every(1, dispatcher.sweep), every(2, hub.check_health)))

@@ -59,3 +59,12 @@ def table_name(table: exp.Table, dialect: Dialect, default_schema: str) -> Table
 
 def is_system(table: TableName, dialect: Dialect) -> bool:
     return bool(_SYSTEM_SCHEMA.fullmatch(table.schema) or _SYSTEM_TABLE[dialect].fullmatch(table.name))
+
+
+def tables_read(tree: exp.Query, dialect: Dialect) -> set[str]:
+    """As a rule would list them."""
+    names = (table_name(node, dialect, "") for node, cte in table_references(tree, dialect) if not cte)
+    return {
+        ".".join(part if part == dialect.fold(part, quoted=False) else f'"{part}"' for part in name if part)
+        for name in names
+    }

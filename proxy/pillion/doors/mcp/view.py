@@ -7,6 +7,7 @@ from pillion.call import Call
 from pillion.guards.pins import is_as_pinned
 from pillion.pipeline import Pipeline
 from pillion.policy.capability import Capability
+from pillion.policy.monitoring import unlisted_capability
 from pillion.policy.rules import Agent
 from pillion.refusal import Code, Refusal
 from pillion.wire.mcp import CAPABILITIES_KEY, Message, Rpc
@@ -27,12 +28,11 @@ class View:
         self._pipeline, self._agent, self._url = pipeline, agent, url
 
     def rule_for(self, kind: str, name: Any) -> Capability | None:
-        matcher, subject = self._pipeline.policy.matcher, (kind, str(name))
-        return (
-            None
-            if matcher.denial("POST", self._url, subject)
-            else matcher.mcp_capability(self._agent, self._url, subject)
-        )
+        policy, agent, subject = self._pipeline.policy, self._agent, (kind, str(name))
+        if policy.matcher.denial("POST", self._url, subject):
+            return None
+        rule = policy.matcher.mcp_capability(agent, self._url, subject)
+        return rule or (unlisted_capability(policy, agent, "POST", self._url) if agent.mode == "monitor" else None)
 
     def may_be_asked(self, method: Any) -> bool:
         return method == "ping" or bool(self.rule_for("mcp", method))

@@ -1,0 +1,98 @@
+"""The central security team's bounds on what rule files may grant."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import Field, StrictBool
+
+from pillion.call import Effect
+from pillion.masking.spans import Kind
+from pillion.policy.arguments import OrTrue
+from pillion.policy.capability import Capability, Roles
+from pillion.policy.data_scope import KindName, Mask
+from pillion.policy.match import SAFE_METHODS, Addresses, Methods
+from pillion.policy.patterns import host_and_port
+from pillion.policy.schema import Count, Model, Name, OneOrMore, Versioned, from_text
+
+Host = Annotated[tuple[str, int | None], from_text(host_and_port)]
+
+
+class RequiredMask(Model):
+    request: OneOrMore[KindName] = ()
+    response: OneOrMore[KindName] = ()
+    fields: OneOrMore[str] = ()
+
+    def missing_from(self, mask: Mask | None) -> Iterator[str]:
+        for key in "request", "response", "fields":
+            needed, given = (set(getattr(each, key, ())) for each in (self, mask))
+            needed, given = ({*names, *Kind} - {"all"} if "all" in names else names for names in (needed, given))
+            if missing := needed - given:
+                yield f"must mask {key}: [{', '.join(sorted(missing))}]"
+
+
+class RequiredApproval(Model):
+    roles: Roles = ()
+    approvers: Count = 1
+
+
+class Bounds(Model):
+    hosts: OneOrMore[Host] = ()
+    methods: Methods = ()
+    addresses: Addresses = ()
+    mask: RequiredMask = Field(default_factory=RequiredMask)
+    approval: OrTrue[RequiredApproval] = None
+    passthrough: StrictBool = False
+
+    def covers(self, host: str, port: int) -> bool:
+        return any(
+            its_port in (None, port) and (host == name or (name[0] == "*" and host.endswith(name[1:])))
+            for name, its_port in self.hosts
+        )
+
+    def breaches(self, rule: Capability, methods: tuple[str, ...] | None) -> Iterator[str]:
+        """`methods` is None where the rule makes no HTTP request, and empty where it takes any method."""
+        if self.methods and methods is not None and not set(methods or ["any"]) <= set(self.methods):
+            yield f"may take only the methods {', '.join(self.methods)}"
+        for address in set(rule.match.addresses) - set(self.addresses):
+            yield f"may not reach {address} addresses"
+        for mask in rule.mask, *rule.mask_for.values():
+            yield from self.mask.missing_from(mask)
+        if rule.unmask and self.mask.request:
+            yield "may not unmask what requests must have masked"
+        yield from self._of_approval(rule, methods)
+
+    def _of_approval(self, rule: Capability, methods: tuple[str, ...] | None) -> Iterator[str]:
+        if not (needed := self.approval):
+            return
+        is_shown_to_read = (
+            rule.sql or rule.graphql or rule.query or rule.subscribe or (methods and set(methods) <= SAFE_METHODS)
+        )
+        if rule.effect is Effect.READ and not is_shown_to_read and not (rule.connector and rule.connector.only_reads):
+            yield "may not call itself a read, since writes need approval"
+        elif rule.may_write and (not rule.approval or rule.approval.when):
+            yield "must hold every write for approval"
+        elif rule.may_write and rule.approval:
+            if needed.roles and not set(rule.approval.roles) <= set(needed.roles):
+                yield f"may be approved only by: {', '.join(needed.roles)}"
+            if rule.approval.approvers < needed.approvers:
+                yield f"needs approvers: {needed.approvers}"
+
+
+class Exemption(Bounds):
+    """Takes the place of the general bounds, for its hosts and connectors."""
+
+    connectors: OneOrMore[Name] = ()
+
+
+class Ceiling(Versioned, Bounds):
+    connectors: OneOrMore[Name] = ()
+    monitor: StrictBool = False
+    exceptions: tuple[Exemption, ...] = ()
+
+    def for_host(self, host: str, port: int) -> Bounds | None:
+        special = next((each for each in self.exceptions if each.covers(host, port)), None)
+        return special or (self if not self.hosts or self.covers(host, port) else None)
+
+    def for_connector(self, name: str) -> Bounds | None:
+        special = next((each for each in self.exceptions if name in each.connectors), None)
+        return special or (self if not self.connectors or name in self.connectors else None)
