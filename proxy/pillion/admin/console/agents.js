@@ -15,7 +15,7 @@ function controls(agent, done) {
 }
 
 function grid(agents, capabilities) {
-  const grant = (rule) => (rule.held ? tag("write, approved", "warn") : tag(rule.effect, rule.effect === "read" ? "good" : "bad"));
+  const grant = (rule) => (rule.held ? tag("write, with approval", "warn") : tag(rule.effect, rule.effect === "read" ? "good" : "bad"));
   const columns = agents.map((agent) => [` ${agent.name}`, ([name, rule]) => agent.capabilities.includes(name) && grant(rule)]);
   const named = ([name, rule]) => [h("span", { title: rule.calls }, `${name} `), rule.mode === "monitor" && tag("monitor", "warn")];
   return table({ Capability: named, ...Object.fromEntries(columns) }, Object.entries(capabilities));
