@@ -2,6 +2,7 @@ import pytest
 
 from pillion.policy.load import load
 from pillion.policy.problems import InvalidFiles
+from tests.guards.test_monitoring import monitor_bot
 from tests.support.sidecar import rule, served
 
 CEILING = """
@@ -10,7 +11,7 @@ hosts: ["*.corp.example", "shop.example:443"]
 methods: [GET, POST]
 mask: {response: [card]}
 approval: {roles: [approver]}
-exceptions: [{hosts: llm.example}]
+exceptions: [{hosts: llm.example}, {hosts: pay.us.corp.example, methods: GET, mask: {fields: email}}]
 """
 MASK = {"response": ["all"]}
 SHOP = "https://shop.example/x"
@@ -36,6 +37,11 @@ def ceiling(sidecar):
         (rule(SHOP, "POST", mask=MASK, approval={"roles": ["friend"]}), "approved only by"),
         (rule(SHOP, "POST", mask=MASK, effect="read"), "call itself a read"),
         (rule(SHOP, "GET", mask=MASK, mode="monitor"), "monitor"),
+        (rule(SHOP, "POST", mask=MASK, sql={"field": "x", "dialect": "mysql", "tables": "t"}), "call itself a read"),
+        (rule(SHOP, "POST", mask=MASK, graphql=True), "call itself a read"),
+        (rule(SHOP, "GET", mask=MASK, headers={"X-HTTP-Method-Override": {"value_env": "M"}}), "override its method"),
+        (rule("https://*.corp.example/x", "POST", mask=MASK), "only the methods GET"),
+        (rule("https://pay.us.corp.example/x", "GET", mask={"fields": "all"}), "must mask fields"),
         (served("far", request={"path": "/"}, mask=MASK), "may not use far"),
     ],
 )
@@ -57,3 +63,20 @@ async def test_rules_within_it_load_and_a_lowered_ceiling_is_noticed(sidecar):
     assert "a goes past" in (await sidecar.next_rules_state(before))["error"]
     sidecar.write({"passthrough": [{"host": "shop.example:443", "roles": "support"}]})
     assert "unopened" in (await sidecar.cli("check")).err
+
+
+def test_a_webhook_keeps_to_its_hosts(sidecar):
+    sidecar.write({"webhooks": {"out": {"url": "https://far.example/", "secret_env": "SHOP_KEY"}}})
+
+    with pytest.raises(InvalidFiles, match="out goes past the ceiling"):
+        load(sidecar.config)
+
+
+async def test_monitor_mode_does_not_get_round_its_approval(sidecar, shop):
+    (sidecar.folder / "ceiling.yaml").write_text("version: 1\nmonitor: true\napproval: true")
+    monitor_bot(sidecar)
+    agent = await sidecar.start(a=rule(shop.url("/a"), "GET"))
+
+    assert [(await agent.request(method, shop.url("/b"))).status_code for method in ("GET", "POST")] == [200, 403]
+    sidecar.write(a=rule(shop.url("/a"), "POST"))
+    assert "monitor mode passes over" in (await sidecar.cli("check")).err

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from pillion.policy.capability import Capability
-from pillion.policy.ceiling import Ceiling
+from pillion.policy.ceiling import Bounds, Ceiling
 from pillion.policy.connectors import Web
 from pillion.policy.policy import Policy
 from pillion.policy.problems import Problem
+from pillion.policy.rules import Agent
 from pillion.policy.schema import Placed
 
 
@@ -18,9 +19,13 @@ def past_the_ceiling(policy: Policy) -> Iterator[Problem]:
     ]
     found += [(rule, breach) for rule in policy.capabilities.values() for breach in breaches(rule, ceiling, policy)]
     for rule in (tunnel.as_capability() for tunnel in policy.passthrough):
-        bounds = ceiling.for_host(rule.match.url.host, rule.match.url.port)
-        if not bounds or not bounds.passthrough or not set(rule.match.addresses) <= set(bounds.addresses):
-            found.append((rule, f"may not leave tunnels to {rule.match.url.host} unopened"))
+        url, addresses = rule.match.url, set(rule.match.addresses)
+        bounds = ceiling.for_pattern(url.host, url.port)
+        if not bounds or not all(each.passthrough and addresses <= set(each.addresses) for each in bounds):
+            found.append((rule, f"may not leave tunnels to {url.host} unopened"))
+    for hook in policy.webhooks.values():
+        if hook.url and not ceiling.for_host(hook.url.host, hook.url.port):
+            found.append((hook, f"may not reach {hook.url.host}"))
     for entry, breach in found:
         yield Problem(
             entry.place, f"{entry.name} goes past the ceiling: it {breach}; narrow it, or ask for an exception"
@@ -31,19 +36,30 @@ def breaches(rule: Capability, ceiling: Ceiling, policy: Policy) -> Iterator[str
     for url in rule.callback.url if rule.callback else ():
         if not ceiling.for_host(url.host, url.port):
             yield f"may not call back to {url.host}"
+    methods = _methods_of(rule)
+    is_monitored = any(each is rule or (isinstance(each, Agent) and each.holds(rule)) for each in policy.monitored)
+    for forbidden, all_bounds in _targets(rule, ceiling, policy):
+        if not all_bounds:
+            yield forbidden
+        yield from dict.fromkeys(breach for bounds in all_bounds for breach in bounds.breaches(rule, methods))
+        if is_monitored and rule.may_write and any(bounds.approval for bounds in all_bounds):
+            yield "must hold every write for approval, which monitor mode passes over"
+
+
+def _methods_of(rule: Capability) -> tuple[str, ...] | None:
+    if rule.connector:
+        return (rule.request.method,) if rule.request else None
+    return ("POST",) if rule.match.is_mcp else rule.match.method
+
+
+def _targets(rule: Capability, ceiling: Ceiling, policy: Policy) -> Iterator[tuple[str, list[Bounds]]]:
+    """The bounds on each place that it reaches, and what to say if it may not go there at all."""
     if not rule.connector:
-        bounds, methods = ceiling.for_host(rule.match.url.host, rule.match.url.port), rule.match.method
-        yield from (
-            bounds.breaches(rule, ("POST",) if rule.match.is_mcp else methods)
-            if bounds
-            else [f"may not reach {rule.match.url.host}"]
-        )
+        url = rule.match.url
+        yield f"may not reach {url.host}", ceiling.for_pattern(url.host, url.port)
     for name in rule.connector.weights if rule.connector else ():
         bounds, config = ceiling.for_connector(name), policy.config.connectors.get(name)
-        if bounds is ceiling and isinstance(config, Web) and name not in ceiling.connectors:
+        if bounds is ceiling and isinstance(config, Web):
             bounds = ceiling.for_host(config.base_url.host, config.base_url.port)
-        yield from (
-            bounds.breaches(rule, (rule.request.method,) if rule.request else None)
-            if bounds
-            else [f"may not use {name}"]
-        )
+            bounds = bounds or (ceiling if name in ceiling.connectors else None)
+        yield f"may not use {name}", [bounds] if bounds else []

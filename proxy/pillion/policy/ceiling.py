@@ -1,6 +1,8 @@
 """The central security team's bounds on what rule files may grant."""
 
+import re
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Annotated
 
 from pydantic import Field, StrictBool
@@ -16,6 +18,12 @@ from pillion.policy.schema import Count, Model, Name, OneOrMore, Versioned, from
 
 Host = Annotated[tuple[str, int | None], from_text(host_and_port)]
 
+_METHOD_OVERRIDE = re.compile(r"x[-_](?:http[-_]method(?:[-_]override)?|method[-_]override)|_method", re.IGNORECASE)
+
+
+def _is_within(host: str, pattern: str) -> bool:
+    return host == pattern or (pattern[0] == "*" and host.endswith(pattern[1:]))
+
 
 class RequiredMask(Model):
     request: OneOrMore[KindName] = ()
@@ -25,7 +33,8 @@ class RequiredMask(Model):
     def missing_from(self, mask: Mask | None) -> Iterator[str]:
         for key in "request", "response", "fields":
             needed, given = (set(getattr(each, key, ())) for each in (self, mask))
-            needed, given = ({*names, *Kind} - {"all"} if "all" in names else names for names in (needed, given))
+            if key != "fields":
+                needed, given = ({*names, *Kind} - {"all"} if "all" in names else names for names in (needed, given))
             if missing := needed - given:
                 yield f"must mask {key}: [{', '.join(sorted(missing))}]"
 
@@ -44,15 +53,18 @@ class Bounds(Model):
     passthrough: StrictBool = False
 
     def covers(self, host: str, port: int) -> bool:
-        return any(
-            its_port in (None, port) and (host == name or (name[0] == "*" and host.endswith(name[1:])))
-            for name, its_port in self.hosts
-        )
+        return any(its_port in (None, port) and _is_within(host, name) for name, its_port in self.hosts)
+
+    def has_a_host_within(self, host: str, port: int) -> bool:
+        return any(its_port in (None, port) and _is_within(name, host) for name, its_port in self.hosts)
 
     def breaches(self, rule: Capability, methods: tuple[str, ...] | None) -> Iterator[str]:
         """`methods` is None where the rule makes no HTTP request, and empty where it takes any method."""
         if self.methods and methods is not None and not set(methods or ["any"]) <= set(self.methods):
             yield f"may take only the methods {', '.join(self.methods)}"
+        sent = [*rule.headers, *([*rule.request.fixed, *rule.request.query] if rule.request else [])]
+        for name in filter(_METHOD_OVERRIDE.fullmatch, sent) if self.methods or self.approval else ():
+            yield f"may not override its method with {name}"
         for address in set(rule.match.addresses) - set(self.addresses):
             yield f"may not reach {address} addresses"
         for mask in rule.mask, *rule.mask_for.values():
@@ -64,10 +76,15 @@ class Bounds(Model):
     def _of_approval(self, rule: Capability, methods: tuple[str, ...] | None) -> Iterator[str]:
         if not (needed := self.approval):
             return
+        # An upstream may ignore the argument that `sql` or `graphql` checks, so only a database's own is proof.
+        routes = rule.connector
         is_shown_to_read = (
-            rule.sql or rule.graphql or rule.query or rule.subscribe or (methods and set(methods) <= SAFE_METHODS)
+            rule.subscribe
+            or (routes and (routes.dialect or routes.only_reads))
+            or (methods and set(methods) <= SAFE_METHODS)
         )
-        if rule.effect is Effect.READ and not is_shown_to_read and not (rule.connector and rule.connector.only_reads):
+        claims_to_read = rule.effect is Effect.READ or (not rule.effect and (rule.sql or rule.graphql))
+        if claims_to_read and not is_shown_to_read:
             yield "may not call itself a read, since writes need approval"
         elif rule.may_write and (not rule.approval or rule.approval.when):
             yield "must hold every write for approval"
@@ -92,6 +109,13 @@ class Ceiling(Versioned, Bounds):
     def for_host(self, host: str, port: int) -> Bounds | None:
         special = next((each for each in self.exceptions if each.covers(host, port)), None)
         return special or (self if not self.hosts or self.covers(host, port) else None)
+
+    def for_pattern(self, host: str, port: int) -> list[Bounds]:
+        """A wildcard must also keep to each exception that it reaches into. Empty if it is out of bounds."""
+        if not (own := self.for_host(host, port)):
+            return []
+        earlier = takewhile(lambda each: each is not own, self.exceptions)
+        return [own, *(each for each in earlier if each.has_a_host_within(host, port))]
 
     def for_connector(self, name: str) -> Bounds | None:
         special = next((each for each in self.exceptions if name in each.connectors), None)

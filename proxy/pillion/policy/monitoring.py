@@ -5,7 +5,7 @@ from dataclasses import replace
 from pillion.policy.capability import Capability, Timeout
 from pillion.policy.connectors import Web
 from pillion.policy.data_scope import Mask
-from pillion.policy.match import Match, glob
+from pillion.policy.match import SAFE_METHODS, Match, glob
 from pillion.policy.mcp_rules import all_of
 from pillion.policy.patterns import UrlPattern
 from pillion.policy.policy import Policy
@@ -22,6 +22,8 @@ def unlisted_capability(policy: Policy, agent: Agent, method: str, url: Url) -> 
     """It has the masks of every rule on that URL, whoever holds it, and the credentials of none that it does not."""
     bounds = policy.ceiling.for_host(url.host, url.port) if policy.ceiling else None
     if policy.ceiling and (not bounds or (bounds.methods and method not in bounds.methods)):
+        return None
+    if bounds and bounds.approval and method not in SAFE_METHODS:
         return None
     others, is_mcp = policy.matcher.near(url), policy.matcher.is_mcp(url)
     if any(each.sql and (each.sql.mask_columns or each.sql.row_filter) for each in others):
