@@ -46,7 +46,7 @@ async def test_an_operator_searches_exports_approves_and_degrades(sidecar, shop,
     await agent.post(shop.url("/nowhere"), content=HOSTILE)
     await agent.post(shop.url("/nowhere"), content="=cmd|'/c calc'!A1")
     held = await agent.post(
-        shop.url("/refunds"), json={"amount": 12345678901234567891, "why": {"text": HOSTILE + "\u202e"}}
+        shop.url("/refunds"), json={"amount": 12345678901234567891, "why": {"text": HOSTILE + "\u202e\ufe0f"}}
     )
 
     await sign_in(page, TOKENS["bot"])
@@ -66,7 +66,9 @@ async def test_an_operator_searches_exports_approves_and_degrades(sidecar, shop,
     assert [row["request"][:4] for row in exported] == ["<img", "'=cm", '{"am']
 
     await page.goto(f"{page.console}#inbox/{held.json()['task_id']}")
-    await expect(page.locator("dl").last).to_have_text(f"amount12345678901234567891why.text{HOSTILE}\\u{{202e}}")
+    await expect(page.locator("dl").last).to_have_text(
+        f"amount12345678901234567891why.text{HOSTILE}\\u{{202e}}\\u{{fe0f}}"
+    )
     await page.get_by_label("Note").fill("Checked with the customer.")
     await shot(page, "inbox")
     await page.get_by_role("button", name="Approve").click()
@@ -78,6 +80,7 @@ async def test_an_operator_searches_exports_approves_and_degrades(sidecar, shop,
     await row.locator("[name=to]").select_option("block")
     await row.get_by_role("button", name="Degrade").click()
     await expect(row.get_by_role("button", name="Restore")).to_be_visible()
+    await expect(row.get_by_role("button", name="Degrade")).to_be_visible()
     await shot(page, "agents")
     assert (await agent.get(shop.url("/orders/7"))).json()["code"] == "agent_degraded"
 
@@ -112,3 +115,14 @@ async def test_no_cross_site_request_gets_through(sidecar, headers):
     assert "default-src 'none'" in (await sidecar.operator.get("/", headers=headers)).headers["content-security-policy"]
     for route in "/agents", "/alerts", "/audit/chart", "/rules/source", "/hub/discover":
         assert (await sidecar.operator_client(None).get(route)).status_code == 401
+
+
+async def test_the_first_of_two_approvers_is_not_asked_again(sidecar, shop, page):
+    agent = await sidecar.start(refund=rule(shop.url("/refunds"), "POST", approval={"approvers": 2}))
+    held = await agent.post(shop.url("/refunds"), json={})
+    await sign_in(page, TOKENS["lead"], f"#inbox/{held.json()['task_id']}")
+
+    await page.get_by_role("button", name="Approve").click()
+
+    await expect(page.get_by_text("you approved")).to_be_visible()
+    await expect(page.get_by_role("button", name="Approve")).to_have_count(0)

@@ -8,10 +8,11 @@ function standing({ degraded, mode }) {
 
 function controls(agent, done) {
   const act = (action, body) => post(`agents/${encodeURIComponent(agent.name)}/${action}`, body).then(done);
-  if (agent.degraded) return button("Restore", () => act("restore", {}));
   const to = choice("to", { throttle: "throttle", read_only: "read only", block: "block" });
   const lasts = choice("for", { "1h": "for an hour", "15m": "for 15 minutes", "1d": "for a day", "30d": "for 30 days" });
-  return [to, " ", lasts, " ", button("Degrade", () => act("degrade", { to: to.value, for: lasts.value }))];
+  const restore = agent.degraded && button("Restore", () => act("restore", {}));
+  if (agent.degraded) to.value = "block";
+  return [to, " ", lasts, " ", button("Degrade", () => act("degrade", { to: to.value, for: lasts.value })), " ", restore];
 }
 
 function grid(agents, capabilities) {

@@ -43,7 +43,7 @@ async function details(call, close) {
       ...Object.entries(call.notes).map(([name, value]) => [name, String(value)]),
     ]),
     call.request && [h("h3", {}, "Request, masked"), h("pre", {}, call.request)],
-    h("h3", {}, call.rule ? `Decided by ${call.rule}, in rules ${call.rules_version}` : "No rule matched"),
+    h("h3", {}, call.rule && call.capability !== "unlisted" ? `Decided by ${call.rule}, in rules ${call.rules_version}` : "No rule matched"),
     isCurrent ? h("pre", {}, source.text) : source && h("p", { class: "dim" }, "The rules have changed since."),
   ];
 }

@@ -1,7 +1,7 @@
 // Everything reaches the page as a text node or an attribute, never as markup.
 
 // Characters that are invisible or reorder text could show an approver one thing and send another.
-const UNSEEN = /(?![\n\t])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
+const UNSEEN = /(?![\n\t])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
 const plainly = (text) => String(text).replace(UNSEEN, (found) => `\\u{${found.codePointAt(0).toString(16)}}`);
 
 function filled(element, attributes, children) {

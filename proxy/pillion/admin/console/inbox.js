@@ -1,4 +1,4 @@
-import { get, post } from "./api.js";
+import { get, post, session } from "./api.js";
 import { button, card, code, facts, h, onChange, show, table, tag, when } from "./dom.js";
 
 const TONES = { succeeded: "good", pending: "warn", unknown: "warn", running: "dim" };
@@ -14,8 +14,9 @@ function decisions(task, done) {
   const said = h("p", { class: "bad", role: "alert" });
   const act = (action, more) => () =>
     post(`tasks/${task.task_id}/${action}`, { note: note.value, ...more }).then(done, (error) => show(said, error.message));
+  const hasApproved = task.approvers.includes(session.get().name);
   const buttons = task.approvals_missing
-    ? [button("Approve", act("approve"), "primary"), button("Reject", act("reject"))]
+    ? [hasApproved ? tag("you approved", "good") : button("Approve", act("approve"), "primary"), button("Reject", act("reject"))]
     : task.state === "unknown" && [button("It happened", act("resolve", { as: "succeeded" })), button("It did not", act("resolve", { as: "failed" }))];
   if (!buttons) return null;
   return [h("h3", {}, "Decision"), task.may_decide ? [h("div", { class: "row" }, note, buttons), said] : "Your roles do not let you decide on this."];
