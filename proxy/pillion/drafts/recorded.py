@@ -1,23 +1,31 @@
 """What an audit record still tells of its call."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from os.path import commonpath
 from typing import Any
 
-from pillion.audit.record import FILE_NAME
+from pillion.audit.record import FILE_NAME, Event
 from pillion.audit.search import Search, every
 from pillion.call import SERVED
+from pillion.guards.monitoring import EVENT_STREAM
 from pillion.policy.addresses import is_listener, literal_address
+from pillion.policy.monitoring import UNLISTED
 from pillion.policy.policy import Policy
 from pillion.wire.errors import Unreadable
 from pillion.wire.url import Url
 
+CUT = "…[cut]"
 HIDDEN = re.compile(r"\*\*\*|(?:%2A){3}|REDACTED|…\[cut\]|^\[not kept|^\[[\d,]+ bytes that")
+_MASK = re.compile(r"\[?REDACTED\]?|%5BREDACTED%5D|\*{3,}|(?:%2A){3,}")
+_OF_A_SESSION = re.compile(r"initialize|ping|server/discover|.*/list|notifications/.*")
 _KINDS = {"tools/call": "tool", "resources/read": "resource", "prompts/get": "prompt"}
-_NOT_THE_AGENTS_OWN = ("approved_by", "async", "callback", "replayed", "declined", "flow")
+_NOT_THE_AGENTS_OWN = ("approved_by", "async", "callback", "declined", "flow")
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,14 @@ class Recorded:
     @property
     def body(self) -> str:
         return self.record["request"] or ""
+
+    @property
+    def body_is_whole(self) -> bool:
+        return not (self.body.endswith(CUT) or re.match(r"\[not kept|\[[\d,]+ bytes that", self.body))
+
+    @property
+    def path_is_cut(self) -> bool:
+        return CUT in re.split("[?#]", self.record["url"])[0]
 
     @property
     def verdict(self) -> str:
@@ -47,14 +63,9 @@ class Recorded:
     def subject(self) -> tuple[str, str] | None:
         """An MCP message's kind and name, whether or not a rule then knew its URL for an MCP server's."""
         method, _, name = self.record["url"].partition("#")[2].partition(" ")
-        if not method and '"jsonrpc"' in self.body and (found := re.search(r'"method"\s*:\s*"([\w/]+)"', self.body)):
-            head = re.sub(r'"arguments"\s*:\s*\{[^{}]*\}', "", self.body)
-            method, name = found[1], next(iter(re.findall(r'"(?:name|uri)"\s*:\s*"([^"\\]+)"', head)), "")
-            if not (
-                method in (*_KINDS, "initialize", "ping", "server/discover")
-                or method.endswith("/list")
-                or method.startswith("notifications/")
-            ):
+        if not method and '"jsonrpc"' in self.body:
+            method, name = _method_and_name(self.body)
+            if method not in _KINDS and not _OF_A_SESSION.fullmatch(method):
                 return None  # some other JSON-RPC
         return (_KINDS.get(method, "protocol"), name) if method else None
 
@@ -72,12 +83,39 @@ class Recorded:
         return f"{self.agent}: {' '.join(self.words)}"
 
 
+def _method_and_name(message: str) -> tuple[str, str]:
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        whole = json.loads(message)
+        params = whole.get("params") or {}
+        return str(whole["method"]), str(params.get("name") or params.get("uri") or "")
+    start = message.partition('"arguments"')[0]  # it is cut, and the arguments may have a name of their own
+    method, name = (re.search(rf'"(?:{key})"\s*:\s*"([^"\\]+)"', start) for key in ("method", "name|uri"))
+    return method[1] if method else "", name[1] if name else ""
+
+
+def filled_in(text: str) -> str:
+    """With a digit for each of audit's masks, which would spoil SQL, or pass for a mask that the agent sent."""
+    return _MASK.sub("0", text)
+
+
 def recorded_calls(policy: Policy, search: Search) -> Iterator[Recorded]:
     """Those that an agent made itself, and that rules decide."""
+    streams: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+    for call in map(Recorded, every(policy.config.data / FILE_NAME, replace(search, event=Event.OPEN))):
+        if call.url and EVENT_STREAM in call.record["notes"]:
+            streams[call.agent, call.url.origin].add(call.url.origin + call.url.path)
     for call in map(Recorded, every(policy.config.data / FILE_NAME, search)):
         record, url = call.record, call.url
         address = literal_address(url.host) if url else None
         is_direct = url and address and is_listener(policy.config.listen, address, url.port)
         is_own = record["agent"] and record["notes"].keys().isdisjoint(_NOT_THE_AGENTS_OWN)
         if is_own and not is_direct and record["code"] != "bad_request":
-            yield call
+            yield _at_its_stream(call, streams.get((call.agent, url.origin), ())) if url else call
+
+
+def _at_its_stream(call: Recorded, streams: Collection[str]) -> Recorded:
+    """Over HTTP+SSE a message is posted to one URL and answered on another, which is the one that rules name."""
+    record = call.record
+    if not (streams and record["capability"] == UNLISTED and record["status"] == 202 and call.subject):
+        return call
+    return Recorded(record | {"url": max(sorted(streams), key=lambda each: len(commonpath([each, record["url"]])))})

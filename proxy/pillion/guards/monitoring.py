@@ -15,10 +15,10 @@ from pillion.policy.policy import Policy
 from pillion.refusal import Code, Refusal
 from pillion.wire.codings import decoded
 from pillion.wire.errors import Unreadable
-from pillion.wire.headers import Headers
+from pillion.wire.headers import Headers, MediaType
 from pillion.wire.stream import Chunks, Stream
 
-WOULD_REFUSE = "would_refuse"
+WOULD_REFUSE, EVENT_STREAM = "would_refuse", "event_stream"
 _SAMPLE = 256 * 1024
 _FINDER = Finder(tuple(Kind))
 
@@ -61,13 +61,17 @@ class Sightings(Guard):
 
         async def sampled(body: Stream) -> Chunks:
             start = b""
-            async for chunk in body:
-                start += chunk[: _SAMPLE - len(start)]
-                yield chunk
-            await look("response", answer.headers, start)
+            try:
+                async for chunk in body:
+                    start += chunk[: _SAMPLE - len(start)]
+                    yield chunk
+            finally:  # a client may hang up on an event stream once it has its answer
+                await look("response", answer.headers, start)
 
         await look("request", call.headers, call.body if isinstance(call.body, bytes) else b"", unquote(str(call.url)))
         answer = await self._next(call)
+        if call.method == "GET" and MediaType.of(answer.headers).name == "text/event-stream":
+            notes[EVENT_STREAM] = True
         if isinstance(answer.body, Stream):
             return replace(answer, body=answer.body.through(sampled))
         await look("response", answer.headers, answer.body)
