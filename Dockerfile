@@ -7,7 +7,9 @@ ARG EXTRAS=all
 RUN python -m venv /opt/pillion && /opt/pillion/bin/pip install --no-cache-dir ".[${EXTRAS}]"
 
 FROM python:3.13-slim
-RUN useradd --uid 8118 --no-create-home --shell /usr/sbin/nologin pillion \
+# hadolint ignore=DL3008
+RUN apt-get update && apt-get install -y --no-install-recommends nftables && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 8118 --no-create-home --shell /usr/sbin/nologin pillion \
     && install -d -o 8118 -g 8118 -m 700 /var/lib/pillion \
     && install -d -o 8118 -g 8118 /run/pillion
 COPY --from=build /opt/pillion /opt/pillion

@@ -8,7 +8,7 @@ PEERS := benchmarks/.peers
 demo: $(VENV)/.installed
 	$(BIN)/pillion demo
 
-test: $(VENV)/.dev tests/node/node_modules
+test: $(VENV)/.dev tests/node/node_modules .tools
 	$(BIN)/pytest -q -n 4 $(ARGS)
 
 lint: $(VENV)/.dev
@@ -23,7 +23,7 @@ bench: $(VENV)/.dev $(PEERS)/bin/mitmdump
 	$(BIN)/python -m benchmarks $(ONLY)
 
 clean:
-	rm -rf $(VENV) $(PEERS) tests/node/node_modules
+	rm -rf $(VENV) $(PEERS) .tools tests/node/node_modules
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -39,6 +39,10 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/uv
 
 tests/node/node_modules: tests/node/package-lock.json
 	if command -v npm >/dev/null; then cd tests/node && npm ci --silent; fi
+
+.tools:
+	if command -v micromamba >/dev/null; then \
+		micromamba create -qy -p $(CURDIR)/$@ -c conda-forge kubernetes-helm kustomize docker-compose; fi
 
 PEER_PYTHON ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.1[2-9]*/bin/python) >=3.12)
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 from pillion.refusal import Refusal
 from pillion.wire import exact_json
@@ -32,6 +33,7 @@ class Credentials:
     token: str | None = field(default=None, repr=False)
     name: str | None = None
     on_loopback: bool = False
+    source: str = ""  # the caller's address
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +43,7 @@ class Vouched:
     agent: str
     task_id: str | None = None
     was_a_read: bool = False
+    claims: Mapping[str, Any] | None = None  # of the JWT that it came with
 
 
 @dataclass(slots=True)
@@ -51,6 +54,7 @@ class Trail:
     started: float = field(default_factory=time.perf_counter)
     agent: str | None = None
     roles: tuple[str, ...] = ()
+    claims: Mapping[str, Any] | None = None
     capability: str | None = None
     rule: str | None = None
     task_id: str | None = None
@@ -61,6 +65,11 @@ class Trail:
     runs_on: bool = False  # it changes something, and must not be cut off when its agent hangs up
     sent_unguarded: bool = False  # a write went out that the retry guard would not know again
     notes: dict[str, object] = field(default_factory=dict)
+
+    @property
+    def subject(self) -> str:
+        """Tells apart those whose JWTs make them the same agent."""
+        return str(self.claims.get("sub", "")) if self.claims else ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -19,7 +19,6 @@ from pillion.guards.credentials import UpstreamCredentials
 from pillion.guards.deferring import deferred
 from pillion.guards.graphql import GraphQlGuard
 from pillion.guards.guard import Guard, Handler, Permitted, Setting
-from pillion.guards.identity import Identities
 from pillion.guards.limits import Limits
 from pillion.guards.loops import LoopGuard
 from pillion.guards.masking import AnswerMask, RequestMask
@@ -31,11 +30,13 @@ from pillion.guards.stateful import Lasting, Services, StatefulGuard
 from pillion.guards.unmasking import Unmasking
 from pillion.guards.write_back import WriteBackGuard
 from pillion.guards.writes import Writes
+from pillion.identity.identities import Identities
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.policy.rules import Agent
 from pillion.policy.secrets import Secrets
 from pillion.refusal import Refusal
+from pillion.tasks.task import Task
 from pillion.wire.headers import bearer_token, edited
 
 # Outermost first. What stands after `Writes` happens once for each real send; what stands before it also sees replays.
@@ -72,7 +73,7 @@ class Pipeline:
 
     def __init__(self, policy: Policy, secrets: Secrets, lasting: Lasting) -> None:
         self.policy = policy
-        self.identities = Identities(policy, secrets)
+        self.identities = Identities(policy, secrets, lasting.key_sets)
         notices = Notices(policy, secrets, lasting.hub.forwarder, lasting.ledger.in_background)
         self.services = Services(lasting, Recorder(lasting.audit, policy), secrets, notices)
         self.degradations = lasting.degradations
@@ -111,6 +112,12 @@ class Pipeline:
             chain = self._chains[id(permitted.capability)] = self._chain(permitted.capability)
         return await chain(permitted)
 
+    def is_in_charge_of(self, task: Task) -> bool:
+        """In a fleet, a task that these rules know nothing of is left to the sidecars whose rules do."""
+        return not self.ledger.is_shared or (
+            task.agent in self.policy.agents and task.capability in self.policy.capabilities
+        )
+
     def would_treat_alike(self, earlier: "Pipeline", call: Call) -> bool:
         """Whether a long-lived call that `earlier` let in would be let in now, by the same rule."""
         try:
@@ -121,10 +128,12 @@ class Pipeline:
 
     def _identify(self, call: Call) -> Agent:
         try:
-            agent = self.identities.agent(call.caller)
+            agent, call.trail.claims = self.identities.with_claims(call.caller)
         except Refusal as unknown:
             raise call.fault or unknown from None  # the fault may be what hid the credentials
         call.trail.agent, call.trail.roles = agent.name, agent.roles
+        if call.trail.claims:
+            call.trail.notes["subject"] = self.services.recorder.redactor.text(call.trail.subject)
         if call.fault:
             raise call.fault
         if self.degradations.by_agent:
@@ -133,7 +142,7 @@ class Pipeline:
 
     def _without_own_token(self, call: Call) -> Call:
         tokens = map(bearer_token, call.headers.getall("authorization", ()))
-        if any(token and self.identities.holder_of(token) for token in tokens):
+        if any(token and self.identities.is_pillions(token) for token in tokens):
             return replace(call, headers=edited(call.headers, drop=["authorization"]))
         return call
 

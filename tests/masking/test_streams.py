@@ -14,7 +14,7 @@ from pillion.wire.headers import MediaType
 from tests.support.needs import corpus
 
 RULE = Mask.model_validate({"response": "all", "fields": "name", "patterns": {"staff": r"EMP \d{4}"}})
-MASKER = RULE.masker(RULE.response, Tokens(b"test", bytes(64)))
+MASKER = RULE.masker(RULE.response, Tokens({b"test": bytes(64)}))
 KEY_BLOCK = "-----BEGIN RSA PRIVATE KEY-----\n" + "MIIEpAIBAAKCAQEA7\n" * 30 + "-----END RSA PRIVATE KEY-----"
 RECORD = {
     "name": "Ada",
@@ -48,7 +48,7 @@ def test_a_body_is_masked_the_same_wherever_it_is_cut(media, cuts):
 
 @pytest.mark.parametrize("name", ["typed-dev", "public-dev"])
 def test_the_corpus_is_masked_the_same_a_character_at_a_time(name):
-    masker = Mask.model_validate({"response": "all"}).masker(("all",), Tokens(b"test", bytes(64)))
+    masker = Mask.model_validate({"response": "all"}).masker(("all",), Tokens({b"test": bytes(64)}))
 
     def streamed(text):
         stream = TextStream(masker)

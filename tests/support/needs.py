@@ -23,7 +23,8 @@ def service_url(variable):
 
 
 def program(name):
-    return shutil.which(name) or pytest.skip(f"{name} is not installed")
+    path = os.pathsep.join([os.environ["PATH"], str(ROOT / ".tools" / "bin"), "/usr/sbin"])
+    return shutil.which(name, path=path) or pytest.skip(f"{name} is not installed")
 
 
 def node_package(name):

@@ -110,10 +110,13 @@ class Sidecar:
     async def start(self, rules=None, **capabilities):
         if rules or capabilities or not self.rules.exists():
             self.write(rules, **capabilities)
+        await self.begin()
+        return await self._connected()
+
+    async def begin(self):
         files = Files(self.config)
         snapshot = files.snapshot()
         await self._stack.enter_async_context(running(files, snapshot, await asyncio.to_thread(files.load, snapshot)))
-        return await self._connected()
 
     async def spawn(self, rules=None, **capabilities):
         if rules or capabilities or not self.rules.exists():

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from pillion.call import Credentials
 from pillion.pipeline import Pipeline
 from pillion.policy.rules import Operator
 from pillion.wire.headers import bearer_token
@@ -26,7 +27,8 @@ class Denied(Exception):
 
 async def operator_of(request: Request, pipeline: Pipeline) -> Operator:
     token = bearer_token(request.headers.get("authorization", ""))
-    if not (operator := token and pipeline.identities.operator(token)):
+    caller = Credentials(token, source=request.client.host if request.client else "")
+    if not (operator := token and await pipeline.identities.operator(caller)):
         raise Denied(401, "unknown_operator", "This needs an operator's token, as Authorization: Bearer TOKEN.")
     return operator
 

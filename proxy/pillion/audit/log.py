@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import sqlite3
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from itertools import chain
 from pathlib import Path
@@ -42,6 +42,7 @@ class AuditLog:
         self.path = path
         self.head = GENESIS
         self.failure: str | None = None  # why the last commit failed, until one succeeds
+        self.readers: dict[str, Callable[[], int]] = {}  # how far each place that gets a copy has come
         self._connection = connection
         self._key = key
         self._signed = 0

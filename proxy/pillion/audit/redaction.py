@@ -64,4 +64,6 @@ class Redactor:
 
 def _cut(masked: str, was_cut: bool) -> str:
     kept = masked[: min(MAX_CHARACTERS, max(len(masked) - 256 * was_cut, 0))]
-    return kept.encode(errors="replace").decode() + (_CUT if was_cut or len(masked) > MAX_CHARACTERS else "")
+    return kept.encode(errors="replace").decode().replace("\0", "\ufffd") + (
+        _CUT if was_cut or len(masked) > MAX_CHARACTERS else ""
+    )

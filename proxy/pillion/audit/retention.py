@@ -19,14 +19,12 @@ logger = logging.getLogger(__name__)
 
 async def enforce_retention(log: AuditLog, config: Audit, count_lost: Callable[[int], None]) -> None:
     while last := await _next_cut(log, config):
-        [(first, exported)] = await log.execute("SELECT (SELECT min(seq) FROM records), record FROM exported")
-        if config.otlp and exported < last.seq:
-            lost = last.seq - max(exported, first - 1)
-            logger.error(
-                "retention is about to drop audit records that were not exported",
-                extra={"records": lost, "through_seq": last.seq},
-            )
-            count_lost(lost)
+        [(first,)] = await log.execute("SELECT min(seq) FROM records")
+        for reader, reached in log.readers.items():
+            if (lost := last.seq - max(reached(), first - 1)) > 0:
+                about = {"records": lost, "through_seq": last.seq, "to": reader}
+                logger.error("retention is about to drop audit records that were not exported", extra=about)
+                count_lost(lost)
         await log.drop_through(last)
 
 

@@ -1,6 +1,5 @@
 """Walks the chain, and names the first record that is not as it was written."""
 
-import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -27,38 +26,45 @@ class Verified(NamedTuple):
     last: int
 
 
-def verify(path: Path, key: Ed25519PublicKey, kept_elsewhere: Iterable[Checkpoint] = ()) -> Verified:
-    with reading(path, len(MIGRATIONS)) as store:
-        checkpoints = [*(Checkpoint(*row) for row in store.execute(_CHECKPOINTS)), *kept_elsewhere]
-        vouched: dict[int, set[str]] = defaultdict(set)
+class Walk:
+    def __init__(self, key: Ed25519PublicKey, checkpoints: Iterable[Checkpoint], start: Link) -> None:
+        self._start = self._link = start
+        self._last_signed = start.seq
+        self._vouched: dict[int, set[str]] = defaultdict(set)
         for checkpoint in checkpoints:
             if not checkpoint.is_signed_by(key):
                 raise BrokenChain(checkpoint.seq, "has a checkpoint that this key did not sign")
-            vouched[checkpoint.seq].add(checkpoint.hash)
-        start = max((Link(c.seq, c.hash) for c in checkpoints if c.kind == Vouches.DROPPED), default=GENESIS)
-        last = _walk(store, start, vouched)
-        [written] = store.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'records'").fetchone()
-    signed = max(vouched, default=0)
-    if max(signed, written) > last:
-        raise BrokenChain(last + 1, f"is missing: the log had reached record {max(signed, written)}")
-    return Verified(start.seq, signed, last)
+            self._vouched[checkpoint.seq].add(checkpoint.hash)
 
-
-def _walk(store: sqlite3.Connection, link: Link, vouched: dict[int, set[str]]) -> int:
-    last_signed = link.seq
-    for seq, *record, stored_hash in store.execute(
-        f"SELECT seq, {', '.join(Record._fields)}, hash FROM records ORDER BY seq"
-    ):
-        link = link.followed_by(record)
+    def step(self, seq: int, *columns: object) -> None:
+        link = self._link = self._link.followed_by(columns[:-1])
         if seq != link.seq:
             raise BrokenChain(min(seq, link.seq), "is missing" if seq > link.seq else "was put back after retention")
-        if stored_hash != link.hash:
+        if columns[-1] != link.hash:
             raise BrokenChain(seq, "was edited or moved: its hash does not fit")
-        if seq in vouched:
-            if vouched[seq] != {link.hash}:
-                raise BrokenChain(last_signed + 1, f"or one up to {seq} was rewritten: a checkpoint has another hash")
-            last_signed = seq
-    return link.seq
+        if seq in self._vouched:
+            if self._vouched[seq] != {link.hash}:
+                raise BrokenChain(
+                    self._last_signed + 1, f"or one up to {seq} was rewritten: a checkpoint has another hash"
+                )
+            self._last_signed = seq
+
+    def end(self, written: int = 0) -> Verified:
+        signed = max(self._vouched, default=0)
+        if max(signed, written) > self._link.seq:
+            raise BrokenChain(self._link.seq + 1, f"is missing: the log had reached record {max(signed, written)}")
+        return Verified(self._start.seq, signed, self._link.seq)
+
+
+def verify(path: Path, key: Ed25519PublicKey, kept_elsewhere: Iterable[Checkpoint] = ()) -> Verified:
+    with reading(path, len(MIGRATIONS)) as store:
+        checkpoints = [*(Checkpoint(*row) for row in store.execute(_CHECKPOINTS)), *kept_elsewhere]
+        start = max((Link(c.seq, c.hash) for c in checkpoints if c.kind == Vouches.DROPPED), default=GENESIS)
+        walk = Walk(key, checkpoints, start)
+        for row in store.execute(f"SELECT seq, {', '.join(Record._fields)}, hash FROM records ORDER BY seq"):
+            walk.step(*row)
+        [written] = store.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'records'").fetchone()
+    return walk.end(written)
 
 
 def newest_checkpoint(path: Path) -> Checkpoint | None:

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,12 @@ from pillion.audit.chain import Checkpoint, public_key_path, read_public_key
 from pillion.audit.record import FILE_NAME, Event
 from pillion.audit.search import Search, local, moment, newest
 from pillion.cli.options import config_option, json_option
-from pillion.cli.output import print_rows
+from pillion.cli.output import print_rows, printable
 from pillion.policy.load import ConfigFile
 
 _COLUMNS = ("seq", "time", "agent", "capability", "decision", "code", "status", "method", "url")
 _OTHER_EVENTS = ("seq", "time", "event", "operator", "agent", "capability", "decision", "task_id", "notes")
+_shared_option = click.option("--shared", is_flag=True, help="The whole fleet's, in shared.postgres.")
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -32,20 +35,30 @@ def audit() -> None:
 @click.option("--decision", type=click.Choice(["allow", "refuse", "would_refuse"]))
 @click.option("--code", metavar="CODE", help="A refusal's code.")
 @click.option("--call-id", metavar="ID")
+@click.option("--instance", metavar="NAME")
 @click.option("--task-id", metavar="ID")
 @click.option("--event", type=click.Choice([*map(str, Event), "all"]), default="call", show_default=True)
 @click.option("--since", type=moment, metavar="TIME", help="2026-12-01T09:30Z, or 15m for that long ago.")
 @click.option("--until", type=moment, metavar="TIME")
 @click.option("--limit", type=click.IntRange(1, 2**62), default=100, metavar="N", help="The newest N.  [default: 100]")
+@_shared_option
 @json_option
 @config_option
-def search(limit: int, as_json: bool, path: Path, **conditions: Any) -> None:
+def search(limit: int, shared: bool, as_json: bool, path: Path, **conditions: Any) -> None:
     """List records, oldest first."""
-    records = asyncio.run(newest(local(_data(path) / FILE_NAME), Search(**conditions), limit + 1))
+
+    async def found() -> list[dict[str, Any]]:
+        if not shared:
+            return await newest(local(_data(path) / FILE_NAME), Search(**conditions), limit + 1)
+        async with _fleet(path) as database:
+            return await newest(database.search, Search(**conditions), limit + 1)
+
+    records = asyncio.run(found())
     for record in records if not as_json else ():
         if would := record["notes"].get("would_refuse"):
             record["decision"], record["code"] = "monitor", would
-    print_rows(records[-limit:], _COLUMNS if conditions["event"] == Event.CALL else _OTHER_EVENTS, as_json=as_json)
+    columns = _COLUMNS if conditions["event"] == Event.CALL else _OTHER_EVENTS
+    print_rows(records[-limit:], ("instance",) * shared + columns, as_json=as_json)
     if len(records) > limit:
         click.echo(f"These are the newest {limit}; --limit shows more.", err=True)
 
@@ -53,9 +66,13 @@ def search(limit: int, as_json: bool, path: Path, **conditions: Any) -> None:
 @audit.command()
 @click.option("--public-key", type=_FILE, help="A copy of the key, kept where the sidecar cannot write.")
 @click.option("--checkpoint", type=_FILE, help="Checkpoints kept elsewhere, one JSON object a line.")
+@_shared_option
+@click.option("--since", type=moment, metavar="TIME", help="With --shared: leave out what is older.")
 @config_option
-def verify(public_key: Path | None, checkpoint: Path | None, path: Path) -> None:
+def verify(public_key: Path | None, checkpoint: Path | None, shared: bool, since: str | None, path: Path) -> None:
     """Exit 0 if the chain is whole; else name the first bad record."""
+    if shared:
+        raise click.exceptions.Exit(asyncio.run(_verify_fleet(path, since)))
     data = _data(path)
     if not (data / FILE_NAME).exists():
         raise click.ClickException(f"{data / FILE_NAME} does not exist")
@@ -83,6 +100,31 @@ def print_checkpoint(path: Path) -> None:
 def print_key(path: Path) -> None:
     """Print the public key that checkpoints are verified with."""
     click.echo(public_key_path(_data(path)).read_text(), nl=False)
+
+
+async def _verify_fleet(path: Path, since: str | None) -> int:
+    async with _fleet(path) as database:
+        from pillion.fleet.records import verify_all
+
+        results = [each async for each in verify_all(database, since)]
+    for name, result in results:
+        is_whole = isinstance(result, chain.Verified)
+        said = f"{result.last - result.dropped} records are whole" if isinstance(result, chain.Verified) else result
+        click.echo(f"{'ok' if is_whole else 'BROKEN'}: {printable(name)}: {said}")
+    return int(any(isinstance(result, chain.BrokenChain) for _, result in results))
+
+
+@asynccontextmanager
+async def _fleet(path: Path) -> AsyncIterator[Any]:
+    from pillion.runtime.stores import shared_database
+
+    if not (server := ConfigFile(path).config.shared.postgres):
+        raise click.ClickException("the config has no shared.postgres")
+    database = shared_database(server)
+    try:
+        yield database
+    finally:
+        await database.close()
 
 
 def _data(path: Path) -> Path:

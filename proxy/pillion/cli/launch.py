@@ -38,7 +38,7 @@ def execute(agent: str | None, path: Path, command: tuple[str, ...]) -> None:
     policy = load(path)
     chosen = chosen_agent(policy, agent)
     secret_names = {secret.env for holder, secret in policy.secrets() if holder is not chosen}
-    secret_names |= {secret.env for secret in policy.config.secrets()} | {"PILLION_TOKEN"}
+    secret_names.add("PILLION_TOKEN")
     inherited = {name: _WITHHELD if name in secret_names else value for name, value in os.environ.items()}
     try:
         os.execvpe(command[0], command, inherited | _variables(policy, chosen))
@@ -50,7 +50,9 @@ def _variables(policy: Policy, agent: Agent) -> dict[str, str]:
     config = policy.config
     if not config.tls.bundle.exists():
         click.echo(f"Warning: {config.tls.bundle} is not there yet; `pillion run` writes it.", err=True)
-    return agent_environment(config.listen, config.tls.bundle, agent.name, _token(policy, agent))
+    return agent_environment(
+        config.listen, config.tls.bundle, agent.name, _token(policy, agent), tls=bool(config.tls.listener)
+    )
 
 
 def _token(policy: Policy, agent: Agent) -> str | None:
@@ -59,9 +61,10 @@ def _token(policy: Policy, agent: Agent) -> str | None:
             return agent.secret.read()
         except MissingSecret as missing:
             raise click.ClickException(f"{agent.name} has no token here: {missing}") from None
-    if token_digest(given := os.environ.get("PILLION_AGENT_TOKEN", "")) == agent.token_sha256:
+    given = os.environ.get("PILLION_AGENT_TOKEN", "")
+    if token_digest(given) == agent.token_sha256 or (given and agent.jwt):
         return given
     if agent.name == policy.config.default_agent:
         return None
-    mend = "set PILLION_AGENT_TOKEN to the token behind its token_sha256" if agent.token_sha256 else "add a token_env"
+    mend = "set PILLION_AGENT_TOKEN to its token" if agent.token_sha256 or agent.jwt else "add a token_env"
     raise click.ClickException(f"{agent.name} has no token here; {mend}")

@@ -27,6 +27,8 @@ _MODULES = {
     "audit": "audit",
     "tasks": "tasks",
     "agents": "agents",
+    "ca": "ca",
+    "lockdown": "lockdown",
 }
 
 

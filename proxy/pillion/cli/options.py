@@ -12,7 +12,7 @@ config_option = click.option(
     "-c",
     "--config",
     "path",
-    type=click.Path(path_type=Path),
+    type=click.Path(readable=False, path_type=Path),
     default="sidecar.yaml",
     metavar="FILE",
     help="The config file.  [default: sidecar.yaml]",

@@ -23,7 +23,7 @@ def check(path: Path) -> None:
     policy = tested(load(path))
     for warning in (
         *lint.warnings(policy),
-        *mounting.warnings(policy, Hub(ssl.create_default_context, ()).prepare(policy, {})),
+        *mounting.warnings(policy, Hub(ssl.create_default_context, ()).prepare(policy, {}).slots),
     ):
         click.echo(f"{warning.place}: warning: {warning.message}")
     counts = (

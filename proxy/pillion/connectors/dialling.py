@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+from contextlib import suppress
 from pathlib import Path
 
 from aiohttp.abc import AbstractResolver, ResolveResult
@@ -11,6 +12,7 @@ from pillion.policy.addresses import Reach, literal_address, objection
 from pillion.policy.listen import Listen
 from pillion.refusal import Code, Refusal
 from pillion.storage.files import StoreError
+from pillion.wire.url import Url
 
 
 class CheckedResolver(AbstractResolver):
@@ -28,6 +30,13 @@ class CheckedResolver(AbstractResolver):
         if found and not allowed:
             raise Refusal(Code.NOT_ALLOWED, f"Nothing was sent: {objections[0]}.")
         return allowed
+
+    async def check_for_a_proxy(self, url: Url) -> None:
+        """A proxy resolves the name again. One that does not resolve here is left to it."""
+        with suppress(OSError):
+            for result in await self._system.resolve(url.host, url.port, socket.AF_UNSPEC):
+                if why := self._objection(result["host"], url.port):
+                    raise Refusal(Code.NOT_ALLOWED, f"Nothing was sent: {why}.")
 
     def _objection(self, host: str, port: int) -> str | None:
         address = literal_address(host)

@@ -4,6 +4,7 @@ import asyncio
 import re
 import ssl
 from functools import lru_cache
+from typing import Any
 
 import aiohttp
 from aiohttp import ClientMiddlewareType as Middleware
@@ -11,6 +12,7 @@ from yarl import URL
 
 from pillion.call import Answer, Body, Call, Effect
 from pillion.connectors.dialling import CheckedResolver
+from pillion.connectors.egress import Egress
 from pillion.connectors.failures import Failures
 from pillion.connectors.websockets import Declined, only_upgrades, relayed
 from pillion.policy.addresses import Reach
@@ -19,6 +21,7 @@ from pillion.policy.listen import Listen
 from pillion.refusal import Refusal
 from pillion.wire.headers import MediaType, declared_length, edited, end_to_end
 from pillion.wire.stream import Chunks, Stream
+from pillion.wire.url import Url
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _PIECE = 64 * 1024
@@ -51,31 +54,37 @@ class Forwarder:
     def __init__(self, trust: ssl.SSLContext, own: tuple[Listen, ...]) -> None:
         self._trust = trust
         self.own = own
+        self.egress = Egress()
         # One pool for each reach, so that no call rides a connection that its own rule could not have opened.
         self._sessions: dict[tuple[Reach, Middleware | None], aiohttp.ClientSession] = {}
 
     async def send(self, call: Call, effect: Effect, reach: Reach, timeout: Timeout) -> Answer:
         url = call.url
+        reach, route = await self._route(url, reach) if self.egress.proxy or self.egress.identities else (reach, {})
         session = self._session(
             reach, None if effect is Effect.READ and call.method in ("GET", "HEAD") else _never_again
         )
         failures = Failures(url.authority, effect)
         try:
             if isinstance(call.body, bytes) and len(call.body) <= _PIECE:
-                response = await _request(session, call, call.body or None, timeout)
+                response = await _request(session, call, call.body or None, timeout, route)
             else:
                 async with asyncio.timeout(None) as stall:  # aiohttp's own timer starts only once the body is out
                     upload = _Upload(call.body, stall, timeout.read)
                     try:
-                        response = await _request(session, call, upload, timeout)
+                        response = await _request(session, call, upload, timeout, route)
                     finally:
                         upload.stall = None
+            if response.status == 407 and route.get("proxy"):
+                response.close()
+                raise failures.unreachable("the upstream proxy answered 407")
             return await _answer(response, timeout, failures)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _refusal(error, timeout, failures) from None
 
     async def upgrade(self, call: Call, messages: Stream, reach: Reach, timeout: Timeout, max_message: int) -> Answer:
         failures = Failures(call.url.authority, Effect.READ)
+        reach, route = await self._route(call.url, reach)
         offered = ",".join(call.headers.getall("sec-websocket-protocol", ()))
         try:
             try:
@@ -86,12 +95,22 @@ class Forwarder:
                         protocols=[name.strip() for name in offered.split(",") if name.strip()],
                         max_msg_size=max_message,
                         timeout=aiohttp.ClientWSTimeout(ws_close=1),
+                        **route,
                     )
             except Declined as declined:
                 return await _answer(declined.response, timeout, failures)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _refusal(error, timeout, failures) from None
         return relayed(socket, messages, failures)
+
+    async def _route(self, url: Url, reach: Reach) -> tuple[Reach, dict[str, Any]]:
+        """What may be dialled, and aiohttp's options for getting there."""
+        identity = self.egress.identity_for(url)
+        route: dict[str, Any] = {"ssl": identity} if identity else {}
+        if not (proxy := self.egress.proxy_for(url)):
+            return reach, route
+        await CheckedResolver(reach, self.own).check_for_a_proxy(url)
+        return Reach.of(proxy.host or ""), route | {"proxy": proxy}
 
     def _session(self, reach: Reach, middleware: Middleware | None) -> aiohttp.ClientSession:
         if not (session := self._sessions.get((reach, middleware))):
@@ -125,7 +144,7 @@ def _target(call: Call) -> URL:
 
 
 async def _request(
-    session: aiohttp.ClientSession, call: Call, data: object, timeout: Timeout
+    session: aiohttp.ClientSession, call: Call, data: object, timeout: Timeout, route: dict[str, Any]
 ) -> aiohttp.ClientResponse:
     return await session.request(
         call.method,
@@ -134,6 +153,7 @@ async def _request(
         data=data,
         allow_redirects=False,
         timeout=_client_timeout(timeout.connect, timeout.read),
+        **route,
     )
 
 
@@ -196,6 +216,10 @@ def _refusal(error: Exception, timeout: Timeout, failures: Failures) -> Refusal:
     match error:
         case aiohttp.ConnectionTimeoutError():
             return failures.slow_to_connect(timeout.connect)
+        case aiohttp.ClientHttpProxyError():
+            return failures.unreachable(f"the upstream proxy answered {error.status}")
+        case aiohttp.ClientProxyConnectionError():
+            return failures.unreachable("the upstream proxy takes no connection")
         case aiohttp.ClientConnectorCertificateError():
             reason = getattr(error.certificate_error, "verify_message", "it is not valid")
             return failures.unreachable(f"its certificate is not trusted ({reason}; see tls.upstream_ca)")

@@ -6,11 +6,12 @@ import ssl
 from collections.abc import Awaitable, Callable, Mapping
 from copy import deepcopy
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from pillion.call import Answer, Call, Effect
 from pillion.connectors.breaker import SICK_STATUSES, Circuit
 from pillion.connectors.connector import Caller, Invocation, Offer
+from pillion.connectors.egress import Egress
 from pillion.connectors.failures import Failures
 from pillion.connectors.forwarder import Forwarder
 from pillion.connectors.http.connector import HttpConnector
@@ -32,6 +33,11 @@ _MAX_SICK_HOSTS = 4096
 logger = logging.getLogger(__name__)
 
 
+class Prepared(NamedTuple):
+    slots: Mapping[str, Slot]
+    egress: Egress
+
+
 class Hub:
     def __init__(self, trust: Callable[[], ssl.SSLContext], own: tuple[Listen, ...]) -> None:
         self.forwarder = Forwarder(trust(), own)
@@ -42,11 +48,13 @@ class Hub:
         self._sick_hosts: dict[tuple[str, int], Circuit] = {}
         self._retiring: set[asyncio.Task[None]] = set()
 
-    def prepare(self, policy: Policy, secrets: Secrets) -> Mapping[str, Slot]:
+    def prepare(self, policy: Policy, secrets: Secrets) -> Prepared:
         """Blocks, and connects to nothing. A connector whose config and secrets are unchanged is kept."""
-        return make_slots(policy, secrets, self.slots, self.forwarder, self._trust)
+        egress = Egress.of(policy.config, secrets, self._trust, policy.connector_places[""])
+        return Prepared(make_slots(policy, secrets, self.slots, self.forwarder, self._trust), egress)
 
-    def adopt(self, slots: Mapping[str, Slot]) -> None:
+    def adopt(self, prepared: Prepared) -> None:
+        slots, self.forwarder.egress = prepared
         for old in set(self.slots.values()) - set(slots.values()):
             self._retiring.add(task := asyncio.create_task(old.retire()))
             task.add_done_callback(self._retiring.discard)
@@ -56,7 +64,9 @@ class Hub:
         if rule.connector:
             return self._invoke(call, rule, effect, agent, policy)
         if call.method == "CONNECT":
-            return pass_through(call, rule.match.reach, rule.timeout, self._own)
+            return pass_through(
+                call, rule.match.reach, rule.timeout, self._own, self.forwarder.egress.proxy_for(call.url)
+            )
         if (slot := self.slots.get(call.asked("via") or "")) and isinstance(http := slot.connector, HttpConnector):
             invocation = _invocation(call, {}, rule, effect, agent, policy)
             forward = partial(self._forward, rule=rule, effect=effect, policy=policy)
@@ -76,7 +86,7 @@ class Hub:
     async def close(self) -> None:
         for slot in self.slots.values():
             slot.in_use = 0
-        self.adopt({})
+        self.adopt(Prepared({}, Egress()))
         if self._retiring:
             await asyncio.wait(self._retiring, timeout=6)
         await self.forwarder.close()

@@ -1,7 +1,11 @@
 """A tunnel that is not opened: bytes go both ways unread."""
 
 import asyncio
+import base64
 from contextlib import suppress
+from dataclasses import replace
+
+from yarl import URL
 
 from pillion.call import Answer, Call, Effect
 from pillion.connectors.dialling import CheckedResolver
@@ -14,14 +18,17 @@ from pillion.wire.headers import Headers
 from pillion.wire.stream import Chunks, Stream
 
 
-async def pass_through(call: Call, reach: Reach, timeout: Timeout, own: tuple[Listen, ...]) -> Answer:
+async def pass_through(
+    call: Call, reach: Reach, timeout: Timeout, own: tuple[Listen, ...], proxy: URL | None
+) -> Answer:
     failures = Failures(call.url.authority, Effect.READ)
     try:
         async with asyncio.timeout(timeout.connect):
-            reader, writer = await _connect(call, CheckedResolver(reach, own))
+            resolver = CheckedResolver(reach, own)
+            reader, writer = await (_through(proxy, call, resolver) if proxy else _connect(call, resolver))
     except TimeoutError:
         raise failures.slow_to_connect(timeout.connect) from None
-    except OSError:
+    except (OSError, EOFError, asyncio.LimitOverrunError):
         raise failures.unreachable("it refused the connection, or its name does not resolve") from None
 
     async def outbound() -> None:
@@ -55,3 +62,21 @@ async def _connect(call: Call, resolver: CheckedResolver) -> tuple[asyncio.Strea
         with suppress(OSError):
             return await asyncio.open_connection(address["host"], call.url.port)
     raise ConnectionError
+
+
+async def _through(
+    proxy: URL, call: Call, resolver: CheckedResolver
+) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    await resolver.check_for_a_proxy(call.url)
+    target = replace(call.url, scheme="").authority
+    lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
+    if proxy.user:
+        lines.append(
+            f"Proxy-Authorization: Basic {base64.b64encode(f'{proxy.user}:{proxy.password}'.encode()).decode()}"
+        )
+    reader, writer = await asyncio.open_connection(proxy.host, proxy.port, ssl=proxy.scheme == "https" or None)
+    writer.write("\r\n".join([*lines, "", ""]).encode())
+    if (await reader.readuntil(b"\r\n\r\n"))[9:10] != b"2":
+        writer.close()
+        raise ConnectionError
+    return reader, writer

@@ -24,7 +24,7 @@ _LONGEST_TRY = 10
 
 async def call_back(pipeline: Pipeline) -> None:
     store = pipeline.ledger.store
-    for task in await store.due_a_callback(time.time()):
+    for task in filter(pipeline.is_in_charge_of, await store.due_a_callback(time.time())):
         if await store.note_callback(task, time.time() + _LONGEST_TRY if task.callbacks < MAX_TRIES - 1 else None):
             pipeline.ledger.in_background(_try(pipeline, task))
 

@@ -1,7 +1,6 @@
 """The certificate authority that lets Pillion read TLS, and the certificates that it issues for agents' hosts."""
 
 import ipaddress
-import os
 import ssl
 from collections import OrderedDict
 from datetime import UTC, datetime, timedelta
@@ -17,6 +16,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from pillion.policy.config import Tls
 from pillion.storage.files import StoreError, write_atomically
+from pillion.storage.tls import server_context
 
 MAX_CACHED_HOSTS = 256
 _CA_LIFE = timedelta(days=3650)
@@ -40,7 +40,9 @@ def server_name_of(connection: ssl.SSLObject | None) -> str | None:
 
 class Authority:
     def __init__(self, chain: list[x509.Certificate], key: SigningKey) -> None:
-        self.pem = b"".join(certificate.public_bytes(_PEM) for certificate in chain)
+        bridges = [each for each in chain[1:] if each.subject == chain[0].subject]  # from the CA before this one
+        self.pem = b"".join(each.public_bytes(_PEM) for each in chain if each not in bridges)
+        self._links = b"".join(each.public_bytes(_PEM) for each in bridges or chain)
         self._certificate = chain[0]
         self._key = key
         self.leaf_key = ec.generate_private_key(ec.SECP256R1())
@@ -49,23 +51,25 @@ class Authority:
     @classmethod
     def new(cls, name: str) -> Self:
         key, subject = ec.generate_private_key(ec.SECP256R1()), _named(name)
-        usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)  # certificates and CRLs
-        certificate = (
-            _draft(subject, subject, key, _CA_LIFE)
-            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-            .add_extension(usage, critical=True)
-            .sign(key, hashes.SHA256())
-        )
-        return cls([certificate], key)
+        return cls([_as_authority(_draft(subject, subject, key, _CA_LIFE)).sign(key, hashes.SHA256())], key)
 
     @classmethod
     def open(cls, tls: Tls, data: Path) -> Self:
         """The CA that the config names, or Pillion's own, which is made on first start."""
-        own = data / "keys" / "ca.pem"
-        if not tls.ca_cert and not own.exists():
-            made = cls.new(f"Pillion CA {x509.random_serial_number() % 16**8:08x}")
-            write_atomically(own, made.pem + _key_pem(made._key))
-        return cls._read(tls.ca_cert or own, tls.ca_key_file or own)
+        if not tls.ca_cert and not own_path(data).exists():
+            cls.renew(data, after=None)
+        return cls._read(tls.ca_cert or own_path(data), tls.ca_key_file or own_path(data))
+
+    @classmethod
+    def renew(cls, data: Path, after: "Authority | None") -> None:
+        """The CA that it comes `after` vouches for it, so agents that trust only that one go on working."""
+        made, bridge = cls.new(f"Pillion CA {x509.random_serial_number() % 16**8:08x}"), b""
+        if after:
+            draft = _as_authority(_draft(made._certificate.subject, after._certificate.subject, made._key, _CA_LIFE))
+            bridge = (
+                draft.add_extension(after._key_identifier(), False).sign(after._key, hashes.SHA256()).public_bytes(_PEM)
+            )
+        write_atomically(own_path(data), made.pem + bridge + _key_pem(made._key))
 
     @classmethod
     def _read(cls, certificate_path: Path, key_path: Path) -> Self:
@@ -85,7 +89,7 @@ class Authority:
 
     def write_bundle(self, tls: Tls) -> None:
         """The public roots stand beside the CA, for hosts that are passed through."""
-        roots = [Path(certifi.where()), *filter(None, [tls.upstream_ca])]
+        roots = [Path(certifi.where()), *filter(None, [tls.also_trust, tls.upstream_ca])]
         write_atomically(tls.bundle, b"\n".join([self.pem, *(path.read_bytes() for path in roots)]), 0o644)
 
     def context_for(self, host: str) -> ssl.SSLContext:
@@ -107,13 +111,8 @@ class Authority:
         )
 
     def _issue(self, host: str) -> tuple[ssl.SSLContext, datetime]:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.set_alpn_protocols(["http/1.1"])
+        context = server_context(self.leaf_for(host).public_bytes(_PEM) + self._links + _key_pem(self.leaf_key))
         context.sni_callback = note_server_name
-        with os.fdopen(os.memfd_create("leaf"), "wb") as file:  # `ssl` loads keys from files only
-            file.write(self.leaf_for(host).public_bytes(_PEM) + self.pem + _key_pem(self.leaf_key))
-            file.flush()
-            context.load_cert_chain(f"/dev/fd/{file.fileno()}")
         return context, datetime.now(UTC) + _LEAF_LIFE / 2
 
     def _key_identifier(self) -> x509.AuthorityKeyIdentifier:
@@ -127,6 +126,15 @@ def _draft(subject: x509.Name, issuer: x509.Name, key: SigningKey, life: timedel
     now, public = datetime.now(UTC), key.public_key()
     draft = x509.CertificateBuilder(issuer, subject, public, x509.random_serial_number(), now - _BACKDATED, now + life)
     return draft.add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
+
+
+def _as_authority(draft: x509.CertificateBuilder) -> x509.CertificateBuilder:
+    usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)  # certificates and CRLs
+    return draft.add_extension(x509.BasicConstraints(ca=True, path_length=1), True).add_extension(usage, True)
+
+
+def own_path(data: Path) -> Path:
+    return data / "keys" / "ca.pem"
 
 
 def _named(name: str) -> x509.Name:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
+from urllib.parse import unquote
 
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory, struct_pb2
@@ -68,7 +69,11 @@ class GrpcDoor:
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, {"Invoke": method})])
         reflection.enable_server_reflection([SERVICE], server, self._pool)
         try:
-            server.add_insecure_port(str(config.grpc.listen))
+            if pair := config.tls.listener:
+                certificate = grpc.ssl_server_credentials([(pair.key_file.read_bytes(), pair.cert.read_bytes())])
+                server.add_secure_port(str(config.grpc.listen), certificate)
+            else:
+                server.add_insecure_port(str(config.grpc.listen))
         except RuntimeError:
             raise OSError(
                 0, f"cannot listen on {config.grpc.listen}; stop what is there, or change grpc.listen"
@@ -85,7 +90,9 @@ class GrpcDoor:
             Headers((k, v) for k, v in context.invocation_metadata() if isinstance(v, str)),
         )
         token = bearer_token(headers["authorization"]) or "" if "authorization" in headers else None
-        caller = Credentials(token, on_loopback=context.peer().startswith(("ipv4:127.", "ipv6:%5B::1%5D")))
+        source = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
+        caller = Credentials(token, on_loopback=source.startswith("127.") or source == "::1", source=source)
+        await pipeline.identities.prepare(caller)
         call = Call(method="POST", url=Call.url_of(request.capability), headers=headers, body=b"", caller=caller)
         trailers = [("pillion-call-id", call.trail.call_id)]
         try:

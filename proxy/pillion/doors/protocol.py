@@ -240,7 +240,7 @@ class ProxyProtocol(HttpToolsProtocol):
             async with asyncio.timeout(IDLE_SECONDS):
                 self.transport.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
                 self.cycle.response_started = self.cycle.response_complete = True
-                if self._early or await self._peek() != _TLS_HANDSHAKE:
+                if self._early or not await self._speaks_tls(tunnel.origin):
                     inner.tunnel, inner._early = (
                         replace(tunnel, origin=replace(tunnel.origin, scheme="http")),
                         self._early,
@@ -261,6 +261,10 @@ class ProxyProtocol(HttpToolsProtocol):
         self.transport.set_protocol(successor)
         successor.connection_made(self.transport)
         self.flow.resume_reading()
+
+    async def _speaks_tls(self, origin: Url) -> bool:
+        """Where the listener has TLS of its own, the next byte cannot be seen, and the port must tell."""
+        return origin.port != 80 if self.scheme == "https" else await self._peek() == _TLS_HANDSHAKE
 
     async def _peek(self) -> bytes:
         """The next byte, left in the socket for TLS to read."""

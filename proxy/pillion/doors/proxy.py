@@ -19,7 +19,7 @@ from pillion.wire.url import Url
 
 
 class ProxyDoor:
-    def __init__(self, current: Callable[[], Pipeline], authority: Authority) -> None:
+    def __init__(self, current: Callable[[], Pipeline], authority: Callable[[], Authority]) -> None:
         self._current = current
         self._authority = authority
 
@@ -28,11 +28,14 @@ class ProxyDoor:
         call = await read_call(exchange)
         pipeline = self._current()
         if call.method == "CONNECT" and not exchange.connection.tunnel and not exchange.fault:
-            await connect(exchange, call, pipeline, self._authority)
+            await pipeline.identities.prepare(call.caller)
+            await connect(exchange, call, pipeline, self._authority())
             return
         is_direct = not call.fault and (not exchange.is_proxied or _is_for(pipeline.policy.config.listen, call.url))
         if is_direct:
             call = as_direct(exchange, call)
+        if pipeline.identities.jwts:
+            await pipeline.identities.prepare(call.caller)
         handle, says_401 = (
             partial(route if is_direct else forward, pipeline),
             is_direct and not exchange.is_proxied,

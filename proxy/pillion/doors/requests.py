@@ -2,6 +2,7 @@
 
 import base64
 from contextlib import suppress
+from functools import lru_cache
 
 from pillion.call import Body, Call, Credentials, Trail
 from pillion.doors.protocol import Exchange, Tunnel
@@ -40,15 +41,21 @@ async def read_call(exchange: Exchange) -> Call:
 
 
 def credentials(exchange: Exchange, given: list[str]) -> Credentials:
-    if not given:
-        address = literal_address((exchange.scope["client"] or ("",))[0].removeprefix("::ffff:"))
-        return Credentials(on_loopback=bool(address and address.is_loopback))
-    scheme, _, encoded = given[0].partition(" ")
-    if len(given) == 1 and scheme.lower() == "basic":
+    source = (exchange.scope["client"] or ("",))[0].removeprefix("::ffff:")
+    return _credentials(given[0] if len(given) == 1 else "" if given else None, source)
+
+
+@lru_cache(maxsize=64)
+def _credentials(header: str | None, source: str) -> Credentials:
+    if header is None:
+        address = literal_address(source)
+        return Credentials(on_loopback=bool(address and address.is_loopback), source=source)
+    scheme, _, encoded = header.partition(" ")
+    if scheme.lower() == "basic":
         with suppress(ValueError):
             name, _, token = base64.b64decode(encoded.strip(), validate=True).decode().partition(":")
-            return Credentials(token, name or None)
-    return Credentials((len(given) == 1 and bearer_token(given[0])) or "")
+            return Credentials(token, name or None, source=source)
+    return Credentials(bearer_token(header) or "", source=source)
 
 
 def _url(exchange: Exchange, method: str, tunnel: Tunnel | None, host_header: str) -> Url:

@@ -12,7 +12,7 @@ from pillion.policy.rules import Agent
 from pillion.policy.schema import seconds
 from pillion.refusal import Code, Refusal
 from pillion.tasks.packing import unpack_call
-from pillion.tasks.task import Reason, State, Task
+from pillion.tasks.task import Reason, State, Task, subject_digest
 from pillion.wire.headers import preferences
 
 MAX_WAIT = 60
@@ -58,7 +58,7 @@ def _patience(call: Call) -> float:
 
 
 def _own(task: Task | None, agent: Agent, call: Call) -> Task:
-    if not task or task.agent != agent.name:
+    if not task or (task.agent, task.subject) != (agent.name, subject_digest(call.trail.subject)):
         raise Refusal(Code.NOT_ALLOWED, f"{agent.name} has no such task.", status=404)
     call.trail.task_id = task.id
     return task

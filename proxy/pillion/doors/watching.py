@@ -22,6 +22,8 @@ class RuleWatch:
             if not pipeline.would_treat_alike(self._pipeline, self._call.trail.judged or self._call):
                 raise Refusal(Code.NOT_ALLOWED, "The rule for this connection has changed. Connect again.")
             self._pipeline = pipeline
+        if pipeline.identities.jwts:
+            pipeline.identities.agent(self._call.caller)
 
     async def checked(self, flow: Stream) -> Chunks:
         """The flow, cut even while it is quiet."""

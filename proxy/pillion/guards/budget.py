@@ -13,7 +13,6 @@ from pillion.policy.capability import Capability, Retry
 from pillion.policy.policy import Policy
 from pillion.refusal import Code, Refusal
 from pillion.storage.files import StoreError
-from pillion.tasks.spending import Spending
 from pillion.wire import exact_json
 from pillion.wire.arguments import member
 
@@ -49,7 +48,7 @@ class BudgetGuard(StatefulGuard):
         capability, budget = call.capability, call.capability.budget
         assert budget
         account = capability.name if budget.shared else f"{capability.name}/{call.agent.name}"
-        spending = Spending(self._lasting.ledger.store, account, budget.per)
+        spending = self._lasting.budgets(account, budget.per)
         entry, most = call.trail.task_id or call.trail.call_id, round(budget.max * _UNITS)
         if await spending.has(entry):  # sent again after an attempt that may have happened, and that still counts
             return await self._next(call)

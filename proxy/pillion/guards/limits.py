@@ -22,26 +22,25 @@ class Limits(StatefulGuard):
         return True
 
     async def __call__(self, call: Permitted) -> Answer:
-        if not isinstance(call.caller, Vouched):  # an approved write was counted when it was held
-            agent, capability = call.agent, call.capability
-            if agent.limit and self._spent(
-                agent.name, agent.limit
-            ):  # so that this refusal costs the capability nothing
-                raise self._refusal(agent.name, agent.limit, f"{agent.name} may make")
-            if capability.limit:
-                self._spend(f"{agent.name}/{capability.name}", capability.limit, f"{capability.name} allows")
-            if agent.limit:
-                self._spend(agent.name, agent.limit, f"{agent.name} may make")
+        if not isinstance(call.caller, Vouched) or not call.caller.task_id:  # a task was counted when it was taken
+            agent, capability, rates = call.agent, call.capability, self._lasting.rates
+            own = agent.limit if capability.limit else None  # looked at first, so its refusal costs the other nothing
+            if own and (await rates.window(agent.name, *own.window))[1] >= own.window[0]:
+                raise await self._refusal(agent.name, own, f"{agent.name} may make")
+            if (limit := capability.limit) and not await rates.spend(
+                key := f"{agent.name}/{capability.name}", *limit.window
+            ):
+                raise await self._refusal(key, limit, f"{capability.name} allows")
+            if agent.limit and not await rates.spend(agent.name, *agent.limit.window):
+                raise await self._refusal(agent.name, agent.limit, f"{agent.name} may make")
+            if rates.has_fallen_back:
+                call.trail.notes["limits"] = "local"
         return await self._next(call)
 
-    def _spent(self, key: str, limit: Limit) -> bool:
-        return self._lasting.rates.get_moving_window(key, *limit.window)[1] >= limit.window[0]
-
-    def _spend(self, key: str, limit: Limit, lead: str) -> None:
-        if not self._lasting.rates.spend(key, *limit.window):
-            raise self._refusal(key, limit, lead)
-
-    def _refusal(self, key: str, limit: Limit, lead: str) -> Refusal:
-        oldest, _ = self._lasting.rates.get_moving_window(key, *limit.window)
+    async def _refusal(self, key: str, limit: Limit, lead: str) -> Refusal:
+        oldest, _ = await self._lasting.rates.window(key, *limit.window)
         wait = max(oldest + limit.window[1] - time.time(), 0.001)
-        return Refusal(Code.RATE_LIMITED, f"{lead} {limit}. Wait {wait:.1f} s, then try again.", retry_after=wait)
+        where = " (counted locally: the shared store is down)" * self._lasting.rates.has_fallen_back
+        return Refusal(
+            Code.RATE_LIMITED, f"{lead} {limit}{where}. Wait {wait:.1f} s, then try again.", retry_after=wait
+        )

@@ -1,5 +1,6 @@
 """What guards share that must remember or do I/O. `check` and `explain` skip them, and say so."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pillion.alerts.degradations import Degradations
@@ -12,8 +13,10 @@ from pillion.guards.guard import Guard, Handler, Setting
 from pillion.guards.metrics import CallMetrics
 from pillion.guards.rates import Rates
 from pillion.guards.streaks import Streaks
+from pillion.identity.key_sets import KeySets
 from pillion.policy.secrets import Secrets
 from pillion.tasks.ledger import Ledger
+from pillion.tasks.spending import Spending
 
 
 @dataclass(slots=True)
@@ -25,8 +28,10 @@ class Lasting:
     hub: Hub
     metrics: CallMetrics
     degradations: Degradations
+    key_sets: KeySets
+    rates: Rates
+    budgets: Callable[[str, float], Spending]  # by account and window
     windows: Windows = field(default_factory=Windows)
-    rates: Rates = field(default_factory=Rates)
     streaks: Streaks = field(default_factory=Streaks)
     calls_in_flight: int = 0
 

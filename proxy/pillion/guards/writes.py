@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from dataclasses import replace
 
 from pillion.audit.record import Event
@@ -21,7 +20,7 @@ from pillion.tasks.fingerprint import identifying_parts
 from pillion.tasks.packing import pack_call, unpack_answer, unpack_refusal
 from pillion.tasks.repeats import Repeat, decide
 from pillion.tasks.sending import Attempt
-from pillion.tasks.task import Reason, State, Task
+from pillion.tasks.task import Reason, State, Task, subject_digest
 from pillion.wire.headers import edited
 
 MAX_HELD_PER_AGENT = 1000
@@ -43,27 +42,28 @@ class Writes(StatefulGuard):
         if call.effect is Effect.READ and not call.is_async:
             return await self._next(call)
         call.trail.runs_on = True
-        ledger, agent = self._lasting.ledger, call.agent.name.encode()
+        ledger, agent = self._lasting.ledger, f"{call.agent.name} {call.trail.subject}".encode(errors="replace")
         is_guarded = call.effect is Effect.WRITE and (call.capability.retry or call.approval)
         if not is_guarded or not isinstance(body := call.original.body, bytes):
             return await (await self._begin(call, self._new_task(call, fingerprint=os.urandom(32).hex())))()
 
         parts = identifying_parts(call.original, body, self._max_body)
-        fingerprint = await sized(len(body), lambda: ledger.key.digest(agent, call.capability.name.encode(), *parts))
+        prints = await sized(len(body), lambda: ledger.key.digests(agent, call.capability.name.encode(), *parts))
         given_key = call.original.headers.get("idempotency-key", "").strip('"') if call.capability.retry else ""
-        key = ledger.key.digest(agent, given_key.encode()) if given_key else None
-        async with ledger.lock(key) if key else nullcontext(), ledger.lock(fingerprint):
-            rest = await self._admit(call, fingerprint, key)
+        keys = ledger.key.digests(agent, given_key.encode()) if given_key else []
+        async with ledger.lock(*keys, *prints):
+            rest = await self._admit(call, prints, keys)
         return await rest()
 
-    async def _admit(self, call: Permitted, fingerprint: str, key: str | None) -> Rest:
-        ledger, now = self._lasting.ledger, time.time()
-        keyed = await ledger.store.by_key(key, now) if key else None
-        if keyed and keyed.fingerprint != fingerprint:
+    async def _admit(self, call: Permitted, prints: list[str], keys: list[str]) -> Rest:
+        """A call has a fingerprint, and its key a digest, under each data key."""
+        ledger, now, key = self._lasting.ledger, time.time(), next(iter(keys), None)
+        keyed = await ledger.store.by_key(keys, now) if key else None
+        if keyed and keyed.fingerprint not in prints:
             raise wording.key_reused(keyed)
         if keyed and (rest := await self._repeat(call, ledger.current(keyed), same_key=True)):
             return rest
-        alike = await ledger.store.newest_with(fingerprint, now)
+        alike = await ledger.store.newest_with(prints, now)
         alike = alike and ledger.current(alike)
         if alike and not (key and alike.gave_its_outcome):
             if key:
@@ -71,7 +71,7 @@ class Writes(StatefulGuard):
             if rest := await self._repeat(call, alike, same_key=False):
                 return rest
 
-        task = self._new_task(call, fingerprint)
+        task = self._new_task(call, prints[0])
         if alike and alike.state is State.UNKNOWN:  # so that an idempotent upstream still knows it for the same write
             task = replace(task, upstream_key=alike.upstream_key)
         return await self._begin(call, task, key)
@@ -136,6 +136,7 @@ class Writes(StatefulGuard):
         return Task(
             id=task_id,
             agent=call.agent.name,
+            subject=subject_digest(call.trail.subject),
             capability=call.capability.name,
             method=call.method,
             url=self._services.recorder.redactor.place_of(call.original),
@@ -156,12 +157,12 @@ class Writes(StatefulGuard):
         if not task.is_read:
             self._lasting.degradations.refuse_if(task.agent, Level.READ_ONLY)
         running = await ledger.start(task, packed)
+        if key:
+            await ledger.store.attach_key(key, task.id)
         call.trail.task_id = task.id
 
         async def send() -> Answer:
             try:
-                if key:
-                    await ledger.store.attach_key(key, task.id)
                 if not task.is_read:
                     await self._services.recorder.call(Event.INTENT, call.original)
             except StoreError:

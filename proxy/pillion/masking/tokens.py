@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Mapping
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
@@ -17,27 +18,33 @@ class UnknownToken(Exception):
 
 
 class Tokens:
-    def __init__(self, key_id: bytes, key: bytes) -> None:
-        self._key_id = key_id
-        self._cipher = AESSIV(key)
+    def __init__(self, keys: Mapping[bytes, bytes]) -> None:
+        self.use(keys)
+
+    def use(self, keys: Mapping[bytes, bytes]) -> None:
+        """By their ids. The first makes new tokens."""
+        self._ciphers = {key_id: AESSIV(key) for key_id, key in keys.items()}
 
     def token_for(self, kind: str, value: str) -> str:
-        if TOKEN.fullmatch(value):
-            return value
-        label = label_of(kind)
-        sealed = self._key_id + self._cipher.encrypt(value.encode(errors="surrogatepass"), [label.encode()])
-        return f"tok_{label}_{base64.b32encode(sealed).decode().rstrip('=').lower()}"
+        return value if TOKEN.fullmatch(value) else self._token(next(iter(self._ciphers)), label_of(kind), value)
 
     def value_of(self, token: str) -> str:
         label, _, text = token.removeprefix("tok_").rpartition("_")
         try:
             sealed = base64.b32decode(text + "=" * (-len(text) % 8), casefold=True)
-            value = self._cipher.decrypt(sealed[len(self._key_id) :], [label.encode()]).decode(errors="surrogatepass")
-        except (ValueError, InvalidTag):
+            key_id = next(each for each in self._ciphers if sealed.startswith(each))
+            value = (
+                self._ciphers[key_id].decrypt(sealed[len(key_id) :], [label.encode()]).decode(errors="surrogatepass")
+            )
+        except (ValueError, InvalidTag, StopIteration):
             raise UnknownToken from None
-        if self.token_for(label, value) != token:  # one spelling only, or the retry guard could be fooled
+        if self._token(key_id, label, value) != token:  # one spelling only, or the retry guard could be fooled
             raise UnknownToken
         return value
+
+    def _token(self, key_id: bytes, label: str, value: str) -> str:
+        sealed = key_id + self._ciphers[key_id].encrypt(value.encode(errors="surrogatepass"), [label.encode()])
+        return f"tok_{label}_{base64.b32encode(sealed).decode().rstrip('=').lower()}"
 
 
 def find_tokens(text: str) -> list[Hit]:

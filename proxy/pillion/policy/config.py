@@ -9,14 +9,70 @@ from pydantic import Field, StrictBool, model_validator
 
 from pillion.policy.connectors import Breaker, ConnectorConfig, PlainUrl
 from pillion.policy.listen import Listen, Listener
-from pillion.policy.schema import AnyCase, Count, Duration, FilePath, Model, Name, OrNone, Size, Versioned
-from pillion.policy.secrets import HeaderName, HeaderValue, Secret
+from pillion.policy.patterns import Host
+from pillion.policy.schema import AnyCase, Count, Duration, FilePath, Model, Name, OneOrMore, OrNone, Size, Versioned
+from pillion.policy.secrets import HeaderName, HeaderValue, Secret, Variable, at_most_one, secret_of, secrets_in
 
 # The keys that are read once, at start. A change to any other takes effect on reload.
-NEED_A_RESTART = ("listen", "admin", "grpc", "data", "tls", "audit", "instance", "drain", "log_level")
+NEED_A_RESTART = ("listen", "admin", "grpc", "data", "tls", "audit", "shared", "instance", "drain", "log_level")
+
+
+class KeyPair(Model):
+    cert: FilePath
+    key_file: FilePath
+
+
+class ClientCert(KeyPair):
+    host: Host
+
+    def secrets(self) -> tuple[Secret, Secret]:
+        return Secret(file=self.cert), Secret(file=self.key_file)
+
+
+class UpstreamProxy(Model):
+    url: PlainUrl | None = None
+    url_env: Variable | None = None  # with its user and password in it
+    url_file: FilePath | None = None
+    no_proxy: OneOrMore[AnyCase[str]] = ()
+
+    @model_validator(mode="after")
+    def _one_url(self) -> Self:
+        at_most_one(self, "url", "url_env", "url_file", required=True)
+        return self
+
+
+class SharedServer(Model):
+    url_env: Variable | None = None
+    url_file: FilePath | None = None
+    max_connections: Count = 4
+
+    @model_validator(mode="after")
+    def _one_url(self) -> Self:
+        secret_of(self, "url")
+        return self
+
+
+class Shared(Model):
+    redis: SharedServer | None = None
+    postgres: SharedServer | None = None
+    key_env: Variable | None = None
+    key_file: FilePath | None = None
+
+    @model_validator(mode="after")
+    def _a_ledger_has_a_key(self) -> Self:
+        at_most_one(self, "key_env", "key_file", required=bool(self.postgres))
+        return self
+
+    @property
+    def key(self) -> Secret | None:
+        return Secret.named(self.key_env, self.key_file)
+
+    def secrets(self) -> Iterator[Secret]:
+        yield from (*secrets_in(self.redis), *secrets_in(self.postgres), *filter(None, [self.key]))
 
 
 class Admin(Model):
+    tls: KeyPair | None = None
     listen: Listener = Listen("127.0.0.1", 8119)
     public_url: PlainUrl | None = None  # for links to the console
 
@@ -30,6 +86,8 @@ class Tls(Model):
     upstream_ca: FilePath | None = None
     ca_cert: FilePath | None = None
     ca_key_file: FilePath | None = None
+    also_trust: FilePath | None = None  # a CA that is to come, or has just gone
+    listener: KeyPair | None = None
 
     @model_validator(mode="after")
     def _certificate_comes_with_its_key(self) -> Self:
@@ -62,6 +120,9 @@ class Config(Versioned):
     data: FilePath = Field(Path(".pillion"), validate_default=True)
     tls: Tls = Field(default_factory=dict, validate_default=True)
     audit: Audit = Field(default_factory=Audit)
+    shared: Shared = Field(default_factory=Shared)
+    upstream_proxy: UpstreamProxy | None = None
+    client_certs: tuple[ClientCert, ...] = ()
     connectors: dict[Name, ConnectorConfig] = Field(default_factory=dict)
     breaker: OrNone[Breaker] = Field(default_factory=Breaker)
     public_url: PlainUrl | None = None
@@ -75,3 +136,5 @@ class Config(Versioned):
 
     def secrets(self) -> Iterator[Secret]:
         yield from (header.secret for header in self.audit.otlp.headers.values()) if self.audit.otlp else ()
+        yield from (*self.shared.secrets(), *secrets_in(self.upstream_proxy))
+        yield from (secret for each in self.client_certs for secret in each.secrets())

@@ -38,6 +38,10 @@ def errors(policy: Policy) -> Iterator[Problem]:
             yield Problem(capability.place, f'{capability.name} cannot unmask "{unknown}"{suggestion(unknown, labels)}')
     sources: dict[object, str] = {}
     for holder in (*policy.agents.values(), *policy.operators.values()):
+        if holder.jwt and (issuer := holder.jwt.issuer) not in policy.issuers:
+            yield Problem(
+                holder.place, f'{holder.name} names no known issuer "{issuer}"{suggestion(issuer, policy.issuers)}'
+            )
         source = holder.secret or holder.token_sha256
         if source and (first := sources.get(source)):
             yield Problem(holder.place, f"{holder.name} has the same token as {first}; give each its own")
@@ -57,7 +61,14 @@ def _ties(policy: Policy) -> Iterator[Problem]:
                 continue
             if not first.match.ties_on_a_subject(second.match):
                 continue
-            if agent := next((a for a in policy.agents.values() if a.holds(first) and a.holds(second)), None):
+            if agent := next(
+                (
+                    a
+                    for a in policy.agents.values()
+                    if all(a.possible_roles.intersection(c.roles) for c in (first, second))
+                ),
+                None,
+            ):
                 yield Problem(
                     second.place,
                     f"{second.name} and {first.name} ({first.place}) match the same calls equally well, and "
@@ -72,7 +83,7 @@ def monitoring(policy: Policy) -> Iterator[Problem]:
 
 def warnings(policy: Policy) -> Iterator[Problem]:
     yield from monitoring(policy)
-    agent_roles = {role for agent in policy.agents.values() for role in agent.roles}
+    agent_roles = {role for agent in policy.agents.values() for role in agent.possible_roles}
     for rule in (*policy.capabilities.values(), *(tunnel.as_capability() for tunnel in policy.passthrough)):
         for role in sorted(set(rule.roles) - agent_roles):
             yield Problem(
@@ -90,7 +101,7 @@ def warnings(policy: Policy) -> Iterator[Problem]:
             )
             yield Problem(limited.place, message)
     for agent in policy.agents.values():
-        if not (agent.secret or agent.token_sha256 or agent.name == policy.config.default_agent):
+        if not (agent.secret or agent.token_sha256 or agent.jwt or agent.name == policy.config.default_agent):
             yield Problem(agent.place, f"{agent.name} has no token and is not the default_agent, so it cannot call")
     for tunnel in policy.passthrough:
         if policy.matcher.denies_on(tunnel.host.example()):
@@ -99,7 +110,11 @@ def warnings(policy: Policy) -> Iterator[Problem]:
 
 def _unapprovable(policy: Policy, rule: Capability) -> Iterator[Problem]:
     if rule.may_write and (approval := rule.approval):
-        able = sum(policy.may_approve(name, approval.roles) for name in policy.operators)
+        able = sum(
+            approval.approvers if each.jwt else 1
+            for each in policy.operators.values()
+            if policy.may_approve(each.name, approval.roles)
+        )
         if able < approval.approvers:
             lack = "too few operators" if able else "no operator"
             mend = f"give one the role {' or '.join(approval.roles)}, or set approval: none"
@@ -110,7 +125,11 @@ def _missing_attributes(policy: Policy, capability: Capability) -> Iterator[Prob
     needed = {name for condition in capability.conditions for name in condition.attributes}
     needed |= capability.sql.scope.attributes if capability.sql else set()
     for agent in policy.agents.values():
-        for name in sorted(needed - {"name", "roles", *agent.attributes}) if agent.holds(capability) else ():
+        for name in (
+            sorted(needed - {"name", "roles", *agent.attributes, *(agent.jwt.attributes if agent.jwt else ())})
+            if agent.holds(capability)
+            else ()
+        ):
             lacks = (
                 f'{capability.name} reads the attribute "{name}", which {agent.name} lacks, so its calls are refused'
             )

@@ -15,7 +15,7 @@ from pillion.policy.rules import Agent, RuleFile
 from pillion.policy.schema import Placed, validated
 from pillion.policy.yaml_source import Source, read_yaml
 
-_BY_NAME = ("agents", "operators", "capabilities", "alerts", "webhooks")
+_BY_NAME = ("agents", "operators", "capabilities", "issuers", "alerts", "webhooks")
 _LISTED = ("deny", "passthrough", "tests")
 
 
@@ -60,7 +60,7 @@ def build_policy(config_file: ConfigFile, files: tuple[File, ...], config: Confi
     if problems:
         raise InvalidFiles(*problems)
 
-    places = {name: config_file.source.place("connectors", name) for name in config_file.config.connectors}
+    places = {name: config_file.source.place("connectors", name) for name in ("", *config_file.config.connectors)}
     ceiling_file = config_file.read_ceiling()
     ceiling = validated(Ceiling, read_yaml(*ceiling_file), config_file.folder) if ceiling_file else None
     policy = Policy(version_of(files), config or config_file.config, files, ceiling, places, **named, **listed)  # type: ignore[arg-type]
@@ -75,5 +75,5 @@ def build_policy(config_file: ConfigFile, files: tuple[File, ...], config: Confi
 
 def _placed(entries: Iterator[tuple[Any, Placed]], source: Source, section: str) -> Iterator[Placed]:
     for key, entry in entries:
-        own_role = {"roles": (f"agent:{key}",)} if isinstance(entry, Agent) and not entry.roles else {}
+        own_role = {"roles": (f"agent:{key}",)} if isinstance(entry, Agent) and not (entry.roles or entry.jwt) else {}
         yield entry.model_copy(update={"name": str(key), "place": source.place(section, key), **own_role})

@@ -29,7 +29,7 @@ def unlisted_capability(policy: Policy, agent: Agent, method: str, url: Url) -> 
     if any(each.sql and (each.sql.mask_columns or each.sql.row_filter) for each in others):
         return None
     host = url.host if (url.host, url.port) in _written_out(policy) else "*"
-    key = UNLISTED, agent.name, host, is_mcp, id(bounds), tuple(each.name for each in others)
+    key = UNLISTED, agent.name, agent.roles, host, is_mcp, id(bounds), tuple(each.name for each in others)
     if key not in policy.made_up:
         masks = [mask for each in others for mask in each.masks]
         masks += [Mask.model_construct(**dict(bounds.mask))] if bounds and bounds.mask.model_fields_set else []

@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 from urllib.parse import unquote
 
 import re2
 
+from pillion.policy.schema import from_text
 from pillion.wire.errors import Unreadable
 from pillion.wire.url import DEFAULT_PORTS, SCHEMES, Url, split_authority
 
@@ -160,3 +161,11 @@ def _intersect(one: Sequence[T], other: Sequence[T], star: T, fit: Callable[[T, 
         elif i < len(one) and j < len(other) and fit(one[i], other[j]):
             pending.append((i + 1, j + 1))
     return (len(one), len(other)) in seen
+
+
+Host = Annotated[tuple[str, int | None], from_text(host_and_port)]
+
+
+def is_within(pattern: tuple[str, int | None], host: str, port: int) -> bool:
+    name, its_port = pattern
+    return its_port in (None, port) and (host == name or (name[0] == "*" and host.endswith(name[1:])))

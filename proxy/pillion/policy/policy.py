@@ -9,6 +9,7 @@ from pillion.policy.capability import Capability
 from pillion.policy.ceiling import Ceiling
 from pillion.policy.config import Config
 from pillion.policy.files import File
+from pillion.policy.issuers import Issuer
 from pillion.policy.listen import Listen
 from pillion.policy.matching import Matcher
 from pillion.policy.mcp_rules import session_capability
@@ -28,6 +29,7 @@ class Policy:
     agents: Mapping[str, Agent]
     operators: Mapping[str, Operator]
     capabilities: Mapping[str, Capability]
+    issuers: Mapping[str, Issuer]
     alerts: Mapping[str, Alert]
     webhooks: Mapping[str, Webhook]
     deny: tuple[Deny, ...]
@@ -47,7 +49,7 @@ class Policy:
         hiding = {
             role for capability in self.capabilities.values() if capability.hides_answers for role in capability.roles
         }
-        return frozenset(name for name, agent in self.agents.items() if hiding.intersection(agent.roles))
+        return frozenset(name for name, agent in self.agents.items() if hiding & agent.possible_roles)
 
     @cached_property
     def monitored(self) -> list[Agent | Capability]:
@@ -64,13 +66,18 @@ class Policy:
         return {}
 
     def may_approve(self, operator: str, roles: Collection[str]) -> bool:
-        return operator in self.operators and any(role in roles for role in self.operators[operator].roles)
+        """An operator who came with a JWT is named `entry:person`."""
+        entry = self.operators.get(operator.partition(":")[0])
+        return bool(entry and not entry.possible_roles.isdisjoint(roles))
 
     def held_by(self, agent: Agent) -> Iterator[Capability]:
         return filter(agent.holds, self.capabilities.values())
 
     def secrets(self) -> Iterator[tuple[Placed, Secret]]:
         """Every secret that the rules and the connectors name, with the entry that names it."""
+        config = Placed.model_construct(name="the config", place=Place(self.connector_places[""].file))
+        yield from ((config, secret) for secret in self.config.secrets())
+        yield from ((issuer, secret) for issuer in self.issuers.values() for secret in secrets_in(issuer))
         for name, connector in self.config.connectors.items():
             entry = Placed.model_construct(name=name, place=self.connector_places[name])
             yield from ((entry, secret) for secret in connector.secrets())

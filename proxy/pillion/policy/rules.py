@@ -3,16 +3,18 @@
 import hashlib
 import math
 from functools import cached_property
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from pillion.policy.alerts import Alert, Webhook
 from pillion.policy.capability import Capability, Limit, Mode, Roles
+from pillion.policy.issuers import Issuer, JwtHolder
 from pillion.policy.match import Addresses, Globs, Match, Methods, Pattern, Subject
 from pillion.policy.patterns import UrlPattern
 from pillion.policy.problems import suggestion
-from pillion.policy.schema import FilePath, Name, OrNone, Placed, Versioned, from_text, matching
+from pillion.policy.schema import FilePath, Name, OneOrMore, OrNone, Placed, Versioned, from_text, matching
 from pillion.policy.secrets import HeaderName, Secret, Variable, at_most_one
 from pillion.refusal import Code
 from pillion.wire.exact_json import Number
@@ -24,20 +26,34 @@ def token_digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="surrogateescape")).hexdigest()
 
 
+def _network(text: str) -> IPv4Network | IPv6Network:
+    try:
+        return ip_network(text)
+    except ValueError:
+        raise ValueError("must be an address, or a network such as 10.2.0.0/16") from None
+
+
 class TokenHolder(Placed):
+    roles: tuple[Name, ...] = ()
     description: str = ""
     token_env: Variable | None = None
     token_file: FilePath | None = None
+    jwt: JwtHolder | None = None
+    allowed_sources: OneOrMore[Annotated[IPv4Network | IPv6Network, from_text(_network)]] = ()
     token_sha256: Annotated[str, matching(r"[0-9a-fA-F]{64}", "64 hex digits"), AfterValidator(str.lower)] | None = None
 
     @model_validator(mode="after")
     def _one_token(self) -> Self:
-        at_most_one(self, "token_env", "token_file", "token_sha256")
+        at_most_one(self, "token_env", "token_file", "token_sha256", "jwt")
         return self
 
     @property
     def secret(self) -> Secret | None:
         return Secret.named(self.token_env, self.token_file)
+
+    @cached_property
+    def possible_roles(self) -> frozenset[str]:
+        return frozenset((*self.roles, *(self.jwt.possible_roles if self.jwt else ())))
 
 
 def _attribute(value: Any) -> Any:
@@ -56,7 +72,6 @@ Attributes = dict[Name, Annotated[Any, PlainValidator(_attribute)]]
 
 
 class Agent(TokenHolder):
-    roles: tuple[Name, ...] = ()
     attributes: Attributes = Field(default_factory=dict)
     limit: OrNone[Limit] = None
     mode: Mode = "enforce"
@@ -71,11 +86,13 @@ class Agent(TokenHolder):
 
 
 class Operator(TokenHolder):
-    roles: Roles
+    roles: Roles = ()
 
     @model_validator(mode="after")
     def _has_a_token(self) -> Self:
-        at_most_one(self, "token_env", "token_file", "token_sha256", required=True)
+        at_most_one(self, "token_env", "token_file", "token_sha256", "jwt", required=True)
+        if not self.possible_roles:
+            raise ValueError('needs the key "roles"')
         return self
 
 
@@ -139,6 +156,7 @@ class RuleFile(Versioned):
     agents: dict[Name, Agent] = Field(default_factory=dict)
     operators: dict[Name, Operator] = Field(default_factory=dict)
     capabilities: dict[Name, Capability] = Field(default_factory=dict)
+    issuers: dict[Name, Issuer] = Field(default_factory=dict)
     alerts: dict[Name, Alert] = Field(default_factory=dict)
     webhooks: dict[Name, Webhook] = Field(default_factory=dict)
     deny: tuple[Deny, ...] = ()

@@ -24,7 +24,8 @@ class Dispatcher:
 
     def send(self, task: Task) -> None:
         """One that must wait is taken up by a later sweep."""
-        if not task.awaits_approval and task.id not in self._sending and len(self._sending) < MAX_AT_ONCE:
+        is_ready = not task.awaits_approval and self._current().is_in_charge_of(task)
+        if is_ready and task.id not in self._sending and len(self._sending) < MAX_AT_ONCE:
             self._sending[task.id] = self._current().ledger.in_background(self._send(task))
 
     async def sweep(self) -> None:
@@ -35,7 +36,9 @@ class Dispatcher:
     async def _send(self, task: Task) -> None:
         pipeline = self._current()
         try:
-            if packed := await pipeline.ledger.store.content(task.id, "call"):
+            async with pipeline.ledger.lock(task.fingerprint):  # whoever added it may not have committed yet
+                packed = await pipeline.ledger.store.content(task.id, "call")
+            if packed:
                 call = unpack_call(packed, task.caller)
                 call.trail.task_id = task.id
                 call.trail.notes |= {"approved_by": task.approvers} if task.approvers else {"async": True}

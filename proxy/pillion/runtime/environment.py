@@ -10,10 +10,12 @@ _TRUST = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAIN
 _EXCEPTIONS = ("NO_PROXY", "no_proxy")  # emptied: an inherited list would be a way round
 
 
-def agent_environment(listen: Listen, bundle: Path, agent: str, token: str | None) -> dict[str, str]:
+def agent_environment(
+    listen: Listen, bundle: Path, agent: str, token: str | None, *, tls: bool = False
+) -> dict[str, str]:
     credentials = f"{quote(agent, safe='')}:{quote(token, safe='')}@" if token else ""
     return (
-        dict.fromkeys(_PROXY, f"http://{credentials}{listen.local}")
+        dict.fromkeys(_PROXY, f"{'https' if tls else 'http'}://{credentials}{listen.local}")
         | dict.fromkeys(_EXCEPTIONS, "")
         | dict.fromkeys(_TRUST, str(bundle))
     )

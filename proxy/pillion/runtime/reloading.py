@@ -113,10 +113,10 @@ class Reloader:
         self._announce(loaded)
 
     async def _put_in_force(self, policy: Policy, secrets: Secrets) -> None:
-        slots = await asyncio.to_thread(self._lasting.hub.prepare, policy, secrets)
+        prepared = await asyncio.to_thread(self._lasting.hub.prepare, policy, secrets)
         self.pipeline.successor = await asyncio.to_thread(Pipeline, policy, secrets, self._lasting)
         self.pipeline = self.pipeline.successor
-        self._lasting.hub.adopt(slots)
+        self._lasting.hub.adopt(prepared)
 
     def _announce(self, loaded: Loaded) -> None:
         policy = loaded.policy

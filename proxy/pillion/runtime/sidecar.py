@@ -17,27 +17,24 @@ from prometheus_client import CollectorRegistry, ProcessCollector, disable_creat
 
 from pillion.admin.app import admin_app
 from pillion.admin.context import Context
-from pillion.alerts.degradations import Degradations
 from pillion.audit.log import AuditLog
-from pillion.audit.search import local
 from pillion.connectors.dialling import upstream_trust
 from pillion.connectors.hub import Hub
 from pillion.connectors.kinds import lacking
-from pillion.doors.certificates import Authority
 from pillion.doors.proxy import ProxyDoor
 from pillion.guards.metrics import CallMetrics
 from pillion.guards.stateful import Lasting
+from pillion.identity.key_sets import KeySets
 from pillion.pipeline import Pipeline
 from pillion.runtime.dispatch import Dispatcher
 from pillion.runtime.listeners import CannotListen, bind, refusing_faults, serving
 from pillion.runtime.loading import Files, Loaded, Snapshot
 from pillion.runtime.logs import log_as_json
 from pillion.runtime.reloading import Reloader
+from pillion.runtime.rotation import Rotating
+from pillion.runtime.stores import open_stores
 from pillion.runtime.upkeep import audit_upkeep, every, in_background
 from pillion.storage.files import claimed
-from pillion.storage.keys import DataKey
-from pillion.tasks.ledger import Ledger
-from pillion.tasks.store import TaskStore
 
 if TYPE_CHECKING:
     from pillion.doors.grpc import GrpcDoor
@@ -75,16 +72,15 @@ async def running(files: Files, snapshot: Snapshot, loaded: Loaded) -> AsyncIter
         stack.enter_context(claimed(config.data))
         agents = stack.enter_context(bind(config.listen, "listen"))
         operators = stack.enter_context(bind(config.admin.listen, "admin.listen"))
-        trust, authority = upstream_trust(config.tls.upstream_ca), Authority.open(config.tls, config.data)
-        authority.write_bundle(config.tls)
+        trust, keys = upstream_trust(config.tls.upstream_ca), Rotating(config)
 
-        key = DataKey.open(config.data)
         audit = await start(AuditLog.open(config.data))
         await start(audit_upkeep(audit, config, trust, registry))
-        ledger = Ledger(await start(TaskStore.open(config.data, key)), key)
-        hub = Hub(partial(upstream_trust, config.tls.upstream_ca), loaded.policy.own_listeners)
+        stores = await start(open_stores(config, keys.key, audit, registry))
+        hub, ledger = Hub(partial(upstream_trust, config.tls.upstream_ca), loaded.policy.own_listeners), stores.ledger
         stack.push_async_callback(hub.close)
-        lasting = Lasting(audit, ledger, hub, CallMetrics(registry), Degradations(config.data))
+        metrics, key_sets = CallMetrics(registry), KeySets(hub.forwarder)
+        lasting = Lasting(audit, ledger, hub, metrics, stores.degradations, key_sets, stores.rates, stores.budgets)
         reloader = Reloader(files, snapshot, loaded, lasting, registry)
 
         def current() -> Pipeline:
@@ -92,13 +88,17 @@ async def running(files: Files, snapshot: Snapshot, loaded: Loaded) -> AsyncIter
 
         dispatcher = Dispatcher(current)
         ledger.observers.append(dispatcher.send)
-        admin = admin_app(
-            Context(current, reloader.state, registry, dispatcher.send, local(audit.path), draining.is_set)
-        )
-        await start(serving(refusing_faults(admin), operators, drain=1))
+        admin = admin_app(Context(current, reloader.state, registry, dispatcher.send, stores.records, draining.is_set))
+        await start(serving(refusing_faults(admin), operators, drain=1, tls=keys.operators))
         stack.push_async_callback(ledger.drain, config.drain)
-        await start(in_background(reloader.run(), every(1, dispatcher.sweep), every(2, hub.check_health)))
-        await start(serving(ProxyDoor(current, authority), agents, config.drain))
+        upkeep = (
+            every(3 if ledger.is_shared else 1, dispatcher.sweep),
+            every(2, hub.check_health),
+            every(1, keys.refresh),
+            every(1, lambda: current().identities.refresh()),
+        )
+        await start(in_background(reloader.run(), *upkeep))
+        await start(serving(ProxyDoor(current, lambda: keys.authority), agents, config.drain, keys.agents))
         if config.grpc:
             await start(_grpc_door(current).serving(config))
         stack.callback(draining.set)

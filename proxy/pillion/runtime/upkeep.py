@@ -13,7 +13,7 @@ from pillion.audit.retention import enforce_retention
 from pillion.policy.config import Config
 from pillion.storage.files import StoreError
 
-_LAST_EXPORT_SECONDS = 3
+LAST_EXPORT_SECONDS = 3
 
 logger = logging.getLogger(__name__)
 
@@ -29,8 +29,9 @@ async def in_background(*jobs: Coroutine[None, None, None]) -> AsyncIterator[Non
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def every(seconds: float, job: Callable[[], Awaitable[None]]) -> None:
+async def every(seconds: float, job: Callable[[], Awaitable[None]], after: float = 0) -> None:
     failing = False
+    await asyncio.sleep(after)
     while True:
         try:
             await job()
@@ -53,7 +54,7 @@ async def audit_upkeep(
     jobs = [
         every(1, log.checkpoint),
         every(1, log.probe),
-        every(5, lambda: enforce_retention(log, config.audit, lost.inc)),
+        every(5, lambda: enforce_retention(log, config.audit, lost.inc), after=1),
     ]
     async with AsyncExitStack() as stack:
         if config.audit.otlp:
@@ -64,7 +65,9 @@ async def audit_upkeep(
                 "pillion_audit_export_backlog", "Records that the collector has yet to take.", registry=registry
             )
             backlog.set_function(lambda: log.head.seq - exporter.exported)
-            stack.push_async_callback(exporter.close, _LAST_EXPORT_SECONDS)
+            [(exporter.exported,)] = await log.execute("SELECT record FROM exported")
+            log.readers["audit.otlp"] = lambda: exporter.exported
+            stack.push_async_callback(exporter.close, LAST_EXPORT_SECONDS)
             jobs.append(every(1, exporter.run))
         async with in_background(*jobs):
             yield

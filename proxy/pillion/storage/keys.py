@@ -5,7 +5,9 @@ import hashlib
 import hmac
 import json
 import os
-from functools import cached_property
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Self
 
@@ -18,60 +20,74 @@ from pillion.masking.tokens import Tokens
 from pillion.storage.files import StoreError, write_atomically
 
 _FORMAT = 1
-_NONCE_BYTES = 12
+_ID_BYTES, _NONCE_BYTES = 4, 12
+
+
+def local_secret(data: Path) -> bytes:
+    path = data / "keys" / "data.key"
+    if not path.exists():
+        if (data / "tasks.db").exists():  # with a new key, no earlier write would be recognised
+            raise StoreError(f"{path} is missing, and tasks.db cannot be read without it; restore the key")
+        content = {"version": _FORMAT, "keys": [base64.b64encode(os.urandom(32)).decode()]}
+        write_atomically(path, json.dumps(content).encode())
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["version"] != _FORMAT:
+            raise StoreError(f"{path} was written by a newer Pillion; upgrade")
+        return base64.b64decode(stored["keys"][0], validate=True)
+    except (ValueError, LookupError, TypeError):
+        raise StoreError(f"{path} is damaged; restore it from a backup") from None
+
+
+def shared_secrets(text: str, source: str) -> list[bytes]:
+    with suppress(ValueError):
+        secrets = [base64.urlsafe_b64decode(each) for each in text.replace(",", " ").split()]
+        if {len(each) for each in secrets} == {32}:
+            return secrets
+    raise StoreError(f"{source} must hold keys of 32 bytes in base64; make one with: openssl rand -base64 32")
+
+
+def _derive(secret: bytes, purpose: str, length: int = 32) -> bytes:
+    return HKDF(SHA256(), length, salt=None, info=f"pillion {purpose}".encode()).derive(secret)
 
 
 class DataKey:
-    def __init__(self, secret: bytes) -> None:
-        self._secret = secret
-        self.id = self.derive("id")[:4]
-        self._cipher = AESGCM(self.derive("seal"))
-        self._digest_key = self.derive("digest")
+    """The first secret makes what is new. The others still recognise and open what they made."""
+
+    def __init__(self, secrets: Sequence[bytes]) -> None:
+        self.tokens = Tokens({})
+        self.rotate(secrets)
 
     @classmethod
     def ephemeral(cls) -> Self:
-        return cls(os.urandom(32))
+        return cls([os.urandom(32)])
 
-    @classmethod
-    def open(cls, data: Path) -> Self:
-        path = data / "keys" / "data.key"
-        if not path.exists():
-            if (data / "tasks.db").exists():  # with a new key, no earlier write would be recognised
-                raise StoreError(f"{path} is missing, and tasks.db cannot be read without it; restore the key")
-            content = {"version": _FORMAT, "keys": [base64.b64encode(os.urandom(32)).decode()]}
-            write_atomically(path, json.dumps(content).encode())
-        try:
-            stored = json.loads(path.read_bytes())
-            if stored["version"] != _FORMAT:
-                raise StoreError(f"{path} was written by a newer Pillion; upgrade")
-            return cls(base64.b64decode(stored["keys"][0], validate=True))
-        except (ValueError, LookupError, TypeError):
-            raise StoreError(f"{path} is damaged; restore it from a backup") from None
-
-    @cached_property
-    def tokens(self) -> Tokens:
-        return Tokens(self.id, self.derive("tokens", 64))
-
-    def derive(self, purpose: str, length: int = 32) -> bytes:
-        return HKDF(SHA256(), length, salt=None, info=f"pillion {purpose}".encode()).derive(self._secret)
+    def rotate(self, secrets: Sequence[bytes]) -> None:
+        by_id = {_derive(secret, "id", _ID_BYTES): secret for secret in secrets}
+        self._ciphers = {key_id: AESGCM(_derive(secret, "seal")) for key_id, secret in by_id.items()}
+        self._digest_keys = [_derive(secret, "digest") for secret in by_id.values()]
+        self.tokens.use({key_id: _derive(secret, "tokens", 64) for key_id, secret in by_id.items()})
 
     def digest(self, *parts: bytes) -> str:
-        keyed = hmac.new(self._digest_key, digestmod=hashlib.sha256)
-        for part in parts:
-            keyed.update(len(part).to_bytes(8))
-            keyed.update(part)
-        return keyed.hexdigest()
+        return self.digests(*parts)[0]
+
+    def digests(self, *parts: bytes) -> list[str]:
+        keyed = [hmac.new(key, digestmod=hashlib.sha256) for key in self._digest_keys]
+        for each, part in product(keyed, parts):
+            each.update(len(part).to_bytes(8))
+            each.update(part)
+        return [each.hexdigest() for each in keyed]
 
     def seal(self, plain: bytes, owner: str) -> bytes:
         """Key id, nonce, ciphertext. `owner` is authenticated, so a ciphertext cannot be moved to another row."""
-        nonce = os.urandom(_NONCE_BYTES)
-        return self.id + nonce + self._cipher.encrypt(nonce, plain, owner.encode())
+        (key_id, cipher), nonce = next(iter(self._ciphers.items())), os.urandom(_NONCE_BYTES)
+        return key_id + nonce + cipher.encrypt(nonce, plain, owner.encode())
 
     def unseal(self, sealed: bytes, owner: str) -> bytes:
-        if not sealed.startswith(self.id):
+        if not (cipher := self._ciphers.get(sealed[:_ID_BYTES])):
             raise StoreError("a stored call was encrypted with another key")
-        rest = sealed[len(self.id) :]
+        rest = sealed[_ID_BYTES:]
         try:
-            return self._cipher.decrypt(rest[:_NONCE_BYTES], rest[_NONCE_BYTES:], owner.encode())
+            return cipher.decrypt(rest[:_NONCE_BYTES], rest[_NONCE_BYTES:], owner.encode())
         except (InvalidTag, ValueError):
             raise StoreError("a stored call is damaged") from None

@@ -9,7 +9,7 @@ import logging
 import math
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -20,7 +20,8 @@ from pillion.tasks.store import TaskStore
 from pillion.tasks.task import Reason, State, Task
 
 _READ_ATTEMPTS = 3
-_LOOK_EVERY = 1.0  # for what ends by the clock
+_LOOK_EVERY = 0.25  # for what ends by the clock, or in another sidecar
+LEASE = 6
 
 T = TypeVar("T")
 
@@ -31,6 +32,7 @@ class Ledger:
     def __init__(self, store: TaskStore, key: DataKey) -> None:
         self.store = store
         self.key = key
+        self.is_shared = store.database.is_shared
         self.observers: list[Callable[[Task], object]] = []  # told of each new task that is not yet sent
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._changes: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
@@ -38,8 +40,14 @@ class Ledger:
         self._being_marked: set[str] = set()
         self._background: set[asyncio.Task[Any]] = set()
 
-    def lock(self, name: str) -> asyncio.Lock:
-        return self._locks.setdefault(name, asyncio.Lock())
+    @asynccontextmanager
+    async def lock(self, *names: str) -> AsyncIterator[None]:
+        """Against this sidecar's other calls, and then against a fleet's other sidecars."""
+        async with AsyncExitStack() as held:
+            for name in (ordered := sorted(names)):
+                await held.enter_async_context(self._locks.setdefault(name, asyncio.Lock()))
+            async with self.store.database.excluding_others(ordered):
+                yield
 
     def current(self, task: Task) -> Task:
         """The task as it stands now, which the store may not say yet."""
@@ -48,8 +56,8 @@ class Ledger:
                 return replace(task, state=State.PENDING)
             state = State.FAILED if task.is_read else State.UNKNOWN
             return replace(task, state=state, reason=Reason.NO_ANSWER, ended=time.time())
-        if task.awaits_approval and task.approve_by and task.approve_by <= time.time():
-            return replace(task, state=State.CANCELED, reason=Reason.EXPIRED, ended=task.approve_by)
+        if task.state is State.PENDING and (deadline := task.approve_by or task.keep_until) <= time.time():
+            return replace(task, state=State.CANCELED, reason=Reason.EXPIRED, ended=deadline)
         return replace(task, given=True) if task.id in self._being_marked else task
 
     @asynccontextmanager
@@ -66,8 +74,11 @@ class Ledger:
         deadline = time.monotonic() + within
         while True:
             changed = self._changes.setdefault(task.id, asyncio.Event())
-            async with self.holding(task.id) as held:
-                task = held or replace(task, state=State.CANCELED, reason=Reason.EXPIRED)
+            stored = await self.store.by_id(task.id)
+            if not stored or self.current(stored).state is not stored.state:  # which only the lock can confirm
+                async with self.holding(task.id) as held:
+                    stored = held or replace(task, state=State.CANCELED, reason=Reason.EXPIRED)
+            task = stored
             if task.has_ended or (left := deadline - time.monotonic()) <= 0:
                 return task
             with suppress(TimeoutError):
@@ -80,12 +91,20 @@ class Ledger:
             tell(task)
 
     async def start(self, task: Task, call: bytes | None = None) -> Task:
-        """Commits that the task is about to be sent. The caller holds the lock, and must call `settle`."""
+        """Commits that the task is about to be sent. The caller holds the lock, and then makes an `Attempt`."""
         afresh: dict[str, Any] = {"reason": None, "status": None, "error": None, "given": False}
+        afresh["lease_until"] = time.time() + LEASE if self.is_shared else None
         running = replace(task, state=State.RUNNING, attempts=task.attempts + 1, sent=time.time(), **afresh)
         await self.store.save(running, call=call)
-        self._in_flight[task.id] = asyncio.current_task()
         return running
+
+    def take_off(self, task: Task) -> None:
+        """Before anything is awaited after `start`'s lock. `settle` must follow."""
+        self._in_flight[task.id] = asyncio.current_task()
+
+    async def renew_leases(self) -> None:
+        if self._in_flight:
+            await self.store.renew_leases(list(self._in_flight), time.time() + LEASE)
 
     async def settle(self, ended: Task, answer: bytes | None = None) -> None:
         try:
@@ -96,7 +115,7 @@ class Ledger:
         except StoreError as error:
             logger.error("a task's outcome was not stored", extra={"task_id": ended.id, "cause": str(error)})
         finally:
-            del self._in_flight[ended.id]
+            self._in_flight.pop(ended.id, None)
             self._wake(ended)
 
     async def close(self, task: Task, state: State, reason: Reason, **changes: Any) -> Task:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 
 from pillion.call import Answer, Call, Vouched
 from pillion.refusal import Code, Refusal
@@ -13,7 +14,11 @@ from pillion.wire.url import Url
 def pack_call(call: Call, body: bytes) -> bytes:
     url = call.url
     head: dict[str, object] = {"method": call.method, "url": [url.scheme, url.host, url.port, url.path, url.query]}
-    head |= {"asks": call.asks, "rpc": call.rpc and [call.rpc.envelope, call.rpc.mirrors, call.rpc.endpoint]}
+    head |= {
+        "claims": call.trail.claims,
+        "asks": call.asks,
+        "rpc": call.rpc and [call.rpc.envelope, call.rpc.mirrors, call.rpc.endpoint],
+    }
     return _pack(head, call.headers, body)
 
 
@@ -25,7 +30,7 @@ def unpack_call(packed: bytes, caller: Vouched) -> Call:
         url=Url(*head["url"]),
         headers=Headers(head["headers"]),
         body=body,
-        caller=caller,
+        caller=replace(caller, claims=head["claims"]),
         asks=head["asks"],
         rpc=head["rpc"] and Rpc(*head["rpc"]),
     )

@@ -26,6 +26,7 @@ class Attempt:
         self._redact = redact
 
     async def run(self, send: Callable[[], Awaitable[Answer]]) -> Answer:
+        self._ledger.take_off(self._task)
         try:
             answer = await send()
         except Refusal as refusal:

@@ -1,11 +1,11 @@
-"""tasks.db. Every commit reaches the disk before it returns: a write's intent must survive a crash of the machine."""
+"""Where tasks are kept. A commit reaches the disk before it returns: an intent must survive a machine's crash."""
 
 import sqlite3
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Protocol, Self
 
 import aiosqlite
 
@@ -16,7 +16,8 @@ from pillion.tasks.task import Reason, State, Task
 MIGRATIONS = (
     """
     CREATE TABLE tasks (
-        id TEXT PRIMARY KEY, agent TEXT NOT NULL, capability TEXT NOT NULL, method TEXT NOT NULL, url TEXT NOT NULL,
+        id TEXT PRIMARY KEY, agent TEXT NOT NULL, subject TEXT NOT NULL, capability TEXT NOT NULL,
+        method TEXT NOT NULL, url TEXT NOT NULL,
         target TEXT NOT NULL, fingerprint TEXT NOT NULL, upstream_key TEXT NOT NULL, state TEXT NOT NULL, reason TEXT,
         status INTEGER, error TEXT, is_read INTEGER NOT NULL, attempts INTEGER NOT NULL, given INTEGER NOT NULL,
         approver_roles TEXT NOT NULL, approvers TEXT NOT NULL, decided_by TEXT, note TEXT, created REAL NOT NULL,
@@ -49,28 +50,49 @@ _SAVE = f"""
 """
 
 
-class TaskStore:
-    def __init__(self, path: Path, connection: aiosqlite.Connection, key: DataKey) -> None:
+class Database(Protocol):
+    """tasks.db, or a fleet's PostgreSQL. The SQL here is what both take."""
+
+    is_shared: bool
+
+    async def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]: ...
+
+    def excluding_others(self, names: Sequence[str]) -> AbstractAsyncContextManager[object]: ...
+
+
+class LocalDatabase:
+    is_shared = False
+
+    def __init__(self, path: Path, connection: aiosqlite.Connection) -> None:
         self._path = path
         self._connection = connection
-        self._key = key
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, data: Path, key: DataKey) -> AsyncIterator[Self]:
+    async def open(cls, data: Path) -> AsyncIterator[Self]:
         path = data / "tasks.db"
-        store = cls(path, await open_store(path, MIGRATIONS), key)
+        database = cls(path, await open_store(path, MIGRATIONS))
         try:
-            store._connection.row_factory = sqlite3.Row
-            await store.execute("PRAGMA synchronous = FULL")
-            await store.execute("PRAGMA foreign_keys = ON")
-            yield store
+            database._connection.row_factory = sqlite3.Row
+            await database.execute("PRAGMA synchronous = FULL")
+            await database.execute("PRAGMA foreign_keys = ON")
+            yield database
         finally:
-            await store._connection.close()
+            await database._connection.close()
 
     async def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         with as_store_error(self._path):
             return list(await self._connection.execute_fetchall(sql, parameters))
+
+    def excluding_others(self, names: Sequence[str]) -> AbstractAsyncContextManager[object]:
+        return nullcontext()
+
+
+class TaskStore:
+    def __init__(self, database: Database, key: DataKey) -> None:
+        self.database = database
+        self.execute = database.execute
+        self._key = key
 
     async def save(self, task: Task, *, call: bytes | None = None, answer: bytes | None = None) -> None:
         """`call` is kept from a task's first save, and `answer` from its last."""
@@ -85,26 +107,28 @@ class TaskStore:
         await self.execute("UPDATE tasks SET given = 1 WHERE id = ? AND ended = ?", (task.id, task.ended))
 
     async def attach_key(self, key: str, task_id: str) -> None:
-        await self.execute("INSERT OR REPLACE INTO idempotency_keys VALUES (?, ?)", (key, task_id))
+        sql = "INSERT INTO idempotency_keys VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET task_id = excluded.task_id"
+        await self.execute(sql, (key, task_id))
 
     async def by_id(self, task_id: str) -> Task | None:
         return next(iter(await self._select("id = ?", task_id)), None)
 
-    async def by_key(self, key: str, now: float) -> Task | None:
-        where = "id = (SELECT task_id FROM idempotency_keys WHERE key = ?) AND keep_until > ?"
-        return next(iter(await self._select(where, key, now)), None)
+    async def by_key(self, keys: Sequence[str], now: float) -> Task | None:
+        keyed = f"SELECT task_id FROM idempotency_keys WHERE key IN ({_marks(keys)})"
+        where = f"id IN ({keyed}) AND keep_until > ? ORDER BY rowid DESC"
+        return next(iter(await self._select(where, *keys, now)), None)
 
-    async def newest_with(self, fingerprint: str, now: float) -> Task | None:
-        where = "fingerprint = ? AND (keep_until > ? OR state = 'running') ORDER BY rowid DESC LIMIT 1"
-        return next(iter(await self._select(where, fingerprint, now)), None)
+    async def newest_with(self, fingerprints: Sequence[str], now: float) -> Task | None:
+        where = f"fingerprint IN ({_marks(fingerprints)}) AND (keep_until > ? OR state = 'running')"
+        return next(iter(await self._select(f"{where} ORDER BY rowid DESC LIMIT 1", *fingerprints, now)), None)
 
     async def newest(self, state: State | None, limit: int) -> list[Task]:
-        return await self._select("(?1 IS NULL OR state = ?1) ORDER BY rowid DESC LIMIT ?2", state, limit)
+        return await self._select(f"state {'=' if state else '<>'} ? ORDER BY rowid DESC LIMIT ?", state or "", limit)
 
     async def unfinished(self, now: float) -> list[Task]:
-        """Those that are running, free to be sent, or past their time for approval."""
-        where = "state = 'running' OR (state = 'pending' AND (approve_by IS NULL OR approve_by <= ?))"
-        return await self._select(where, now)
+        """Those that may have been cut off, are free to be sent, or past their time for approval."""
+        cut_off = "state = 'running' AND coalesce(lease_until, 0) < ?1"
+        return await self._select(f"({cut_off}) OR (state = 'pending' AND coalesce(approve_by, 0) <= ?1)", now)
 
     async def due_a_callback(self, now: float) -> list[Task]:
         return await self._select("callback_at <= ? AND state NOT IN ('pending', 'running') LIMIT 100", now)
@@ -114,8 +138,13 @@ class TaskStore:
         sql = "UPDATE tasks SET callback_at = ?, callbacks = callbacks + 1 WHERE id = ? AND callbacks = ? RETURNING 1"
         return bool(await self.execute(sql, (next_at, task.id, task.callbacks)))
 
-    async def count(self, state: State, agent: str | None = None) -> int:
-        sql = "SELECT count(*) FROM tasks WHERE state = ?1 AND (?2 IS NULL OR agent = ?2)"
+    async def renew_leases(self, ids: Sequence[str], until: float) -> None:
+        await self.execute(
+            f"UPDATE tasks SET lease_until = ? WHERE id IN ({_marks(ids)}) AND state = 'running'", (until, *ids)
+        )
+
+    async def count(self, state: State, agent: str) -> int:
+        sql = "SELECT count(*) FROM tasks WHERE state = ? AND agent = ?"
         return int((await self.execute(sql, (state, agent)))[0][0])
 
     async def wrote_since(self, task: Task) -> bool:
@@ -129,6 +158,10 @@ class TaskStore:
 
     async def _select(self, where: str, *parameters: object) -> list[Task]:
         return [_task(dict(row)) for row in await self.execute(f"{_SELECT} WHERE {where}", parameters)]
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))
 
 
 def _task(row: dict[str, Any]) -> Task:

@@ -1,5 +1,6 @@
 """A task is one write or one async call, from before it is sent until it is forgotten."""
 
+import hashlib
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -32,6 +33,7 @@ class Reason(StrEnum):
 class Task:
     id: str
     agent: str
+    subject: str = ""  # a digest of its JWT's
     capability: str
     method: str
     url: str  # masked
@@ -75,3 +77,7 @@ class Task:
         """A 5xx, a timeout or a wait for approval tells the agent nothing final."""
         final = self.state not in (State.PENDING, State.RUNNING, State.UNKNOWN) and self.reason is not Reason.NEVER_SENT
         return final and self.given and (self.status or 0) < 500
+
+
+def subject_digest(subject: str) -> str:
+    return subject and hashlib.sha256(subject.encode(errors="replace")).hexdigest()

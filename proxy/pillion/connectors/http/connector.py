@@ -62,7 +62,8 @@ class HttpConnector(Connector):
         """With no `health` path, only that it takes a connection: Pillion makes no request that nobody asked for."""
         base = self.config.base_url
         if not self.config.health:
-            (await asyncio.open_connection(base.host, base.port))[1].close()
+            proxy = self._around.forwarder.egress.proxy_for(base)
+            (await asyncio.open_connection((proxy or base).host, (proxy or base).port))[1].close()
             return
         call = Call(
             method="GET", url=replace(base, path=self.config.health), headers=Headers(), body=b"", caller=Vouched("")

@@ -168,8 +168,13 @@ class McpConnector(Connector):
         headers = {name: around.value_of(value) for name, value in config.headers.items()}
 
         def http_client(**_: Any) -> httpx2.AsyncClient:
+            proxy = config.url and around.forwarder.egress.proxy_for(config.url)
             return httpx2.AsyncClient(
-                headers=headers, verify=around.own_trust(), trust_env=False, timeout=httpx2.Timeout(10, read=None)
+                headers=headers,
+                proxy=str(proxy) if proxy else None,
+                verify=around.own_trust(),
+                trust_env=False,
+                timeout=httpx2.Timeout(10, read=None),
             )
 
         if config.transport == "sse":

@@ -1,0 +1,10 @@
+version: 1
+agents:
+  agent: {token_env: AGENT_TOKEN, roles: [assistant]}
+operators:
+  on-call: {token_env: PILLION_TOKEN, roles: [approver, auditor]}
+capabilities:
+  read_pages:
+    description: Read any page of example.com.
+    match: {method: GET, url: "https://example.com/**"}
+    roles: [assistant]

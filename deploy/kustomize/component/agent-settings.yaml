@@ -1,0 +1,12 @@
+# Values for the replacements. It is not sent to the cluster.
+apiVersion: pillion/v1
+kind: Values
+metadata:
+  name: pillion-agent-settings
+  annotations: {config.kubernetes.io/local-config: "true"}
+data:
+  proxy: http://127.0.0.1:8118
+  exceptions: none.invalid
+  readOnly: true
+  folder: /run/pillion
+  bundle: /run/pillion/ca-bundle.pem

@@ -1,0 +1,57 @@
+"""How calls leave a company's network: through its proxy, and with a client certificate where one is wanted."""
+
+import ssl
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from ipaddress import ip_network
+
+from yarl import URL
+
+from pillion.policy.addresses import literal_address
+from pillion.policy.config import Config
+from pillion.policy.patterns import is_within
+from pillion.policy.problems import InvalidFiles, Place, Problem
+from pillion.policy.secrets import Secrets, secret_of
+from pillion.storage.tls import load_pair
+from pillion.wire.url import Url
+
+
+@dataclass(frozen=True)
+class Egress:
+    proxy: URL | None = None
+    no_proxy: Sequence[str] = ()
+    identities: Sequence[tuple[tuple[str, int | None], ssl.SSLContext]] = ()
+
+    @classmethod
+    def of(cls, config: Config, secrets: Secrets, trust: Callable[[], ssl.SSLContext], place: Place) -> "Egress":
+        identities, proxy, chained = [], None, config.upstream_proxy
+        for each in config.client_certs if secrets else ():
+            try:
+                pem = "\n".join(secrets.get(secret, "") for secret in each.secrets())
+                identities.append((each.host, load_pair(trust(), pem.encode())))
+            except ssl.SSLError:
+                raise InvalidFiles(
+                    Problem(place, f"{each.key_file} is not the key of a certificate in {each.cert}")
+                ) from None
+        if chained and (written := chained.url or secrets.get(secret_of(chained, "url"))):
+            with suppress(ValueError):
+                proxy = URL(str(written))
+            if not proxy or proxy.scheme not in ("http", "https") or not proxy.host:
+                raise InvalidFiles(Problem(place, "upstream_proxy needs a URL like http://USER:PASSWORD@HOST:3128"))
+        return cls(proxy, chained.no_proxy if chained else (), identities)
+
+    def proxy_for(self, url: Url) -> URL | None:
+        return self.proxy and (None if any(_excepts(entry, url) for entry in self.no_proxy) else self.proxy)
+
+    def identity_for(self, url: Url) -> ssl.SSLContext | None:
+        return next((context for host, context in self.identities if is_within(host, url.host, url.port)), None)
+
+
+def _excepts(entry: str, url: Url) -> bool:
+    """As NO_PROXY is read: a name covers its subdomains, and may have a port."""
+    with suppress(ValueError):
+        network, address = ip_network(entry, strict=False), literal_address(url.host)
+        return bool(address and address in network)
+    name = "." + entry.lstrip("*.")
+    return entry == "*" or f".{url.host}".endswith(name) or f".{url.host}:{url.port}".endswith(name)

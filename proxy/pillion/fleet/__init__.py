@@ -1,0 +1,1 @@
+"""What sidecars share, through Redis and PostgreSQL. Imported only where `shared` is configured."""

@@ -1,0 +1,118 @@
+"""The fleet's database. It is connected to when first needed, so a sidecar starts and reads while it is down."""
+
+import asyncio
+import hashlib
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from functools import lru_cache
+from itertools import count
+from typing import Any
+
+import asyncpg
+
+from pillion.fleet.tables import MIGRATIONS
+from pillion.storage.files import StoreError
+
+_WITHIN = 3
+_SLOW_QUERY = 30
+_TABLES = re.compile(r"\b(FROM|INTO|UPDATE) (tasks|idempotency_keys|spending|records)\b")
+
+
+@lru_cache(maxsize=256)
+def _translated(sql: str) -> str:
+    numbers = count(1)
+    return re.sub(r"\?(\d*)", lambda mark: f"${mark[1] or next(numbers)}", _TABLES.sub(r"\1 pillion_\2", sql))
+
+
+def _locking(names: Sequence[str]) -> str:
+    """A frozen sidecar must not hold its locks for good."""
+    numbers = (int.from_bytes(hashlib.sha256(name.encode()).digest()[:7]) for name in names)
+    locks = "".join(f"; SELECT pg_advisory_xact_lock({number})" for number in numbers)
+    return f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s'{locks}"
+
+
+class SharedDatabase:
+    is_shared = True
+
+    def __init__(self, url: str, max_connections: int) -> None:
+        self.is_down = False
+        self._url, self._max_connections = url, max_connections
+        self._pool: Any = None
+        self._opening = asyncio.Lock()
+        self._locked: dict[object, Any] = {}  # each task's connection, while it holds locks
+
+    async def execute(self, sql: str, parameters: Sequence[object] = (), within: float = _WITHIN) -> list[Any]:
+        values = [int(each) if isinstance(each, bool) else each for each in parameters]
+        async with self.connection() as connection:
+            return list(await connection.fetch(_translated(sql), *values, timeout=within))
+
+    async def search(self, sql: str, parameters: Sequence[object]) -> list[dict[str, Any]]:
+        return list(map(dict, await self.execute(sql, parameters, _SLOW_QUERY)))
+
+    @asynccontextmanager
+    async def excluding_others(self, names: Sequence[str]) -> AsyncIterator[None]:
+        """One transaction, so that losing the locks loses the changes. A refusal within it undoes nothing."""
+        async with self.connection() as connection:
+            await connection.execute(_locking(names), timeout=_WITHIN)
+            self._locked[asyncio.current_task()] = connection
+            try:
+                yield
+            finally:
+                del self._locked[asyncio.current_task()]
+                await connection.execute("COMMIT", timeout=_WITHIN)
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Any]:
+        try:
+            if connection := self._locked.get(asyncio.current_task()):
+                yield connection
+                return
+            async with asyncio.timeout(_WITHIN):
+                connection = await (self._pool or await self._open()).acquire()
+            try:
+                yield connection
+            except (TimeoutError, asyncio.CancelledError):
+                connection.terminate()  # it would otherwise wait for the server to confirm a cancellation
+                raise
+            finally:
+                await self._pool.release(connection, timeout=_WITHIN)
+            self.is_down = False
+        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+            self.is_down = True
+            raise StoreError(f"shared.postgres: {type(error).__name__}") from None
+
+    async def close(self) -> None:
+        if self._pool:
+            self._pool.terminate()
+
+    async def _open(self) -> Any:
+        async def leave_as_it_is(_: Any) -> None:
+            pass
+
+        async with self._opening:
+            if not self._pool:
+                try:
+                    connection = await asyncpg.connect(self._url)
+                except ValueError:
+                    raise StoreError("shared.postgres: its URL cannot be read") from None
+                try:
+                    await _migrate(connection)
+                finally:
+                    connection.terminate()
+                sizes = {"min_size": 0, "max_size": self._max_connections, "max_inactive_connection_lifetime": 30}
+                self._pool = await asyncpg.create_pool(self._url, reset=leave_as_it_is, **sizes)
+        return self._pool
+
+
+async def _migrate(connection: Any) -> None:
+    await connection.execute(_locking(["pillion format"]))
+    is_new = not await connection.fetchval("SELECT to_regclass('pillion_format')")
+    version = 0 if is_new else await connection.fetchval("SELECT version FROM pillion_format")
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"shared.postgres has format {version} and this Pillion reads up to {len(MIGRATIONS)}; upgrade"
+        )
+    for number, script in enumerate(MIGRATIONS[version:], version + 1):
+        await connection.execute(f"{script}; UPDATE pillion_format SET version = {number}")
+    await connection.execute("COMMIT")

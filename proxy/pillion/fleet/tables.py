@@ -1,0 +1,48 @@
+"""The fleet's tables: those of tasks.db and audit.db, with a `chain` for each data folder's audit."""
+
+MIGRATIONS = (
+    """
+    CREATE TABLE pillion_format (version INT NOT NULL);
+    INSERT INTO pillion_format VALUES (0);
+
+    CREATE TABLE pillion_tasks (
+        rowid BIGSERIAL, id TEXT PRIMARY KEY, agent TEXT NOT NULL, subject TEXT NOT NULL, capability TEXT NOT NULL,
+        method TEXT NOT NULL, url TEXT NOT NULL, target TEXT NOT NULL, fingerprint TEXT NOT NULL,
+        upstream_key TEXT NOT NULL, state TEXT NOT NULL, reason TEXT, status INT, error TEXT, is_read INT NOT NULL,
+        attempts INT NOT NULL, given INT NOT NULL, approver_roles TEXT NOT NULL, approvers TEXT NOT NULL,
+        decided_by TEXT, note TEXT, created FLOAT8 NOT NULL, sent FLOAT8, ended FLOAT8, approve_by FLOAT8,
+        lease_until FLOAT8, callback_at FLOAT8, callbacks INT NOT NULL, keep_until FLOAT8 NOT NULL,
+        call BYTEA, answer BYTEA
+    );
+    CREATE INDEX ON pillion_tasks (fingerprint);
+    CREATE INDEX ON pillion_tasks (agent, target, sent);
+    CREATE INDEX ON pillion_tasks (state, agent);
+    CREATE INDEX ON pillion_tasks (keep_until);
+    CREATE INDEX ON pillion_tasks (callback_at) WHERE callback_at IS NOT NULL;
+    CREATE TABLE pillion_idempotency_keys (
+        key TEXT PRIMARY KEY, task_id TEXT NOT NULL REFERENCES pillion_tasks ON DELETE CASCADE
+    );
+    CREATE INDEX ON pillion_idempotency_keys (task_id);
+    CREATE TABLE pillion_spending (
+        entry TEXT PRIMARY KEY, account TEXT NOT NULL, amount BIGINT NOT NULL, time FLOAT8 NOT NULL,
+        keep_until FLOAT8 NOT NULL
+    );
+    CREATE INDEX ON pillion_spending (account, time);
+    CREATE INDEX ON pillion_spending (keep_until);
+
+    CREATE TABLE pillion_chains (chain TEXT PRIMARY KEY, instance TEXT NOT NULL, public_key BYTEA NOT NULL);
+    CREATE TABLE pillion_records (
+        chain TEXT, seq BIGINT, time TEXT COLLATE "C" NOT NULL, instance TEXT NOT NULL, event TEXT NOT NULL,
+        call_id TEXT NOT NULL, task_id TEXT, agent TEXT, operator TEXT, capability TEXT, method TEXT, url TEXT,
+        decision TEXT, code TEXT, status INT, duration_ms FLOAT8, request TEXT, rules_version TEXT, rule TEXT,
+        detail TEXT, notes TEXT, hash TEXT NOT NULL, PRIMARY KEY (chain, seq)
+    );
+    CREATE INDEX ON pillion_records (time);
+    CREATE INDEX ON pillion_records (agent, time);
+    CREATE INDEX ON pillion_records (time) WHERE operator IS NOT NULL;
+    CREATE TABLE pillion_checkpoints (
+        chain TEXT, id BIGINT, kind TEXT NOT NULL, seq BIGINT NOT NULL, hash TEXT NOT NULL,
+        time TEXT COLLATE "C" NOT NULL, signature TEXT NOT NULL, PRIMARY KEY (chain, id)
+    )
+    """,
+)

@@ -1,0 +1,89 @@
+"""Who is calling. Tokens are compared by digest, so no comparison can leak one by its timing."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TypeVar
+
+from pillion.call import Credentials, Vouched
+from pillion.identity.jwts import Jwts, as_claimed
+from pillion.identity.key_sets import KeySets
+from pillion.policy.addresses import literal_address
+from pillion.policy.issuers import Claims
+from pillion.policy.policy import Policy
+from pillion.policy.problems import InvalidFiles, Problem
+from pillion.policy.rules import Agent, Operator, TokenHolder, token_digest
+from pillion.policy.secrets import Secrets
+from pillion.refusal import Code, Refusal
+
+H = TypeVar("H", bound=TokenHolder)
+
+
+class Identities:
+    def __init__(self, policy: Policy, secrets: Secrets, key_sets: KeySets) -> None:
+        self._policy = policy
+        self.jwts = Jwts(policy, secrets, key_sets) if policy.issuers else None
+        self._holders: dict[str, TokenHolder] = {}
+        for holder in (*policy.agents.values(), *policy.operators.values()):
+            token = secrets.get(holder.secret) if holder.secret else None
+            digest = token_digest(token) if token else holder.token_sha256
+            if digest and (first := self._holders.setdefault(digest, holder)) is not holder:
+                message = f"{holder.name} has the same token as {first.name}; give each its own"
+                raise InvalidFiles(Problem(holder.place, message))
+
+    async def prepare(self, caller: Credentials | Vouched) -> None:
+        """Fetches the key that a JWT needs, so that nothing after this has to wait."""
+        if self.jwts and isinstance(caller, Credentials) and caller.token:
+            await self.jwts.prepare(caller.token)
+
+    async def refresh(self) -> None:
+        if self.jwts:
+            await self.jwts.refresh()
+
+    def agent(self, caller: Credentials | Vouched) -> Agent:
+        return self.with_claims(caller)[0]
+
+    def with_claims(self, caller: Credentials | Vouched) -> tuple[Agent, Claims | None]:
+        agents, default = self._policy.agents, self._policy.config.default_agent
+        if isinstance(caller, Vouched):
+            agent, claims = agents.get(caller.agent), caller.claims
+            agent = agent and (as_claimed(agent, claims) if claims else agent)
+        elif caller.token is not None:
+            agent, claims = self._bearer(caller.token, agents)
+            agent = agent if agent and caller.name in (None, agent.name) else None
+        elif caller.on_loopback and default:
+            agent, claims = agents[default], None
+        else:
+            raise Refusal(
+                Code.UNKNOWN_AGENT,
+                "No credentials were given. Use HTTP_PROXY=http://AGENT:TOKEN@host:port, "
+                "or Authorization: Bearer TOKEN on a direct route.",
+            )
+        if not agent:
+            raise Refusal(Code.UNKNOWN_AGENT, "These credentials belong to no agent. Check the agent's name and token.")
+        if agent.allowed_sources and isinstance(caller, Credentials) and not _may_call_from(agent, caller.source):
+            raise Refusal(Code.UNKNOWN_AGENT, f"{agent.name} may not call from {caller.source} (allowed_sources).")
+        return agent, claims
+
+    async def operator(self, caller: Credentials) -> Operator | None:
+        await self.prepare(caller)
+        with suppress(Refusal):
+            operator, _ = self._bearer(caller.token or "", self._policy.operators)
+            return operator if operator and _may_call_from(operator, caller.source) else None
+        return None
+
+    def may_be_an_agent(self, name: str) -> bool:
+        """In a fleet, another sidecar's rules may know it."""
+        return name in self._policy.agents or bool(self._policy.config.shared.redis and len(name) <= 128)
+
+    def is_pillions(self, token: str) -> bool:
+        return token_digest(token) in self._holders or bool(self.jwts and self.jwts.issuer_of(token))
+
+    def _bearer(self, token: str, holders: Mapping[str, H]) -> tuple[H | None, Claims | None]:
+        if known := self._holders.get(token_digest(token)):
+            return (holder if (holder := holders.get(known.name)) is known else None), None
+        return self.jwts.holder(token, holders) if self.jwts else (None, None)
+
+
+def _may_call_from(holder: TokenHolder, source: str) -> bool:
+    address = literal_address(source.removeprefix("::ffff:"))
+    return not holder.allowed_sources or any(address and address in each for each in holder.allowed_sources)

@@ -1,0 +1,89 @@
+"""Where state is kept: in this sidecar, or with `shared` in the fleet's Redis and PostgreSQL."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from prometheus_client import CollectorRegistry, Gauge
+
+from pillion.alerts.degradations import Degradations
+from pillion.audit.log import AuditLog
+from pillion.audit.search import Query, local
+from pillion.connectors.kinds import lacking
+from pillion.guards.rates import Rates
+from pillion.policy.config import Config, SharedServer
+from pillion.policy.secrets import MissingSecret, secret_of
+from pillion.runtime.upkeep import LAST_EXPORT_SECONDS, every, in_background
+from pillion.storage.files import StoreError
+from pillion.storage.keys import DataKey
+from pillion.tasks.ledger import LEASE, Ledger
+from pillion.tasks.spending import Spending, StoredSpending
+from pillion.tasks.store import Database, LocalDatabase, TaskStore
+
+if TYPE_CHECKING:
+    from pillion.fleet.postgres import SharedDatabase
+
+
+@dataclass
+class Stores:
+    ledger: Ledger
+    records: Query
+    budgets: Callable[[str, float], Spending]
+    rates: Rates
+    degradations: Degradations
+
+
+def shared_database(server: SharedServer) -> "SharedDatabase":
+    try:
+        from pillion.fleet.postgres import SharedDatabase
+
+        return SharedDatabase(secret_of(server, "url").read(), server.max_connections)
+    except ImportError as missing:
+        raise StoreError(f"shared.postgres {lacking(missing, 'postgres')}") from None
+    except MissingSecret as missing:
+        raise StoreError(f"shared.postgres: {missing}") from None
+
+
+@asynccontextmanager
+async def open_stores(
+    config: Config, key: DataKey, audit: AuditLog, registry: CollectorRegistry
+) -> AsyncIterator[Stores]:
+    is_up = Gauge("pillion_shared_up", "0 while a shared store is down.", ["store"], registry=registry)
+    async with AsyncExitStack() as stack:
+        shared = shared_database(config.shared.postgres) if config.shared.postgres else None
+        database: Database = shared or await stack.enter_async_context(LocalDatabase.open(config.data))
+        ledger, records = Ledger(TaskStore(database, key), key), shared.search if shared else local(audit.path)
+        stores = Stores(ledger, records, partial(StoredSpending, database), Rates(), Degradations(config.data))
+        if shared:
+            from pillion.fleet.records import Shipper
+
+            shipper = Shipper(audit, shared, config.instance)
+            is_up.labels("postgres").set_function(lambda: not shared.is_down)
+            backlog = Gauge("pillion_audit_shared_backlog", "Records not yet in the fleet's table.", registry=registry)
+            backlog.set_function(lambda: audit.head.seq - shipper.shipped)
+            audit.readers["shared.postgres"] = lambda: shipper.shipped
+            stack.push_async_callback(shared.close)
+            stack.push_async_callback(shipper.finish, LAST_EXPORT_SECONDS)
+            await stack.enter_async_context(
+                in_background(every(0.5, shipper.catch_up), every(LEASE / 4, ledger.renew_leases))
+            )
+        if config.shared.redis:
+            await _use_redis(stores, config.shared.redis, stack, is_up)
+        yield stores
+
+
+async def _use_redis(stores: Stores, server: SharedServer, stack: AsyncExitStack, is_up: Gauge) -> None:
+    try:
+        from pillion.fleet.redis import SharedRates, SharedRedis, SharedSpending
+    except ImportError as missing:
+        raise StoreError(f"shared.redis {lacking(missing, 'redis')}") from None
+    redis = SharedRedis(url := secret_of(server, "url").read(), server.max_connections)
+    stores.rates = SharedRates(redis, url)
+    if not stores.ledger.is_shared:  # PostgreSQL keeps them more surely
+        stores.budgets = partial(SharedSpending, redis)
+    is_up.labels("redis").set_function(lambda: not redis.is_down)
+    stack.push_async_callback(redis.pool.disconnect)
+    await redis.pool_degradations(stores.degradations)
+    await stack.enter_async_context(in_background(every(0.25, partial(redis.pool_degradations, stores.degradations))))

@@ -1,0 +1,150 @@
+import asyncio
+import base64
+import os
+
+import pytest
+
+from tests.support.databases import scratch_database
+from tests.support.needs import service_url
+from tests.support.servers import own_server
+from tests.support.sidecar import Sidecar, eventually, rule
+
+SHARED = {"redis": {"url_env": "FLEET_REDIS"}, "postgres": {"url_env": "FLEET_POSTGRES"}, "key_file": "key"}
+OLD, NEW = (base64.b64encode(os.urandom(32)).decode() for _ in range(2))
+
+
+@pytest.fixture
+async def fleet(tmp_path, upstream_ca, monkeypatch):
+    pods = []
+
+    async def start(count, rules, shared=SHARED, spawn=False, keys=(OLD,) * 3):
+        for key in keys[:count]:
+            pods.append(pod := Sidecar(tmp_path / f"pod{len(pods)}", upstream_ca))
+            (pod.folder / "key").write_text(key)
+            pod.configure(shared=shared, instance=pod.folder.name)
+        await asyncio.gather(*((pod.spawn if spawn else pod.start)(**rules) for pod in pods[-count:]))
+        return pods[-count:]
+
+    with scratch_database("postgres") as (schema, run):
+        monkeypatch.setenv("FLEET_POSTGRES", f"{service_url('POSTGRES_URL')}?search_path={schema}")
+        async with own_server("redis") as redis:
+            monkeypatch.setenv("FLEET_REDIS", redis.url)
+            start.sql, start.redis = run, redis
+            yield start
+            await asyncio.gather(*(pod.stop() for pod in pods))
+
+
+async def test_three_sidecars_act_as_one(fleet, shop):
+    write = {"method": "POST", "approval": "none", "timeout": {"read": "60s"}}
+    rules = {name: rule(shop.url(f"/{name}"), **write) for name in ("once", "slow")}
+    rules |= {
+        "held": rule(shop.url("/held"), "POST"),
+        "read": rule(shop.url("/read"), "GET", limit={"qps": 1, "burst": 60}),
+    }
+    one, two, three = pods = await fleet(3, rules, spawn=True)
+
+    copies = await asyncio.gather(*(pods[n % 3].agent.post(shop.url("/once"), json={"n": 1}) for n in range(100)))
+    assert {(each.status_code, each.text) for each in copies} == {(201, '{"count": 1}')} and len(shop.requests) == 1
+
+    reads = await asyncio.gather(*(pods[n % 3].agent.get(shop.url("/read")) for n in range(150)))
+    assert sum(each.is_success for each in reads) == 60
+
+    held = await one.agent.post(shop.url("/held"), json={})
+    await two.operator.post(f"/tasks/{held.json()['task_id']}/approve")
+    assert (await three.agent.post(shop.url("/held"), json={})).status_code == 201 and len(shop.received("/held")) == 1
+
+    shop.stalls("/slow"), shop.arrived.clear()
+    cut_off = asyncio.create_task(one.agent.post(shop.url("/slow"), json={}))
+    await shop.arrived.wait()
+    await one.kill()
+    assert (await two.agent.post(shop.url("/slow"), json={})).json()["code"] == "outcome_unknown"
+    assert len(shop.received("/slow")) == 1 and cut_off.exception()
+
+    await two.operator.post("/agents/bot/degrade", json={"to": "block"})
+
+    async def is_blocked_elsewhere():
+        return (await three.direct().get("/capabilities")).status_code == 403
+
+    await eventually(is_blocked_elsewhere)
+    found = (await two.operator.get("/audit", params={"capability": "once", "limit": 200})).json()["records"]
+    assert len(found) == 100 and {each["instance"] for each in found} == {"pod0", "pod1", "pod2"}
+    assert sum(bar["calls"] for bar in (await two.operator.get("/audit/chart?capability=once")).json()["bars"]) == 100
+    assert (await two.cli("audit", "verify", "--shared")).status == 0
+    fleet.sql("UPDATE pillion_records SET agent = 'other' WHERE instance = 'pod1' AND seq = 5")
+    assert "record 5 was edited" in (await two.cli("audit", "verify", "--shared")).out
+
+
+@pytest.mark.parametrize("stores", [("redis",), ("postgres", "key_file")])
+async def test_a_budget_holds_across_sidecars(fleet, shop, stores):
+    pay = rule(shop.url("/pay"), "POST", approval="none", budget={"argument": "amount", "max": 100, "per": "1h"})
+    pods = await fleet(2, {"pay": pay}, {key: SHARED[key] for key in stores})
+    shop.answers("/pay", status=400)
+    await pods[0].agent.post(shop.url("/pay"), json={"amount": 100})
+    shop.answers("/pay")
+
+    answers = await asyncio.gather(
+        *(pods[n % 2].agent.post(shop.url("/pay"), json={"amount": 30, "n": n}) for n in range(10))
+    )
+
+    assert sorted(each.status_code for each in answers) == [200] * 3 + [403] * 7
+
+
+async def test_tokens_and_writes_are_known_through_a_rotation_of_the_key(fleet, shop):
+    rules = {
+        "read": rule(shop.url("/who"), "GET", mask={"response": ["phone"], "style": "token"}),
+        "call": rule(shop.url("/call"), "POST", approval="none", unmask=["phone"]),
+    }
+    behind, ahead = await fleet(2, rules, keys=(OLD, f"{NEW},{OLD}"))
+    shop.answers("/who", {"phone": "13800138000"})
+
+    body = (await behind.agent.get(shop.url("/who"))).json()
+    answers = [await pod.agent.post(shop.url("/call"), json=body) for pod in (behind, ahead)]
+
+    assert answers[1].headers["pillion-replayed"] and shop.received("/call") == [{"phone": "13800138000"}]
+    (behind.folder / "key").write_text(f"{NEW}\n{OLD}\n")
+
+    async def gives_the_same_token():
+        return (
+            (await behind.agent.get(shop.url("/who"))).json()
+            == (await ahead.agent.get(shop.url("/who"))).json()
+            != body
+        )
+
+    await eventually(gives_the_same_token)
+
+
+async def test_without_redis_limits_are_local_and_say_so(fleet, shop):
+    [pod] = await fleet(1, {"read": rule(shop.url("/"), "GET", limit={"qps": 0.01, "burst": 2})})
+    await pod.agent.get(shop.url("/"))
+
+    await fleet.redis.stop()
+
+    assert (await pod.agent.get(shop.url("/"))).is_success and pod.records()[-1]["notes"] == {"limits": "local"}
+    assert "counted locally" in (await pod.agent.get(shop.url("/"))).text
+    assert 'pillion_shared_up{store="redis"} 0' in (await pod.operator.get("/metrics")).text
+    await fleet.redis.start()
+
+    async def is_shared_again():
+        return (await pod.agent.get(shop.url("/"))).is_success
+
+    await eventually(is_shared_again)
+
+
+async def test_without_postgres_writes_are_refused_reads_go_on_and_audit_catches_up(fleet, shop, monkeypatch):
+    async with own_server("postgres") as postgres:
+        monkeypatch.setenv("FLEET_POSTGRES", postgres.url)
+        [pod] = await fleet(1, {"any": rule(shop.url("/"), approval="none")})
+        await pod.agent.post(shop.url("/"), json=1)
+
+        await postgres.stop()
+
+        assert (await pod.agent.post(shop.url("/"), json=2)).json()["code"] == "store_unavailable"
+        assert (await pod.agent.get(shop.url("/"))).is_success and len(shop.requests) == 2
+        await postgres.start()
+
+        async def has_caught_up():
+            return len((await pod.operator.get("/audit")).json().get("records", ())) == 3
+
+        await eventually(has_caught_up)
+        assert (await pod.agent.post(shop.url("/"), json=2)).status_code == 201
+        await pod.stop()
