@@ -66,20 +66,45 @@ def test_the_component_guards_a_deployment_that_knows_nothing_of_it(network, tmp
     assert sidecar["restartPolicy"] == "Always" and [each["name"] for each in agent["volumeMounts"]] == [
         "pillion-bundle"
     ]
+    assert pod["securityContext"]["runAsNonRoot"] and agent["securityContext"]["allowPrivilegeEscalation"] is False
     assert "PRIVATE KEY" not in (tmp_path / "run/pillion/ca-bundle.pem").read_text()
     process.terminate()
     assert process.wait(20) == 0
 
 
+def test_the_component_takes_a_config_of_ones_own_and_goes_ahead_of_other_init_containers(tmp_path):
+    example = shutil.copytree(DEPLOY / "kustomize", tmp_path / "copy") / "example"
+    config = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "pillion-config"}}
+    (example / "config.yaml").write_text(yaml.safe_dump(config | {"data": {"sidecar.yaml": "version: 1"}}))
+    for name, more in (
+        ("kustomization.yaml", "patches: [{path: config.yaml}]\n"),
+        ("deployment.yaml", "      initContainers: [{name: migrate, image: migrate}]\n"),
+    ):
+        (example / name).write_text((example / name).read_text() + more)
+
+    objects = rendered("kustomize", "build", example)
+
+    pod = objects["Deployment", "support-bot"]["spec"]["template"]["spec"]
+    assert objects["ConfigMap", "pillion-config"]["data"] == {"sidecar.yaml": "version: 1"}
+    assert [each["name"] for each in pod["initContainers"]] == ["pillion-lockdown", "pillion", "migrate"]
+
+
 def test_the_chart_starts_a_gateway_with_tls(network, tmp_path, upstream_ca):
     chart = "helm", "template", "gate", DEPLOY / "helm" / "pillion"
-    objects = rendered(*chart, "--set", "tlsSecret=tls,config.max_pending_requests=100")
+    objects = rendered(
+        *chart,
+        "--set",
+        "tlsSecret=tls,serviceAccountName=gate,filesSecret=more",
+        "--set",
+        "config.tls.upstream_ca=/etc/pillion/files/tls.crt",
+    )
     pod = objects["StatefulSet", "gate"]["spec"]["template"]["spec"]
     pair = key_pair(upstream_ca, tmp_path, "10.9.0.2")
     secrets = {name: (tmp_path / pair[key]).read_text() for name, key in (("tls.crt", "cert"), ("tls.key", "key_file"))}
 
     act_out(network, tmp_path, objects, pod, pod["containers"][0], secrets)
 
+    assert pod["automountServiceAccountToken"] and pod["serviceAccountName"] == "gate"
     [port] = objects["Service", "gate"]["spec"]["ports"]
     assert (
         "unknown_agent"

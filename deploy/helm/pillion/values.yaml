@@ -7,6 +7,10 @@ secret: pillion
 tlsSecret: ""
 # A kubernetes.io/tls Secret with the CA that all replicas issue from. Only needed for HTTPS_PROXY.
 caSecret: ""
+# A Secret whose keys become files in /etc/pillion/files: more roots, client certificates, secrets that rotate.
+filesSecret: ""
+# An account whose token is mounted, with which Pillion fetches the cluster's JWKS.
+serviceAccountName: ""
 
 # More keys of sidecar.yaml.
 config: {}

@@ -36,3 +36,10 @@
       options: {create: true}
       fieldPaths:
         - spec.template.spec.containers.*.volumeMounts.[name=pillion-bundle].readOnly
+- source: {name: pillion-agent-settings, fieldPath: data.escalation}
+  targets:
+    - select: {kind: Deployment, labelSelector: pillion!=skip}
+      options: {create: true}
+      fieldPaths:
+        - spec.template.spec.containers.*.securityContext.allowPrivilegeEscalation
+        - spec.template.spec.initContainers.*.securityContext.allowPrivilegeEscalation

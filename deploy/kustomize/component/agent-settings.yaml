@@ -8,5 +8,6 @@ data:
   proxy: http://127.0.0.1:8118
   exceptions: none.invalid
   readOnly: true
+  escalation: false
   folder: /run/pillion
   bundle: /run/pillion/ca-bundle.pem

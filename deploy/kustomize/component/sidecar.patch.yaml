@@ -4,6 +4,7 @@ metadata: {name: any}
 spec:
   template:
     spec:
+      securityContext: {runAsNonRoot: true} # root could become uid 8118, or send raw packets, past the lockdown
       # They start in this order, before the agent. The sidecar is stopped after it, and flushes audit then.
       initContainers:
         - name: pillion-lockdown

@@ -1,5 +1,5 @@
 {{- $scheme := ternary "HTTPS" "HTTP" (ne .Values.tlsSecret "") }}
-{{- $keys := dict "tls" .Values.tlsSecret "ca" .Values.caSecret }}
+{{- $keys := dict "tls" .Values.tlsSecret "ca" .Values.caSecret "files" .Values.filesSecret }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: {{ .Release.Name }} }
@@ -14,7 +14,10 @@ spec:
       annotations: # some keys of the config need a restart
         checksum/config: {{ toJson .Values.config | sha256sum | quote }}
     spec:
-      automountServiceAccountToken: false
+      automountServiceAccountToken: {{ ne .Values.serviceAccountName "" }}
+      {{- with .Values.serviceAccountName }}
+      serviceAccountName: {{ . | quote }}
+      {{- end }}
       terminationGracePeriodSeconds: 70
       securityContext: {fsGroup: 8118, fsGroupChangePolicy: OnRootMismatch}
       containers:
