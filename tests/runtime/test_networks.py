@@ -1,3 +1,5 @@
+import asyncio
+import os
 import ssl
 import subprocess
 
@@ -39,6 +41,42 @@ async def test_the_ca_is_rotated_under_agents_that_trust_either(sidecar, bank):
     for trust in old_trust, sidecar.trust:
         assert (await sidecar._client(proxy=sidecar.proxy_url(), verify=trust).get(bank.url("/"))).is_success
     assert old_trust.get_ca_certs() != sidecar.trust.get_ca_certs()
+
+
+async def test_a_listener_takes_up_another_type_of_key_while_other_files_are_broken(sidecar, upstream_ca):
+    pair = key_pair(upstream_ca, sidecar.folder)
+    cert, key = (sidecar.folder / name for name in pair.values())
+    sidecar.configure(tls={"listener": pair, "also_trust": "upstream-ca.pem"})
+    sidecar.write()
+    await sidecar.begin()
+
+    (sidecar.folder / "upstream-ca.pem").unlink()
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=next -addext subjectAltName=IP:127.0.0.1"
+    await run(program("openssl"), *request.split(), "-out", cert, "-keyout", key)
+
+    async def shows_the_new_one():
+        await asyncio.sleep(0.2)
+        return not (await run("curl", "-s", "--cacert", cert, f"https://127.0.0.1:{sidecar.port}/")).status
+
+    await eventually(shows_the_new_one)
+
+
+async def test_the_ca_is_not_rotated_into_a_file_that_the_sidecar_cannot_read(sidecar):
+    if os.geteuid():
+        pytest.skip("giving a folder away needs root")
+    sidecar.data.mkdir()
+    os.chown(sidecar.data, 8118, 8118)
+
+    ran = await sidecar.cli("ca", "rotate")
+
+    assert ran.status == 1 and "as uid 8118" in ran.err and not any(sidecar.data.iterdir())
+
+
+async def test_no_proxy_may_be_pasted_from_the_variable(sidecar, shop):
+    sidecar.configure(upstream_proxy={"url": f"http://127.0.0.1:{free_port()}", "no_proxy": ".corp.example, 127.0.0.1"})
+    agent = await sidecar.start(shop=rule(shop.url("/"), "GET"))
+
+    assert (await agent.get(shop.url("/"))).is_success
 
 
 async def test_a_client_certificate_goes_only_to_its_host(sidecar, upstream_ca):
@@ -112,7 +150,12 @@ async def test_calls_and_tunnels_go_through_a_companys_proxy(sidecar, shop, bank
         ("http://10.1.2.3/", True),
         ("http://db:81/", True),
         ("http://db/", False),
+        ("http://[fd00::1]/", True),
+        ("http://[fd00::2]:81/", True),
+        ("http://[fd00::2]/", False),
     ],
 )
 def test_no_proxy_is_read_as_clients_read_it(url, direct):
-    assert (Egress("proxy", [".corp.example", "10.0.0.0/8", "db:81"]).proxy_for(Url.parse(url)) is None) == direct
+    entries = [".corp.example", "10.0.0.0/8", "db:81", "[fd00::1]", "[fd00::2]:81"]
+
+    assert (Egress("proxy", entries).proxy_for(Url.parse(url)) is None) == direct

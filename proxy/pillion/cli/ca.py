@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import click
@@ -21,6 +22,10 @@ def rotate(distrust: bool, path: Path) -> None:
     if config.tls.ca_cert:
         raise click.ClickException(
             "the CA is the one that tls.ca_cert names; replace its files, and see tls.also_trust"
+        )
+    if config.data.exists() and (owner := config.data.stat().st_uid) != os.geteuid():
+        raise click.ClickException(
+            f"run this as uid {owner}, who owns {config.data}, or the sidecar cannot read the key"
         )
     Authority.renew(config.data, None if distrust else Authority.open(config.tls, config.data))
     click.echo(f"The CA is replaced. The sidecar writes {config.tls.bundle} anew within a second, or when it starts.")

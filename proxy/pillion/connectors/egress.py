@@ -39,7 +39,7 @@ class Egress:
                 proxy = URL(str(written))
             if not proxy or proxy.scheme not in ("http", "https") or not proxy.host:
                 raise InvalidFiles(Problem(place, "upstream_proxy needs a URL like http://USER:PASSWORD@HOST:3128"))
-        return cls(proxy, chained.no_proxy if chained else (), identities)
+        return cls(proxy, " ".join(chained.no_proxy if chained else ()).replace(",", " ").split(), identities)
 
     def proxy_for(self, url: Url) -> URL | None:
         return self.proxy and (None if any(_excepts(entry, url) for entry in self.no_proxy) else self.proxy)
@@ -51,7 +51,8 @@ class Egress:
 def _excepts(entry: str, url: Url) -> bool:
     """As NO_PROXY is read: a name covers its subdomains, and may have a port."""
     with suppress(ValueError):
-        network, address = ip_network(entry, strict=False), literal_address(url.host)
+        network, address = ip_network(entry.strip("[]"), strict=False), literal_address(url.host)
         return bool(address and address in network)
-    name = "." + entry.lstrip("*.")
-    return entry == "*" or f".{url.host}".endswith(name) or f".{url.host}:{url.port}".endswith(name)
+    name = "." + entry.lstrip("*.").rstrip(".")
+    host = f"[{url.host}]" if ":" in url.host else url.host
+    return entry == "*" or f".{host}".endswith(name) or f".{host}:{url.port}".endswith(name)

@@ -9,7 +9,7 @@ from pillion.policy.config import Config, KeyPair
 from pillion.policy.secrets import MissingSecret
 from pillion.storage.files import StoreError
 from pillion.storage.keys import DataKey, local_secret, shared_secrets
-from pillion.storage.tls import load_pair, server_context
+from pillion.storage.tls import server_context
 
 
 class Rotating:
@@ -26,10 +26,16 @@ class Rotating:
         self._watch([config.shared.key_file], lambda: self.key.rotate(self._secrets()))
 
     async def refresh(self) -> None:
+        faults = []
         for paths, known, take_up in self._watched:
-            if (contents := [path.read_bytes() for path in paths]) != known:
-                take_up()
-                known[:] = contents
+            try:
+                if (contents := [path.read_bytes() for path in paths]) != known:
+                    take_up()
+                    known[:] = contents
+            except (StoreError, OSError) as fault:  # it must not hold up the others
+                faults.append(str(fault))
+        if faults:
+            raise StoreError("; ".join(faults))
 
     def _watch(self, files: Sequence[Path | None], take_up: Callable[[], object]) -> None:
         paths = list(filter(None, files))
@@ -42,9 +48,15 @@ class Rotating:
     def _context(self, pair: KeyPair | None) -> ssl.SSLContext | None:
         if not pair:
             return None
-        context = server_context(_checked(pair))
-        self._watch([pair.cert, pair.key_file], lambda: load_pair(context, _checked(pair)))
-        return context
+        listening = _loaded(pair)
+
+        def take_up() -> None:
+            """Into a context of its own: one keeps a certificate for each type of key, and would show the old."""
+            fresh = _loaded(pair)
+            listening.sni_callback = lambda connection, *_: setattr(connection, "context", fresh)
+
+        self._watch([pair.cert, pair.key_file], take_up)
+        return listening
 
     def _secrets(self) -> list[bytes]:
         shared = self._config.shared
@@ -55,11 +67,10 @@ class Rotating:
         return secrets if shared.postgres else [*secrets, local_secret(self._config.data)]
 
 
-def _checked(pair: KeyPair) -> bytes:
+def _loaded(pair: KeyPair) -> ssl.SSLContext:
     try:
-        server_context(pem := pair.cert.read_bytes() + b"\n" + pair.key_file.read_bytes())
+        return server_context(pair.cert.read_bytes() + b"\n" + pair.key_file.read_bytes())
     except ssl.SSLError:
         raise StoreError(
             f"{pair.cert} must be a certificate in PEM form, and {pair.key_file} its unencrypted key"
         ) from None
-    return pem
