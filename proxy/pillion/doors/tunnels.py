@@ -29,8 +29,9 @@ async def connect(exchange: Exchange, call: Call, pipeline: Pipeline, authority:
         return
     if not _is_opened(call, pipeline):
         reader, writer = exchange.connection.take_over()
-        call = replace(call, body=Stream(_from_agent(reader, call.url.host)).through(RuleWatch(call, pipeline).checked))
-        await _relay(writer, call, pipeline.handle(call))
+        watch = RuleWatch(call, pipeline)
+        call = replace(call, body=Stream(_from_agent(reader, call.url.host)).through(watch.checked))
+        await _relay(writer, call, pipeline.handle(call), watch)
         return
     assert isinstance(call.caller, Credentials)
     try:
@@ -48,10 +49,12 @@ def _is_opened(call: Call, pipeline: Pipeline) -> bool:
     return not call.fault and not pipeline.policy.matcher.passthrough(agent, call.url)
 
 
-async def _relay(writer: asyncio.StreamWriter, call: Call, outcome: Awaitable[Answer]) -> None:
+async def _relay(writer: asyncio.StreamWriter, call: Call, outcome: Awaitable[Answer], watch: RuleWatch) -> None:
     with closing(writer), suppress(OSError, RuntimeError):
         try:
             answer, reason = await outcome, "Connection established"
+            if isinstance(answer.body, Stream):  # it goes on once the agent has closed its own half
+                answer = replace(answer, body=answer.body.through(watch.checked))
         except Refusal as refusal:
             answer, reason = problem(refusal, call), _REASONS.get(refusal.code, f"Pillion: {refusal.code}")
             answer.headers["connection"] = "close"

@@ -73,7 +73,8 @@ class Identities:
 
     def may_be_an_agent(self, name: str) -> bool:
         """In a fleet, another sidecar's rules may know it."""
-        return name in self._policy.agents or bool(self._policy.config.shared.redis and len(name) <= 128)
+        is_a_name = len(name) <= 128 and name.isprintable()  # PostgreSQL would take no record that holds a NUL
+        return name in self._policy.agents or bool(self._policy.config.shared.redis and is_a_name)
 
     def is_pillions(self, token: str) -> bool:
         return token_digest(token) in self._holders or bool(self.jwts and self.jwts.issuer_of(token))

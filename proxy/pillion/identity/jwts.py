@@ -1,5 +1,6 @@
 """Checks a JWT against its issuer's keys, and finds the agent or the operator that its claims make it."""
 
+import json
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -50,8 +51,11 @@ class Jwts:
         if not self.issuer_of(token):
             return None, None
         issuer, key, claims = self._verified(token)
-        if float(claims["exp"]) <= time.time() or key not in self._key_sets.of(issuer).keys:
-            raise Refusal(Code.UNKNOWN_AGENT, "This token has expired, or its key was withdrawn. Get a new one.")
+        if key not in self._key_sets.of(issuer).keys:  # withdrawn, or only published with other details
+            self._verify(token)
+            self._verified.cache_clear()
+        if float(claims["exp"]) <= time.time():
+            raise Refusal(Code.UNKNOWN_AGENT, "This token has expired. Get a new one.")
         fitting = [
             each for each in holders.values() if each.jwt and each.jwt.issuer == issuer.name and each.jwt.fits(claims)
         ]
@@ -69,16 +73,19 @@ class Jwts:
         return None, None
 
     def _verify(self, token: str) -> _Verified:
-        (issuer, key_id), why = self._addressed(token), "its key is not known"
+        issuer, key_id = self._addressed(token)
         assert issuer
+        known = self._key_sets.of(issuer)
+        why = "its key is not known" + ", and Pillion cannot fetch its issuer's keys now" * known.is_failing
         algorithm = self._jwt.get_unverified_header(token).get("alg")
-        for key in self._key_sets.of(issuer).named(key_id):
+        for key in known.named(key_id):
             try:
                 if algorithm not in issuer.algorithms or key.get("alg", algorithm) != algorithm:
                     raise self._jwt.InvalidAlgorithmError
                 checks = {"issuer": issuer.issuer, "audience": issuer.audience, "leeway": _CLOCK_SKEW}
                 public = self._jwt.PyJWK(key, algorithm)
                 claims = self._jwt.decode(token, public, issuer.algorithms, {"require": ["exp", "sub"]}, **checks)  # type: ignore[arg-type]
+                json.dumps(claims, ensure_ascii=False).encode()  # half a surrogate pair could not be audited
                 return _Verified(issuer, key, claims)
             except (self._jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
                 why = type(error).__name__
@@ -92,7 +99,8 @@ def as_claimed(holder: H, claims: Claims) -> H | None:
     values["roles"] = tuple(dict.fromkeys([*holder.roles, *mapping.roles_from(claims)]))
     if isinstance(holder, Agent):
         values["attributes"] = holder.attributes | mapping.attributes_from(claims)
+    elif person := claim(claims, mapping.name_claim):
+        values["name"] = f"{holder.name}:{quote(str(person), safe='@+')}"
     else:
-        person = str(claim(claims, mapping.name_claim) or claims["sub"])
-        values["name"] = f"{holder.name}:{quote(person, safe='@+', errors='replace')}"
+        return None  # under any other name, one person could approve twice
     return cast(H, type(holder).model_construct(**values))

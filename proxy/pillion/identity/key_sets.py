@@ -14,7 +14,7 @@ from pillion.policy.addresses import Reach
 from pillion.policy.capability import Timeout
 from pillion.policy.issuers import Issuer
 from pillion.policy.secrets import Secrets
-from pillion.refusal import Refusal
+from pillion.refusal import Code, Refusal
 from pillion.wire.headers import Headers
 from pillion.wire.stream import read_whole
 
@@ -74,4 +74,7 @@ class KeySets:
         headers = Headers({name: each.prefix + secrets.get(each.secret, "") for name, each in issuer.headers.items()})
         call = Call(method="GET", url=url, headers=headers, body=b"", caller=Vouched(""))
         answer = await self._forwarder.send(call, Effect.READ, Reach.of(url.host), Timeout())
-        return await read_whole(answer.body, _LONGEST)
+        body = await read_whole(answer.body, _LONGEST)
+        if answer.status != 200:
+            raise Refusal(Code.UPSTREAM_FAILED, f"{url.authority} answered {answer.status}")
+        return body

@@ -66,8 +66,8 @@ def claim(claims: Any, path: str) -> Any:
     """A claim by its name, or a nested one by names joined with /."""
     if not isinstance(claims, Mapping) or path in claims:
         return claims.get(path) if isinstance(claims, Mapping) else None
-    first, _, rest = path.partition("/")
-    return claim(claims.get(first), rest)
+    outer = max((name for name in claims if path.startswith(f"{name}/")), key=len, default=None)  # it may be a URL
+    return None if outer is None else claim(claims[outer], path[len(outer) + 1 :])
 
 
 def _listed(value: Any) -> list[Any]:
