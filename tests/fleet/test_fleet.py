@@ -1,7 +1,10 @@
 import asyncio
 import base64
 import os
+import shutil
+import signal
 
+import aiohttp
 import pytest
 
 from tests.support.databases import scratch_database
@@ -148,3 +151,101 @@ async def test_without_postgres_writes_are_refused_reads_go_on_and_audit_catches
         await eventually(has_caught_up)
         assert (await pod.agent.post(shop.url("/"), json=2)).status_code == 201
         await pod.stop()
+
+
+async def test_a_flood_and_a_stall_do_not_earn_an_agent_local_limits(fleet, shop):
+    pods = await fleet(2, {"read": rule(shop.url("/"), "GET", limit={"qps": 0.1, "burst": 20})}, spawn=True)
+
+    async def status(pod):
+        async with session.get(shop.url("/"), proxy=pod.proxy_url()) as answer:
+            return answer.status
+
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+        flood = asyncio.gather(*(status(pods[n % 2]) for n in range(800)))
+        await shop.arrived.wait()
+        for number in signal.SIGSTOP, signal.SIGCONT:  # as a CPU quota does
+            [pod.process.send_signal(number) for pod in pods]
+            await asyncio.sleep(0.7)
+
+        assert (await flood).count(200) == 20 and not any("redis is down" in pod.log for pod in pods)
+
+
+async def test_writes_that_queue_for_a_slow_database_all_keep_their_outcomes(fleet, shop):
+    narrow = SHARED | {"postgres": SHARED["postgres"] | {"max_connections": 1}}
+    [pod] = await fleet(1, {"write": rule(shop.url("/"), "POST", approval="none")}, narrow, spawn=True)
+    await pod.agent.post(shop.url("/"), json="first")
+    fleet.sql(
+        "CREATE FUNCTION slow() RETURNS trigger AS 'BEGIN PERFORM pg_sleep(0.1); RETURN NEW; END' LANGUAGE plpgsql"
+    )
+    fleet.sql("CREATE TRIGGER slow BEFORE INSERT ON pillion_tasks FOR EACH ROW EXECUTE FUNCTION slow()")
+
+    answers = await asyncio.gather(*(pod.agent.post(shop.url("/"), json=n) for n in range(40)))
+
+    assert {each.status_code for each in answers} == {201}
+    assert fleet.sql("SELECT DISTINCT state FROM pillion_tasks") == [("succeeded",)]
+
+
+async def test_a_name_that_postgres_cannot_hold_does_not_stop_audit(fleet, shop):
+    [pod] = await fleet(1, {"read": rule(shop.url("/*"), "GET")})
+
+    await pod.operator.post("/agents/a%00/degrade", json={"to": "block"})
+
+    await read_and_shipped(pod, shop, "/later")
+
+
+@pytest.mark.parametrize(("store", "url"), [("redis", "redis://127.0.0.1:1?poo=1"), ("postgres", "jdbc:postgresql:a")])
+async def test_a_stores_url_that_can_never_work_stops_the_start(sidecar, store, url):
+    sidecar.configure(shared={store: {"url_env": "STORE"}, "key_env": "KEY"})
+
+    ran = await asyncio.wait_for(sidecar.cli("run", env={"STORE": url, "KEY": OLD}), 30)
+
+    assert ran.status == 1 and ran.err.startswith(f"Error: shared.{store}")
+
+
+async def read_and_shipped(pod, shop, path):
+    await pod.agent.get(shop.url(path))
+
+    async def is_shipped():
+        return path in (await pod.operator.get("/audit")).text
+
+    await eventually(is_shipped)
+
+
+async def test_audit_is_whole_after_either_side_goes_back_to_a_backup(fleet, shop, tmp_path):
+    [pod] = await fleet(1, {"read": rule(shop.url("/*"), "GET")})
+    await read_and_shipped(pod, shop, "/first")
+    await pod.stop()
+    backup = shutil.copytree(pod.data, tmp_path / "backup")
+    await pod.start()
+    await read_and_shipped(pod, shop, "/second")
+    await eventually(lambda: fleet.sql("SELECT 1 FROM pillion_checkpoints WHERE seq = 2"))
+
+    fleet.sql("DELETE FROM pillion_records; DELETE FROM pillion_checkpoints; DELETE FROM pillion_chains")
+    await read_and_shipped(pod, shop, "/third")
+    await pod.stop()
+    shutil.rmtree(pod.data), shutil.copytree(backup, pod.data)
+    for path in "/fourth", "/fifth":
+        await pod.start()
+        await read_and_shipped(pod, shop, path)
+        await pod.stop()
+
+    verified = await pod.cli("audit", "verify", "--shared")
+    assert verified.status == 0 and verified.out.count("3 records are whole") == 2
+
+
+async def test_only_what_retention_removed_before_it_was_shipped_excuses_a_gap(fleet, shop):
+    [pod] = await fleet(1, {"read": rule(shop.url("/*"), "GET")}, shared={})
+    for shared in {}, SHARED:
+        await pod.stop()
+        pod.configure(shared=shared, audit={"retention": {"max_age": "2s"}})
+        await pod.start()
+        await pod.agent.get(shop.url("/"))
+        await eventually(lambda: not pod.records(), 15)
+    await pod.stop()
+
+    verified = await pod.cli("audit", "verify", "--shared")
+    assert (
+        verified.status == 0 and "never shipped record 1: 1 record" in verified.out and " 0 records" not in verified.out
+    )
+    fleet.sql("DELETE FROM pillion_records")
+    assert "record 2 is missing" in (await pod.cli("audit", "verify", "--shared")).out

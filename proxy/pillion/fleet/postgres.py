@@ -3,8 +3,10 @@
 import asyncio
 import hashlib
 import re
-from collections.abc import AsyncIterator, Sequence
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from itertools import count
 from typing import Any
@@ -15,7 +17,8 @@ from pillion.fleet.tables import MIGRATIONS
 from pillion.storage.files import StoreError
 
 _WITHIN = 3
-_SLOW_QUERY = 30
+_SLOW_QUERY = _LONGEST_QUEUE = 30
+_STILL_SILENT = 0.25
 _TABLES = re.compile(r"\b(FROM|INTO|UPDATE) (tasks|idempotency_keys|spending|records)\b")
 
 
@@ -36,11 +39,21 @@ class SharedDatabase:
     is_shared = True
 
     def __init__(self, url: str, max_connections: int) -> None:
+        if not url.startswith(("postgresql://", "postgres://")):
+            raise StoreError("shared.postgres needs a URL like postgresql://USER:PASSWORD@HOST/DATABASE")
         self.is_down = False
         self._url, self._max_connections = url, max_connections
         self._pool: Any = None
         self._opening = asyncio.Lock()
         self._locked: dict[object, Any] = {}  # each task's connection, while it holds locks
+        self._turns = asyncio.Semaphore(max_connections)
+        self._is_urgent = ContextVar("is_urgent", default=False)
+        self._silent_until = 0.0
+
+    async def ahead_of_calls(self, job: Callable[[], Awaitable[None]]) -> None:
+        """For a job in a task of its own, which a flood of calls must not starve."""
+        self._is_urgent.set(True)
+        await job()
 
     async def execute(self, sql: str, parameters: Sequence[object] = (), within: float = _WITHIN) -> list[Any]:
         values = [int(each) if isinstance(each, bool) else each for each in parameters]
@@ -68,16 +81,16 @@ class SharedDatabase:
             if connection := self._locked.get(asyncio.current_task()):
                 yield connection
                 return
-            async with asyncio.timeout(_WITHIN):
-                connection = await (self._pool or await self._open()).acquire()
-            try:
-                yield connection
-            except (TimeoutError, asyncio.CancelledError):
-                connection.terminate()  # it would otherwise wait for the server to confirm a cancellation
-                raise
-            finally:
-                await self._pool.release(connection, timeout=_WITHIN)
-            self.is_down = False
+            async with self._turn():
+                connection = await self._acquire()
+                try:
+                    yield connection
+                except (TimeoutError, asyncio.CancelledError):
+                    connection.terminate()  # it would otherwise wait for the server to confirm a cancellation
+                    raise
+                finally:
+                    await self._pool.release(connection, timeout=_WITHIN)
+                self.is_down = False
         except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
             self.is_down = True
             raise StoreError(f"shared.postgres: {type(error).__name__}") from None
@@ -86,12 +99,36 @@ class SharedDatabase:
         if self._pool:
             self._pool.terminate()
 
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """A queue here is no outage. To give up in it would lose the outcomes of writes that were sent."""
+        if self._is_urgent.get():
+            yield
+            return
+        async with asyncio.timeout(_LONGEST_QUEUE):
+            await self._turns.acquire()
+        try:
+            yield
+        finally:
+            self._turns.release()
+
+    async def _acquire(self) -> Any:
+        if self.is_down and time.monotonic() < self._silent_until:  # or each in the queue would wait as long again
+            raise TimeoutError
+        try:
+            async with asyncio.timeout(_WITHIN):
+                return await (self._pool or await self._open()).acquire()
+        except TimeoutError:
+            self._silent_until = time.monotonic() + _STILL_SILENT
+            raise
+
     async def _open(self) -> Any:
         async def leave_as_it_is(_: Any) -> None:
             pass
 
         async with self._opening:
             if not self._pool:
+                self.is_down = True
                 try:
                     connection = await asyncpg.connect(self._url)
                 except ValueError:

@@ -5,7 +5,7 @@ import json
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
 
 from limits.aio.storage import RedisStorage
@@ -16,7 +16,7 @@ from pillion.alerts.degradations import Degradation, Degradations
 from pillion.guards.rates import Rates
 from pillion.storage.files import StoreError
 
-_WITHIN = 0.5
+_WITHIN, _STEPS = 0.5, 20
 _DEGRADED = "pillion:1:degraded"
 # KEYS: each entry's time; each entry's amount, and their total under "". ARGV: since, now, entry, amount, most, expiry.
 _SPEND = """
@@ -47,18 +47,21 @@ class SharedRedis:
     def __init__(self, url: str, max_connections: int) -> None:
         try:
             self.pool: Any = BlockingConnectionPool.from_url(url, max_connections=max_connections)
-        except ValueError:
+            self.pool.make_connection()  # type: ignore[no-untyped-call]  # dials nothing, but checks the options
+        except (ValueError, TypeError):
             raise StoreError("shared.redis: its URL cannot be read") from None
         self.client: Any = Redis(connection_pool=self.pool)
         self.spend_script: Any = self.client.register_script(_SPEND)
         self.is_down = False
+        self._turns = asyncio.Semaphore(max_connections)
 
     async def ask(self, request: Callable[[], Awaitable[T]], *, even_if_down: bool = False) -> T:
-        if self.is_down and not even_if_down:
-            raise StoreError("shared.redis is down")
+        """Only Redis's own silence counts against it, or a flood of calls would earn its agent local limits."""
         try:
-            async with asyncio.timeout(_WITHIN):
-                return await request()
+            async with nullcontext() if self.is_down else self._turns:
+                if self.is_down and not even_if_down:
+                    raise StoreError("shared.redis is down")
+                return await _in_time(request())
         except (RedisError, OSError) as error:
             if not self.is_down:
                 logger.error("shared.redis is down, so limits are local", extra={"cause": type(error).__name__})
@@ -79,12 +82,25 @@ class SharedRedis:
             self.is_down = False
 
 
+async def _in_time(request: Awaitable[T]) -> T:
+    """Waits in steps, so that a stall of this process uses up only one of them."""
+    asked = asyncio.ensure_future(request)
+    try:
+        for _ in range(_STEPS):
+            await asyncio.wait([asked], timeout=_WITHIN / _STEPS)
+            if asked.done():
+                return asked.result()
+        raise TimeoutError
+    finally:
+        asked.cancel()
+
+
 class SharedRates(Rates):
-    def __init__(self, redis: SharedRedis, url: str) -> None:
+    def __init__(self, redis: SharedRedis) -> None:
         super().__init__()
         self._redis = redis
         self._shared = RedisStorage(
-            f"async+{url}", implementation="redispy", key_prefix="pillion:1:rate", connection_pool=redis.pool
+            "async+redis://", implementation="redispy", key_prefix="pillion:1:rate", connection_pool=redis.pool
         )
 
     async def spend(self, key: str, calls: int, seconds: int) -> bool:

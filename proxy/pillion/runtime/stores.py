@@ -66,9 +66,8 @@ async def open_stores(
             audit.readers["shared.postgres"] = lambda: shipper.shipped
             stack.push_async_callback(shared.close)
             stack.push_async_callback(shipper.finish, LAST_EXPORT_SECONDS)
-            await stack.enter_async_context(
-                in_background(every(0.5, shipper.catch_up), every(LEASE / 4, ledger.renew_leases))
-            )
+            ship, renew = (partial(shared.ahead_of_calls, job) for job in (shipper.catch_up, ledger.renew_leases))
+            await stack.enter_async_context(in_background(every(0.5, ship), every(LEASE / 4, renew)))
         if config.shared.redis:
             await _use_redis(stores, config.shared.redis, stack, is_up)
         yield stores
@@ -79,8 +78,8 @@ async def _use_redis(stores: Stores, server: SharedServer, stack: AsyncExitStack
         from pillion.fleet.redis import SharedRates, SharedRedis, SharedSpending
     except ImportError as missing:
         raise StoreError(f"shared.redis {lacking(missing, 'redis')}") from None
-    redis = SharedRedis(url := secret_of(server, "url").read(), server.max_connections)
-    stores.rates = SharedRates(redis, url)
+    redis = SharedRedis(secret_of(server, "url").read(), server.max_connections)
+    stores.rates = SharedRates(redis)
     if not stores.ledger.is_shared:  # PostgreSQL keeps them more surely
         stores.budgets = partial(SharedSpending, redis)
     is_up.labels("redis").set_function(lambda: not redis.is_down)
