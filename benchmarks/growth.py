@@ -32,9 +32,9 @@ def fill(data):
         )
     with closing(sqlite3.connect(data / "tasks.db")) as tasks, tasks:
         tasks.executemany(
-            "INSERT INTO tasks (id, agent, capability, method, url, target, fingerprint, upstream_key, state, is_read, "
+            "INSERT INTO tasks (id, agent, subject, capability, method, url, target, fingerprint, upstream_key, state, is_read, "
             "attempts, given, approver_roles, approvers, created, sent, callbacks, keep_until) VALUES (hex(randomblob(12)), "
-            "'bot', 'ticket', 'POST', '', '', hex(randomblob(32)), '', 'succeeded', 0, 1, 1, '', '', ?1, ?1, 0, ?1 + 86400)",
+            "'bot', '', 'ticket', 'POST', '', '', hex(randomblob(32)), '', 'succeeded', 0, 1, 1, '', '', ?1, ?1, 0, ?1 + 86400)",
             [(time.time(),)] * TASKS,
         )
 

@@ -80,3 +80,15 @@ async def test_monitor_mode_does_not_get_round_its_approval(sidecar, shop):
     assert [(await agent.request(method, shop.url("/b"))).status_code for method in ("GET", "POST")] == [200, 403]
     sidecar.write(a=rule(shop.url("/a"), "POST"))
     assert "monitor mode passes over" in (await sidecar.cli("check")).err
+
+
+@pytest.mark.parametrize("source", [{"value_env": "PILLION_KEY"}, {"value_file": "/run/team/../keys/data.key"}])
+def test_a_rule_reads_only_the_secrets_that_the_ceiling_lists(sidecar, source):
+    (sidecar.folder / "ceiling.yaml").write_text('{version: 1, secrets: ["*_TOKEN", "/run/team/*"]}')
+    sidecar.write(team=rule(SHOP, "GET", headers={"X-Key": {"value_file": "/run/team/shop"}}))
+    load(sidecar.config)
+
+    sidecar.write(team=rule(SHOP, "GET", headers={"X-Key": source}))
+
+    with pytest.raises(InvalidFiles, match="may not read"):
+        load(sidecar.config)

@@ -12,11 +12,8 @@ from pillion.policy.monitoring import unlisted_capability
 from pillion.policy.policy import Policy
 from pillion.policy.rules import Agent
 from pillion.refusal import Code, Refusal
-from pillion.wire.headers import MediaType
+from pillion.wire.headers import METHOD_OVERRIDE, URL_OVERRIDE, MediaType
 
-# Frameworks obey these in place of the request line. CGI reads _ in a header's name as -.
-_METHOD_HEADER = re.compile(r"x[-_](?:http[-_]method(?:[-_]override)?|method[-_]override)", re.IGNORECASE)
-_URL_HEADER = re.compile(r"x[-_](?:(?:original|rewrite)[-_]ur[li]|(?:forwarded[-_])?host)", re.IGNORECASE)
 _METHOD_PARAMETER = re.compile(r"(?:^|[&;])[_. ]method=([^&;]*)", re.IGNORECASE)
 _HINTS = 8
 
@@ -87,8 +84,8 @@ def _effect(call: Call, capability: Capability) -> Effect:
 def refuse_overrides(call: Call) -> None:
     for name, value in call.headers.items():
         if name[0] in "xX" and (
-            (_METHOD_HEADER.fullmatch(name) and value.upper() != call.method)
-            or (_URL_HEADER.fullmatch(name) and value.lower() != call.url.authority)
+            (METHOD_OVERRIDE.fullmatch(name) and value.upper() != call.method)
+            or (URL_OVERRIDE.fullmatch(name) and value.lower() != call.url.authority)
         ):
             raise Refusal(Code.BAD_REQUEST, f"The header {name} overrides the method or the URL. Send the real one.")
     parameters = call.url.query or ""

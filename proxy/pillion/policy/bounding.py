@@ -1,5 +1,6 @@
 """Holds a policy's rules against its ceiling."""
 
+import os
 from collections.abc import Iterator
 
 from pillion.policy.capability import Capability
@@ -26,6 +27,11 @@ def past_the_ceiling(policy: Policy) -> Iterator[Problem]:
     for hook in policy.webhooks.values():
         if hook.url and not ceiling.for_host(hook.url.host, hook.url.port):
             found.append((hook, f"may not reach {hook.url.host}"))
+    for entry, secret in policy.secrets() if ceiling.secrets else ():
+        name = secret.env or os.path.normpath(secret.file or "")
+        is_of_the_config = entry.place.file == policy.connector_places[""].file
+        if not is_of_the_config and all(each.values(name) is None for each in ceiling.secrets):
+            found.append((entry, f"may not read {secret}"))
     for entry, breach in found:
         yield Problem(
             entry.place, f"{entry.name} goes past the ceiling: it {breach}; narrow it, or ask for an exception"

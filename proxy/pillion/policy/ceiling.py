@@ -1,9 +1,7 @@
 """The central security team's bounds on what rule files may grant."""
 
-import re
 from collections.abc import Iterator
 from itertools import takewhile
-from typing import Annotated
 
 from pydantic import Field, StrictBool
 
@@ -12,17 +10,10 @@ from pillion.masking.spans import Kind
 from pillion.policy.arguments import OrTrue
 from pillion.policy.capability import Capability, Roles
 from pillion.policy.data_scope import KindName, Mask
-from pillion.policy.match import SAFE_METHODS, Addresses, Methods
-from pillion.policy.patterns import host_and_port
-from pillion.policy.schema import Count, Model, Name, OneOrMore, Versioned, from_text
-
-Host = Annotated[tuple[str, int | None], from_text(host_and_port)]
-
-_METHOD_OVERRIDE = re.compile(r"x[-_](?:http[-_]method(?:[-_]override)?|method[-_]override)|_method", re.IGNORECASE)
-
-
-def _is_within(host: str, pattern: str) -> bool:
-    return host == pattern or (pattern[0] == "*" and host.endswith(pattern[1:]))
+from pillion.policy.match import SAFE_METHODS, Addresses, Globs, Methods
+from pillion.policy.patterns import Host, is_within
+from pillion.policy.schema import Count, Model, Name, OneOrMore, Versioned
+from pillion.wire.headers import METHOD_OVERRIDE
 
 
 class RequiredMask(Model):
@@ -53,18 +44,19 @@ class Bounds(Model):
     passthrough: StrictBool = False
 
     def covers(self, host: str, port: int) -> bool:
-        return any(its_port in (None, port) and _is_within(host, name) for name, its_port in self.hosts)
+        return any(is_within(each, host, port) for each in self.hosts)
 
     def has_a_host_within(self, host: str, port: int) -> bool:
-        return any(its_port in (None, port) and _is_within(name, host) for name, its_port in self.hosts)
+        return any(is_within((host, port), name, its_port or port) for name, its_port in self.hosts)
 
     def breaches(self, rule: Capability, methods: tuple[str, ...] | None) -> Iterator[str]:
         """`methods` is None where the rule makes no HTTP request, and empty where it takes any method."""
         if self.methods and methods is not None and not set(methods or ["any"]) <= set(self.methods):
             yield f"may take only the methods {', '.join(self.methods)}"
         sent = [*rule.headers, *([*rule.request.fixed, *rule.request.query] if rule.request else [])]
-        for name in filter(_METHOD_OVERRIDE.fullmatch, sent) if self.methods or self.approval else ():
-            yield f"may not override its method with {name}"
+        for name in sent if self.methods or self.approval else ():
+            if METHOD_OVERRIDE.fullmatch(name) or name.lower() == "_method":
+                yield f"may not override its method with {name}"
         for address in set(rule.match.addresses) - set(self.addresses):
             yield f"may not reach {address} addresses"
         for mask in rule.mask, *rule.mask_for.values():
@@ -103,6 +95,7 @@ class Exemption(Bounds):
 
 class Ceiling(Versioned, Bounds):
     connectors: OneOrMore[Name] = ()
+    secrets: Globs = ()
     monitor: StrictBool = False
     exceptions: tuple[Exemption, ...] = ()
 

@@ -1,5 +1,6 @@
 """Header lists, in their order and with their repeats."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from email.message import Message
@@ -10,6 +11,9 @@ from multidict import CIMultiDict
 
 Headers = CIMultiDict[str]
 
+# Frameworks obey these in place of the request line. CGI reads _ in a header's name as -.
+METHOD_OVERRIDE = re.compile(r"x[-_](?:http[-_]method(?:[-_]override)?|method[-_]override)", re.IGNORECASE)
+URL_OVERRIDE = re.compile(r"x[-_](?:(?:original|rewrite)[-_]ur[li]|(?:forwarded[-_])?host)", re.IGNORECASE)
 # RFC 9110 §7.6.1, and the proxy's own two.
 HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
