@@ -3,13 +3,17 @@ VENV := .venv
 BIN := $(VENV)/bin
 PEERS := benchmarks/.peers
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-models lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/pillion demo
 
 test: $(VENV)/.dev tests/node/node_modules .tools
 	$(BIN)/pytest -q -n 4 $(ARGS)
+
+# Downloads two small models (800 MB) from Hugging Face, and runs them behind llama.cpp.
+test-models: $(VENV)/.dev .tools
+	$(BIN)/pytest -q tests/real_models/*.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -23,7 +27,7 @@ bench: $(VENV)/.dev $(PEERS)/bin/mitmdump
 	$(BIN)/python -m benchmarks $(ONLY)
 
 clean:
-	rm -rf $(VENV) $(PEERS) .tools tests/node/node_modules
+	rm -rf $(VENV) $(PEERS) .tools .models tests/node/node_modules
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -42,7 +46,8 @@ tests/node/node_modules: tests/node/package-lock.json
 
 .tools:
 	if command -v micromamba >/dev/null; then \
-		micromamba create -qy -p $(CURDIR)/$@ -c conda-forge kubernetes-helm kustomize docker-compose; fi
+		micromamba create -qy -p $(CURDIR)/$@ -c conda-forge kubernetes-helm kustomize docker-compose \
+		postgresql pgvector llama.cpp; fi
 
 PEER_PYTHON ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.1[2-9]*/bin/python) >=3.12)
 

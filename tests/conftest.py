@@ -5,6 +5,7 @@ import pytest
 import uvloop
 
 from pillion.doors.certificates import Authority
+from tests.support.models import ScriptedModel
 from tests.support.raw import wire_to
 from tests.support.sidecar import ENVIRONMENT, Sidecar
 from tests.support.upstream import upstream_server
@@ -56,6 +57,15 @@ async def bank(upstream_ca):
     """An upstream behind TLS."""
     async with upstream_server(upstream_ca) as upstream:
         yield upstream
+
+
+@pytest.fixture
+async def model(sidecar):
+    """Behind the connectors `llm` and `embedder`."""
+    async with upstream_server() as upstream:
+        model = ScriptedModel(upstream)
+        sidecar.configure(connectors=model.connectors)
+        yield model
 
 
 @pytest.fixture

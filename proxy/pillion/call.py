@@ -63,6 +63,7 @@ class Trail:
     judged: "Call | None" = None  # a long-lived call as the allowlist saw it, to be judged again after a reload
     reached: object = None  # the last lenient guard that it has got past
     runs_on: bool = False  # it changes something, and must not be cut off when its agent hangs up
+    only_read: bool = False  # a flow that might have written has ended without doing so
     sent_unguarded: bool = False  # a write went out that the retry guard would not know again
     notes: dict[str, object] = field(default_factory=dict)
 

@@ -3,8 +3,10 @@
 audit → identity → allowlist → the capability's chain of `GUARDS` → the hub
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
+from functools import partial
+from typing import Any, Protocol
 
 from pillion.alerts.notices import Notices
 from pillion.audit.recorder import Recorder
@@ -20,13 +22,16 @@ from pillion.guards.deferring import deferred
 from pillion.guards.graphql import GraphQlGuard
 from pillion.guards.guard import Guard, Handler, Permitted, Setting
 from pillion.guards.limits import Limits
+from pillion.guards.listening import Listening
 from pillion.guards.loops import LoopGuard
 from pillion.guards.masking import AnswerMask, RequestMask
 from pillion.guards.monitoring import Sightings, lenient
 from pillion.guards.operations import OperationGuard
 from pillion.guards.pins import PinGuard
+from pillion.guards.reflection import Reflection
 from pillion.guards.sql import SqlGuard
 from pillion.guards.stateful import Lasting, Services, StatefulGuard
+from pillion.guards.tokens import TokenGuard
 from pillion.guards.unmasking import Unmasking
 from pillion.guards.write_back import WriteBackGuard
 from pillion.guards.writes import Writes
@@ -50,15 +55,26 @@ GUARDS: tuple[type[Guard], ...] = (
     SqlGuard,
     OperationGuard,
     ApprovalGuard,
+    Listening,
+    Reflection,
     AnswerMask,
     Sightings,
     LoopGuard,
     Writes,
     BudgetGuard,
+    TokenGuard,
     Unmasking,
     UpstreamCredentials,
     PinGuard,
 )
+
+
+class RunFlow(Protocol):
+    """Stands where a connector would, and makes its own calls through the pipeline."""
+
+    async def run(self, pipeline: "Pipeline", call: Permitted) -> Answer: ...
+
+    def outline(self) -> list[dict[str, Any]]: ...
 
 
 def build_chain(setting: Setting, make: Callable[[type[Guard], Handler], Handler], last: Handler) -> Handler:
@@ -71,8 +87,9 @@ def build_chain(setting: Setting, make: Callable[[type[Guard], Handler], Handler
 class Pipeline:
     """Serves calls under one version of the rules and secrets. A reload builds another."""
 
-    def __init__(self, policy: Policy, secrets: Secrets, lasting: Lasting) -> None:
+    def __init__(self, policy: Policy, secrets: Secrets, lasting: Lasting, flows: Mapping[str, RunFlow]) -> None:
         self.policy = policy
+        self.flows = flows
         self.identities = Identities(policy, secrets, lasting.key_sets)
         notices = Notices(policy, secrets, lasting.hub.forwarder, lasting.ledger.in_background)
         self.services = Services(lasting, Recorder(lasting.audit, policy), secrets, notices)
@@ -167,4 +184,5 @@ class Pipeline:
         def send(call: Permitted) -> Awaitable[Answer]:
             return lasting.hub.send(call, capability, call.effect, call.agent, self.policy)
 
-        return build_chain(setting, make, send)
+        flow = self.flows.get(capability.name)
+        return build_chain(setting, make, partial(flow.run, self) if flow else send)

@@ -67,3 +67,11 @@ class Refusal(Exception):
     @property
     def blames_upstream(self) -> bool:
         return self.code in (Code.UPSTREAM_FAILED, Code.UPSTREAM_TIMEOUT)
+
+
+class Paused(Refusal):
+    """A flow has come to a held write, whose task this names. With its journal it can go on from there."""
+
+    def __init__(self, detail: str, task_id: str, journal: bytes = b"") -> None:
+        super().__init__(Code.APPROVAL_PENDING, detail, task_id=task_id)
+        self.journal = journal

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 from playwright.async_api import async_playwright, expect
 
+from tests.support.models import calls
 from tests.support.needs import program
-from tests.support.sidecar import TOKENS, rule
+from tests.support.sidecar import TOKENS, rule, served
 
 HOSTILE = '<img src=x onerror="document.title=1">'
 
@@ -126,3 +127,30 @@ async def test_the_first_of_two_approvers_is_not_asked_again(sidecar, shop, page
 
     await expect(page.get_by_text("you approved")).to_be_visible()
     await expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+
+
+async def test_a_flow_is_drawn_and_a_run_is_shown_step_by_step(sidecar, shop, model, page):
+    nodes = {
+        "pick": {
+            "type": "tool_call",
+            "tools": "device",
+            "next": {"func_call_success": "explain", "func_no_match": "talk", "error": "sorry"},
+        },
+        "explain": {"type": "chat", "next": {"error": "sorry"}},
+        "talk": {"type": "chat"},
+        "sorry": {"type": "template", "value": "Sorry."},
+    }
+    sidecar.configure(connectors={**model.connectors, "shop": {"type": "http", "base_url": shop.origin}})
+    flows = {"help": {"roles": ["support"], "model": "chat", "nodes": nodes}}
+    await sidecar.start({"flows": flows}, chat=served("llm"), device=served("shop", request={"path": "/device"}))
+    model.says(calls("device"))
+    await sidecar.invoke("help", question=HOSTILE)
+
+    await sign_in(page, TOKENS["lead"], "#flows")
+    await expect(page.get_by_role("img", name="The flow help").locator("rect")).to_have_count(4)
+    await page.get_by_role("row", name="pick → explain").click()
+
+    await expect(page.locator("g.taken")).to_have_count(2)
+    await expect(page.locator("tbody td:nth-child(3)")).to_have_text(["chat", "device", "chat"])
+    await shot(page, "run")
+    assert not page.faults

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.needs import ROOT
 from tests.support.sidecar import eventually, free_port, is_listening
 
 _ELSEWHERE = ["/usr/lib/rabbitmq/bin", *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
@@ -22,6 +23,8 @@ def _program(name):
 
 
 class Server:
+    _as_nobody = ()
+
     def __init__(self, kind, folder):
         self.port, self._folder, self._process = free_port(), folder, None
         self._options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": folder}
@@ -30,10 +33,39 @@ class Server:
             self._options["user"] = "nobody"
         self.url, self._command = getattr(self, f"_{kind}")()
 
-    def _postgres(self):
+    def _pgvector(self):
+        if not (ROOT / ".tools/share/extension/vector.control").exists():
+            pytest.skip("pgvector is not installed; make test installs it with micromamba")
+        if "user" in self._options:  # the checkout may be below a folder that only root can enter
+            del self._options["user"]
+            self._as_nobody = [
+                "setpriv",
+                "--reuid=nobody",
+                "--inh-caps=+dac_read_search",
+                "--ambient-caps=+dac_read_search",
+            ]
+        return self._postgres(lambda name: ROOT / ".tools/bin" / name)
+
+    def _postgres(self, _program=_program):
         data = self._folder / "data"
-        subprocess.run([_program("initdb"), "-N", "-U", "postgres", "-A", "trust", data], check=True, **self._options)
-        command = [_program("postgres"), "-D", data, "-F", "-p", str(self.port), "-k", self._folder, "-h", "127.0.0.1"]
+        subprocess.run(
+            [*self._as_nobody, _program("initdb"), "-N", "-U", "postgres", "-A", "trust", data],
+            check=True,
+            **self._options,
+        )
+        command = [
+            *self._as_nobody,
+            _program("postgres"),
+            "-D",
+            data,
+            "-F",
+            "-p",
+            str(self.port),
+            "-k",
+            self._folder,
+            "-h",
+            "127.0.0.1",
+        ]
         return f"postgresql://postgres@127.0.0.1:{self.port}/postgres", command
 
     def _mysql(self):

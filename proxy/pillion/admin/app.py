@@ -35,6 +35,7 @@ def admin_app(context: Context) -> ASGIApp:
         Route("/metrics", status.metrics),
         Route("/rules", status.rules),
         Route("/rules/source", status.source),
+        Route("/flows", status.flows),
         Route("/audit", records.search),
         Route("/audit/chart", records.chart),
         Route("/alerts", records.alerts),

@@ -22,6 +22,13 @@ from pillion.policy.policy import Policy
 from pillion.wire.headers import bearer_token
 
 _WAIT_FOR_CHECKS = 0.5
+_ASSETS = {
+    "model": "model",
+    "embedding": "embedding",
+    "knowledge": "vector store",
+    "function": "function",
+    "mcp": "mcp",
+}
 
 
 class _Named(Input):
@@ -111,6 +118,8 @@ def _view(slot: Slot, policy: Policy) -> dict[str, Any]:
     return {
         "name": slot.name,
         "type": slot.config.type,
+        "asset": _ASSETS.get(slot.config.type),
+        "model": getattr(slot.config, "model", None),
         "labels": (registration.labels if registration else {}) | slot.config.labels,
         "health": slot.health,
         "circuit": "open" if slot.circuit.is_open else "closed",

@@ -30,6 +30,7 @@ class _Query(Input):
     code: str | None = None
     call_id: str | None = None
     task_id: str | None = None
+    trace: str | None = None
     instance: str | None = None
     event: Literal["call", "intent", "open", "operator", "all"] = "call"
     since: Moment | None = None

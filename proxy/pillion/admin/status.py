@@ -55,6 +55,19 @@ class Status:
             }
         )
 
+    async def flows(self, request: Request) -> Response:
+        await operator_of(request, pipeline := self._context.current())
+        flows = [
+            {
+                "name": name,
+                "description": rule.description,
+                "model": rule.model,
+                "nodes": pipeline.flows[name].outline(),
+            }
+            for name, rule in pipeline.policy.flows.items()
+        ]
+        return JSONResponse({"flows": flows})
+
     async def source(self, request: Request) -> Response:
         """A capability or a deny rule as it is written. Entries of people are not shown: they may hold digests."""
         await operator_of(request, pipeline := self._context.current())

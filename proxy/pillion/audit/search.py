@@ -16,6 +16,7 @@ from pillion.storage.sqlite import reading
 Query = Callable[[str, Sequence[object]], Awaitable[Sequence[Mapping[str, Any]]]]  # runs SQL on a table `records`
 
 _CONDITIONS = {"since": "time >= ?", "until": "time <= ?", "before": "time < ?", "operator": "operator LIKE ?"}
+_CONDITIONS["trace"] = """notes LIKE '%"trace": "' || ? || '"%'"""
 _SPECIAL = {("event", "all"): "1 = 1", ("decision", "would_refuse"): """notes LIKE '%"would_refuse"%'"""}
 _BARS = 48
 
@@ -28,6 +29,7 @@ class Search:
     code: str | None = None
     call_id: str | None = None
     task_id: str | None = None
+    trace: str | None = None
     operator: str | None = None
     instance: str | None = None
     event: str | None = Event.CALL.value

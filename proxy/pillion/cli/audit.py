@@ -37,6 +37,7 @@ def audit() -> None:
 @click.option("--call-id", metavar="ID")
 @click.option("--instance", metavar="NAME")
 @click.option("--task-id", metavar="ID")
+@click.option("--trace", metavar="ID", help="A run of a flow: the id of the call that began it.")
 @click.option("--event", type=click.Choice([*map(str, Event), "all"]), default="call", show_default=True)
 @click.option("--since", type=moment, metavar="TIME", help="2026-12-01T09:30Z, or 15m for that long ago.")
 @click.option("--until", type=moment, metavar="TIME")

@@ -23,6 +23,7 @@ _MODULES = {
     "schema": "schema",
     "pin": "pin",
     "import": "importing",
+    "ingest": "ingest",
     "mask": "mask",
     "audit": "audit",
     "tasks": "tasks",

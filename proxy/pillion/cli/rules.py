@@ -12,7 +12,7 @@ from pillion.connectors import mounting
 from pillion.connectors.hub import Hub
 from pillion.policy import lint
 from pillion.policy.load import load
-from pillion.runtime.loading import tested
+from pillion.runtime.loading import flows_of, tested
 from pillion.runtime.rehearsal import rehearse
 
 
@@ -20,7 +20,7 @@ from pillion.runtime.rehearsal import rehearse
 @config_option
 def check(path: Path) -> None:
     """Validate the config and the rules, and run the rules' tests."""
-    policy = tested(load(path))
+    flows_of(policy := tested(load(path)))
     for warning in (
         *lint.warnings(policy),
         *mounting.warnings(policy, Hub(ssl.create_default_context, ()).prepare(policy, {}).slots),
@@ -31,7 +31,7 @@ def check(path: Path) -> None:
     )
     click.echo(f"ok: rules {policy.version}, {counts}")
     if policy.tests:
-        click.echo("The tests skip what needs a running sidecar: limits, budgets and the retry guard.")
+        click.echo("The tests skip what needs a running sidecar: limits, budgets, reflection and the retry guard.")
 
 
 @click.command()

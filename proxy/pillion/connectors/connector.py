@@ -78,11 +78,17 @@ class Connector(ABC):
     bounds_itself = False  # in place of `pool.max_size` calls at once
     grace: float | None = 0  # how long past a call's timeout it may take to end the call itself; None for any time
     describes_itself = True
-    fault = ""  # why it cannot work on this machine, for `pillion check` to warn of
     known_offers: Mapping[str, Offer] | None = None  # if it knows them all without connecting
 
     async def capabilities(self) -> Sequence[Offer]:
         return list((self.known_offers or {}).values())
+
+    def find_fault(self) -> str:
+        """Why it cannot work on this machine, for `pillion check` to warn of."""
+        return ""
+
+    def offer_for(self, rule: "Capability", offers: Mapping[str, Offer]) -> Offer | None:
+        return offers.get(rule.tool_name)
 
     @abstractmethod
     async def invoke(self, invocation: Invocation) -> Any:

@@ -8,7 +8,7 @@ from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple
 
-from pillion.call import Answer, Call, Effect
+from pillion.call import Answer, Call, Effect, Vouched
 from pillion.connectors.breaker import SICK_STATUSES, Circuit
 from pillion.connectors.connector import Caller, Invocation, Offer
 from pillion.connectors.egress import Egress
@@ -20,13 +20,14 @@ from pillion.connectors.mounting import make_slots
 from pillion.connectors.routing import Router
 from pillion.connectors.slot import Slot
 from pillion.connectors.tunnel import pass_through
-from pillion.policy.capability import Capability
+from pillion.policy.capability import Capability, Timeout
 from pillion.policy.listen import Listen
 from pillion.policy.policy import Policy
 from pillion.policy.rules import Agent
 from pillion.policy.secrets import Secrets
 from pillion.refusal import Refusal
 from pillion.wire import exact_json
+from pillion.wire.headers import Headers
 
 _MAX_SICK_HOSTS = 4096
 
@@ -42,7 +43,7 @@ class Hub:
     def __init__(self, trust: Callable[[], ssl.SSLContext], own: tuple[Listen, ...]) -> None:
         self.forwarder = Forwarder(trust(), own)
         self.mcp = McpRelay(self.forwarder)
-        self.slots: Mapping[str, Slot] = {}
+        self.slots: dict[str, Slot] = {}  # changed in place, since connectors hold it
         self._trust, self._own = trust, own
         self._router = Router()
         self._sick_hosts: dict[tuple[str, int], Circuit] = {}
@@ -58,7 +59,8 @@ class Hub:
         for old in set(self.slots.values()) - set(slots.values()):
             self._retiring.add(task := asyncio.create_task(old.retire()))
             task.add_done_callback(self._retiring.discard)
-        self.slots = slots
+            del self.slots[old.name]
+        self.slots |= slots
 
     def send(self, call: Call, rule: Capability, effect: Effect, agent: Agent, policy: Policy) -> Awaitable[Answer]:
         if rule.connector:
@@ -77,7 +79,7 @@ class Hub:
 
     async def offer_for(self, rule: Capability, *, fresh: bool = False) -> Offer | None:
         slot = self.slots.get(rule.connector.first) if rule.connector else None
-        return (await slot.current_offers(fresh=fresh)).get(rule.tool_name) if slot else None
+        return slot.connector.offer_for(rule, await slot.current_offers(fresh=fresh)) if slot else None
 
     async def check_health(self) -> None:
         for slot in self.slots.values():
@@ -146,3 +148,10 @@ def _invocation(
 def _show_hop(hop: str, call: Call, rule: Capability, agent: Agent) -> None:
     context = {"agent": agent.name, "roles": agent.roles, "attributes": list(agent.attributes), "capability": rule.name}
     logger.info("context", extra={"hop": hop, "call_id": call.trail.call_id, "task_id": call.trail.task_id, **context})
+
+
+def errand(name: str, arguments: Mapping[str, Any], within: float, policy: Policy, agent: str) -> Invocation:
+    """An invocation of Pillion's own, which no rule asks for."""
+    call = Call(method="POST", url=Call.url_of(name), headers=Headers(), body=b"", caller=Vouched(agent))
+    rule = Capability.model_construct(name=name, roles=(), timeout=Timeout.model_construct(read=within))
+    return Invocation(name, arguments, Caller(agent, (), {}, call.trail.call_id), False, within, rule, call, policy)

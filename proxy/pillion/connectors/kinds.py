@@ -2,12 +2,13 @@
 
 import importlib
 import ssl
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 
 from pillion.connectors.connector import Connector
 from pillion.connectors.forwarder import Forwarder
+from pillion.connectors.slot import Slot
 from pillion.policy.connectors import ENTRY_POINTS, ConnectorConfig, PluginConfig
 from pillion.policy.schema import Model
 from pillion.policy.secrets import HeaderValue, Secrets, secret_of
@@ -23,6 +24,10 @@ KINDS = {
     "amqp": "queues.amqp:Amqp",
     "nats": "queues.nats:Nats",
     "grpc": "grpc.connector:GrpcConnector",
+    "model": "models:Model",
+    "embedding": "models:Embedding",
+    "knowledge": "knowledge.connector:Knowledge",
+    "spreadsheet": "spreadsheets.connector:Spreadsheet",
     "remote": "remote:RemoteConnector",
 }
 
@@ -33,6 +38,7 @@ class Surroundings:
     secrets: Secrets
     forwarder: Forwarder
     own_trust: Callable[[], ssl.SSLContext]  # a new context each time, since libraries change what they are given
+    peers: Mapping[str, Slot] = field(default_factory=dict)  # the connectors in service, whichever they are by then
 
     def secret(self, model: Model, name: str) -> str:
         return self.secrets.get(secret_of(model, name), "")

@@ -28,7 +28,7 @@ def make_slots(
             slots[name] = kept
             continue
         try:
-            connector = make_connector(config, Surroundings(name, its_secrets, forwarder, trust))
+            connector = make_connector(config, Surroundings(name, its_secrets, forwarder, trust, earlier))
             slots[name] = Slot(name, config, its_secrets, connector)
         except ValueError as error:
             problems.append(Problem(policy.connector_places[name], f"connectors.{name} {error}"))
@@ -46,8 +46,8 @@ def _unknown_tools(policy: Policy, slots: Mapping[str, Slot]) -> Iterator[Proble
 
 def warnings(policy: Policy, slots: Mapping[str, Slot]) -> Iterator[Problem]:
     for name, slot in slots.items():
-        if slot.connector.fault:
-            yield Problem(policy.connector_places[name], f"connectors.{name}: {slot.connector.fault} here")
+        if fault := slot.connector.find_fault():
+            yield Problem(policy.connector_places[name], f"connectors.{name}: {fault}")
     yield from _poor_descriptions(policy, slots)
 
 
@@ -57,7 +57,7 @@ def _poor_descriptions(policy: Policy, slots: Mapping[str, Slot]) -> Iterator[Pr
         connector = slots[rule.connector.first].connector if rule.connector else None
         if connector and connector.describes_itself and connector.known_offers is None:
             continue  # only its server knows
-        offer = ((connector and connector.known_offers) or {}).get(rule.tool_name) or Offer(rule.name)
+        offer = (connector and connector.offer_for(rule, connector.known_offers or {})) or Offer(rule.name)
         if not _is_useful(rule.description or offer.description, rule.name):
             yield Problem(rule.place, f"{rule.name} has no useful description; say what it does, and when to use it")
         theirs, ours = offer.parameters.get("properties", {}), rule.params.properties if rule.params else {}

@@ -12,7 +12,7 @@ MIGRATIONS = (
         attempts INT NOT NULL, given INT NOT NULL, approver_roles TEXT NOT NULL, approvers TEXT NOT NULL,
         decided_by TEXT, note TEXT, created FLOAT8 NOT NULL, sent FLOAT8, ended FLOAT8, approve_by FLOAT8,
         lease_until FLOAT8, callback_at FLOAT8, callbacks INT NOT NULL, keep_until FLOAT8 NOT NULL,
-        call BYTEA, answer BYTEA
+        waits_for TEXT, call BYTEA, answer BYTEA, journal BYTEA
     );
     CREATE INDEX ON pillion_tasks (fingerprint);
     CREATE INDEX ON pillion_tasks (agent, target, sent);

@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 
 from pillion.alerts.windows import Conduct
-from pillion.call import Call, Trail, Vouched
+from pillion.call import Call, Trail
 from pillion.guards.monitoring import WOULD_REFUSE
 from pillion.guards.stateful import Services
 from pillion.policy.alerts import Alert, Metric
@@ -24,7 +24,7 @@ class Alarms:
     async def observe(self, call: Call, status: int | None, refusal: Refusal | None) -> None:
         trail, agent = call.trail, call.trail.agent
         is_already_curbed = "throttled" in trail.notes or (refusal and refusal.code is Code.AGENT_DEGRADED)
-        if not agent or is_already_curbed or (isinstance(call.caller, Vouched) and trail.task_id):
+        if not agent or is_already_curbed or call.is_a_task:
             return
         failed = bool(refusal.blames_upstream if refusal else (status or 0) >= 400 or "tool_error" in trail.notes)
         refused = bool(refusal and not failed and refusal.code not in _NOT_THE_AGENTS_DOING)

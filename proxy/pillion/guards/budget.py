@@ -8,7 +8,7 @@ from decimal import Decimal
 from pillion.call import Answer
 from pillion.guards.guard import Permitted
 from pillion.guards.stateful import StatefulGuard
-from pillion.policy.arguments import Budget
+from pillion.policy.arguments import Allowance, Budget
 from pillion.policy.capability import Capability, Retry
 from pillion.policy.policy import Policy
 from pillion.refusal import Code, Refusal
@@ -33,6 +33,10 @@ def amount_of(call: Permitted, budget: Budget) -> int:
     return math.ceil(min(amount, Decimal(budget.max) * 2) * _UNITS)
 
 
+def account_of(call: Permitted, allowance: Allowance) -> str:
+    return call.capability.name if allowance.shared else f"{call.capability.name}/{call.agent.name}"
+
+
 class BudgetGuard(StatefulGuard):
     name = "budget"
 
@@ -47,8 +51,7 @@ class BudgetGuard(StatefulGuard):
     async def __call__(self, call: Permitted) -> Answer:
         capability, budget = call.capability, call.capability.budget
         assert budget
-        account = capability.name if budget.shared else f"{capability.name}/{call.agent.name}"
-        spending = self._lasting.budgets(account, budget.per)
+        spending = self._lasting.budgets(account_of(call, budget), budget.per)
         entry, most = call.trail.task_id or call.trail.call_id, round(budget.max * _UNITS)
         if await spending.has(entry):  # sent again after an attempt that may have happened, and that still counts
             return await self._next(call)

@@ -24,6 +24,9 @@ class CallMetrics:
             registry=registry,
         )
         self.alerts = Counter("pillion_alerts", "Alerts that fired.", ("alert", "agent"), registry=registry)
+        self.tokens = Counter(
+            "pillion_tokens", "Tokens that models used.", ("agent", "capability", "direction"), registry=registry
+        )
         self._calls = cache(calls.labels)
         self._seconds = cache(seconds.labels)
 

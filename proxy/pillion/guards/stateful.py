@@ -12,6 +12,7 @@ from pillion.connectors.hub import Hub
 from pillion.guards.guard import Guard, Handler, Setting
 from pillion.guards.metrics import CallMetrics
 from pillion.guards.rates import Rates
+from pillion.guards.requests import UserRequests
 from pillion.guards.streaks import Streaks
 from pillion.identity.key_sets import KeySets
 from pillion.policy.secrets import Secrets
@@ -33,6 +34,7 @@ class Lasting:
     budgets: Callable[[str, float], Spending]  # by account and window
     windows: Windows = field(default_factory=Windows)
     streaks: Streaks = field(default_factory=Streaks)
+    requests: UserRequests = field(default_factory=UserRequests)
     calls_in_flight: int = 0
 
 

@@ -176,7 +176,7 @@ class Writes(StatefulGuard):
 
         keep_bytes = self._max_body if retry or call.is_a_task or task.callback_at else -1
         redact = self._services.recorder.redactor.text
-        return lambda: Attempt(ledger, task, running, retry or Retry(), keep_bytes, redact).run(send)
+        return lambda: Attempt(ledger, task, running, retry or Retry(), keep_bytes, redact).run(send, call.trail)
 
     async def _outcome(self, call: Permitted, task: Task) -> Answer:
         """What an agent gets of a task that this call does not send itself."""
@@ -189,7 +189,10 @@ class Writes(StatefulGuard):
         if call.is_async:
             return wording.receipt(task)
         call.trail.notes["replayed"] = True
-        task = task if task.has_ended else await ledger.until_ended(task, call.capability.timeout.read + _GRACE)
+        if not task.has_ended:
+            task = await ledger.until_ended(task, call.capability.timeout.read + _GRACE, or_paused=True)
+        if task.waits_for and await ledger.is_paused(task):
+            raise wording.paused(task.waits_for)
         if task.state is State.PENDING:
             raise Refusal(Code.OVERLOADED, "This write waits its turn. Make the same call later.", task_id=task.id)
         task = task if task.has_ended else await ledger.until_ended(task)

@@ -149,11 +149,14 @@ OrTrue = Annotated[
 ]
 
 
-class Budget(Model):
-    argument: str
+class Allowance(Model):
     max: Annotated[float, Field(strict=True, gt=0, le=1e12)]
     per: Duration
     shared: StrictBool = False  # one sum for every agent, in place of one each
+
+
+class Budget(Allowance):
+    argument: str
 
 
 class GraphQl(Model):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pillion.policy.capability import Capability
 from pillion.policy.ceiling import Bounds, Ceiling
 from pillion.policy.connectors import Web
+from pillion.policy.flows import Flow
 from pillion.policy.policy import Policy
 from pillion.policy.problems import Problem
 from pillion.policy.rules import Agent
@@ -42,6 +43,8 @@ def breaches(rule: Capability, ceiling: Ceiling, policy: Policy) -> Iterator[str
     for url in rule.callback.url if rule.callback else ():
         if not ceiling.for_host(url.host, url.port):
             yield f"may not call back to {url.host}"
+    if isinstance(rule, Flow):  # it reaches nothing but capabilities
+        return
     methods = _methods_of(rule)
     is_monitored = any(each is rule or (isinstance(each, Agent) and each.holds(rule)) for each in policy.monitored)
     for forbidden, all_bounds in _targets(rule, ceiling, policy):

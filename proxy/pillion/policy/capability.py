@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, StrictBool, ValidationInfo, field_validator, model_validator
 
 from pillion.call import Effect
-from pillion.policy.arguments import Budget, GraphQl, OrTrue, Parameters
+from pillion.policy.arguments import Allowance, Budget, GraphQl, OrTrue, Parameters
 from pillion.policy.conditions import Condition, When
 from pillion.policy.data_scope import Mask, Sql
 from pillion.policy.match import BY_NAME, SAFE_METHODS, Match
@@ -88,6 +88,19 @@ class Loop(Model):
     pause: Duration = 10
 
 
+class Reflect(Model):
+    model: Name  # a connector
+    timeout: Duration = 30
+
+    @field_validator("model")
+    @classmethod
+    def _is_a_model(cls, name: str, info: ValidationInfo) -> str:
+        known = [key for key, each in (info.context or {})["connectors"].items() if each.type == "model"]
+        if name not in known:
+            raise ValueError(f'names "{name}", which is not a model connector of the config{suggestion(name, known)}')
+        return name
+
+
 class Capability(Placed):
     description: str = ""
     match: Match = Field(default_factory=lambda: BY_NAME)
@@ -105,7 +118,7 @@ class Capability(Placed):
     mode: Mode = "enforce"
     effect: AnyCase[Effect] | None = None
     limit: OrNone[Limit] = None
-    timeout: Timeout = Field(default_factory=Timeout)
+    timeout: Timeout = Field(default_factory=Timeout, validate_default=True)
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
     identify: StrictBool = False
     mask: OrNone[Mask] = None
@@ -115,6 +128,8 @@ class Capability(Placed):
     params: Parameters | None = None
     when: When | None = None
     budget: Budget | None = None
+    tokens: Allowance | None = None
+    reflect: OrNone[Reflect] = None
     graphql: OrTrue[GraphQl] = None
     sql: Sql | None = None
     approval: OrNone[Approval] = Field(default_factory=Approval)
@@ -130,6 +145,13 @@ class Capability(Placed):
             raise ValueError(f"has another dialect than its connector, which is {routes.dialect}")
         return {"field": "sql", **({"dialect": routes.dialect} if routes.dialect else {}), **sql}
 
+    @field_validator("timeout", mode="before")
+    @classmethod
+    def _models_take_their_time(cls, timeout: Any, info: ValidationInfo) -> Any:
+        timeout = {} if isinstance(timeout, Timeout) else timeout
+        is_slow = "nodes" in cls.model_fields or ((routes := info.data.get("connector")) and routes.kind == "model")
+        return {"read": "120s"} | timeout if is_slow and isinstance(timeout, dict) else timeout
+
     @model_validator(mode="after")
     def _its_connector_can_do_it(self) -> Self:
         kind = self.connector.kind if self.connector else "a proxied call"
@@ -142,6 +164,10 @@ class Capability(Placed):
             raise key_error("subscribe", f"subscribes, and {fault}")
         if self.query and not self.query.is_read and self.effect is Effect.READ:
             raise key_error("effect", "has a query that is not one SELECT, so it cannot be a read")
+        if self.query and not self.query.is_read and kind == "spreadsheet":
+            raise key_error("query", "has a query that is not one SELECT, and a spreadsheet is only read")
+        if self.tokens and self.is_served and not self.is_a_model:
+            raise key_error("tokens", "has tokens, which is for calls to a model")
         if "max_rows" in self.model_fields_set and not self.query:
             raise key_error("max_rows", "has max_rows, which is for a query; for free SQL, put it under sql")
         declared = self.params.properties if self.params else {}
@@ -190,6 +216,10 @@ class Capability(Placed):
         return self.is_served and not self.subscribe
 
     @property
+    def is_a_model(self) -> bool:
+        return bool(self.connector and self.connector.is_a_model)
+
+    @property
     def tool_name(self) -> str:
         return self.tool or self.name
 
@@ -209,7 +239,7 @@ class Capability(Placed):
     @cached_property
     def inspects_requests(self) -> bool:
         return self.reads_arguments or bool(
-            self.sql or self.graphql or self.unmask or any(m.request for m in self.masks)
+            self.sql or self.graphql or self.unmask or self.reflect or self.tokens or any(m.request for m in self.masks)
         )
 
     @cached_property
@@ -232,7 +262,7 @@ class Capability(Placed):
     @property
     def carries_websockets(self) -> bool:
         """Masks see each message. Approval and the guards that read a body would see only the handshake."""
-        reads_a_body = self.sql or self.graphql or self.budget or self.unmask or self.match.is_mcp
+        reads_a_body = self.sql or self.graphql or self.budget or self.unmask or self.tokens or self.match.is_mcp
         return self.effect is not Effect.WRITE and not reads_a_body
 
     @property

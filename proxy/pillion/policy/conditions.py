@@ -9,7 +9,7 @@ from pillion.policy.schema import from_text
 
 _STRING = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'""")
 _INDEX = re.compile(r"""\[\s*["']([\w-]+)["']\s*\]""")
-_PATH = re.compile(r"(?<![\w.])(args|agent)\b((?:\.[\w@]++(?!\s*\())*)")
+_PATH = re.compile(r"(?<![\w.])(args|agent|nodes)\b((?:\.[\w@]++(?!\s*\())*)")
 _LOOP_VARIABLE = re.compile(r"\.(?:all|exists|exists_one|map|filter)\(\s*(\w+)")
 _TYPES = frozenset("bool bytes double int list map null_type string type uint".split())
 _FUNCTIONS = _TYPES | set(
@@ -23,7 +23,7 @@ class Undecidable(Exception):
 
 
 class Condition:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, roots: tuple[str, ...] = ("args", "agent")) -> None:
         import cel  # it takes 10 MB, so it loads with the first rule that needs it
 
         self.text = " ".join(text.split())
@@ -34,9 +34,9 @@ class Condition:
             raise ValueError(
                 f"is not valid CEL{f' near column {column[1]}' if column else ''}; write it like args.amount <= 500"
             ) from None
-        self._check_names()
+        self._check_names(roots)
         code = _STRING.sub('""', _INDEX.sub(lambda index: "." + index[1].replace("-", "@"), text))
-        paths = [(root, path[1:].replace("@", "-")) for root, path in _PATH.findall(code)]
+        self.paths = paths = [(root, path[1:].replace("@", "-")) for root, path in _PATH.findall(code)]
         self.arguments = {path for root, path in paths if root == "args" and path}
         self.attributes = {path.partition(".")[0] for root, path in paths if root == "agent" and path}
         self.reads_every_argument = ("args", "") in paths
@@ -49,9 +49,9 @@ class Condition:
     def __hash__(self) -> int:
         return hash(self.text)
 
-    def holds(self, arguments: Mapping[str, Any], agent: Mapping[str, Any]) -> bool:
+    def holds(self, arguments: Mapping[str, Any], agent: Mapping[str, Any], **more: Any) -> bool:
         try:
-            result = self._program.execute({"args": arguments, "agent": agent})
+            result = self._program.execute({"args": arguments, "agent": agent, **more})
         except KeyError:
             raise Undecidable("something that it reads is missing") from None
         except Exception:
@@ -60,9 +60,9 @@ class Condition:
             raise Undecidable("it gives neither true nor false")
         return result
 
-    def _check_names(self) -> None:
-        for name in set(self._program.variables()) - {"args", "agent", *_TYPES, *_LOOP_VARIABLE.findall(self.text)}:
-            raise ValueError(f'reads "{name}", which does not exist; write args.NAME or agent.NAME')
+    def _check_names(self, roots: tuple[str, ...]) -> None:
+        for name in set(self._program.variables()) - {*roots, *_TYPES, *_LOOP_VARIABLE.findall(self.text)}:
+            raise ValueError(f'reads "{name}", which does not exist; write {".NAME or ".join(roots)}.NAME')
         for name in self._program.functions():
             if name[0].isalpha() and name not in _FUNCTIONS:
                 raise ValueError(f'calls "{name}", which does not exist{suggestion(name, _FUNCTIONS)}')

@@ -7,10 +7,23 @@ from typing import Literal, Self
 
 from pydantic import Field, StrictBool, model_validator
 
-from pillion.policy.connectors import Breaker, ConnectorConfig, PlainUrl
+from pillion.policy.connectors import Breaker, ConnectorConfig, KnowledgeConfig, PlainUrl
 from pillion.policy.listen import Listen, Listener
 from pillion.policy.patterns import Host
-from pillion.policy.schema import AnyCase, Count, Duration, FilePath, Model, Name, OneOrMore, OrNone, Size, Versioned
+from pillion.policy.problems import suggestion
+from pillion.policy.schema import (
+    AnyCase,
+    Count,
+    Duration,
+    FilePath,
+    Model,
+    Name,
+    OneOrMore,
+    OrNone,
+    Size,
+    Versioned,
+    key_error,
+)
 from pillion.policy.secrets import HeaderName, HeaderValue, Secret, Variable, at_most_one, secret_of, secrets_in
 
 # The keys that are read once, at start. A change to any other takes effect on reload.
@@ -117,6 +130,7 @@ class Config(Versioned):
     grpc: Grpc | None = None
     rules: FilePath = Field(Path("rules"), validate_default=True)
     ceiling: FilePath | None = None
+    flow_nodes: FilePath | None = None
     data: FilePath = Field(Path(".pillion"), validate_default=True)
     tls: Tls = Field(default_factory=dict, validate_default=True)
     audit: Audit = Field(default_factory=Audit)
@@ -133,6 +147,15 @@ class Config(Versioned):
     instance: Name = Field(default_factory=socket.gethostname)
     debug_context: StrictBool = False
     log_level: AnyCase[Literal["debug", "info", "warning", "error"]] = "info"
+
+    @model_validator(mode="after")
+    def _knowledge_has_an_embedding(self) -> Self:
+        known = [name for name, each in self.connectors.items() if each.type == "embedding"]
+        for name, each in self.connectors.items():
+            if isinstance(each, KnowledgeConfig) and each.embedding not in known:
+                lack = f'has no embedding connector "{each.embedding}", which {name} names'
+                raise key_error("connectors", lack + suggestion(each.embedding, known))
+        return self
 
     def secrets(self) -> Iterator[Secret]:
         yield from (header.secret for header in self.audit.otlp.headers.values()) if self.audit.otlp else ()

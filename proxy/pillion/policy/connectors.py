@@ -9,7 +9,18 @@ from pydantic import Discriminator, Field, PlainValidator, StrictBool, Tag, Vali
 
 from pillion.policy.match import Pattern
 from pillion.policy.problems import suggestion
-from pillion.policy.schema import AnyCase, Count, Duration, FilePath, Model, OneOrMore, from_text, key_error, matching
+from pillion.policy.schema import (
+    AnyCase,
+    Count,
+    Duration,
+    FilePath,
+    Model,
+    Name,
+    OneOrMore,
+    from_text,
+    key_error,
+    matching,
+)
 from pillion.policy.secrets import HeaderName, HeaderValue, Secret, Variable, at_most_one, secrets_in
 from pillion.sql.terms import Dialect
 from pillion.wire.errors import Unreadable
@@ -109,6 +120,51 @@ class HttpConfig(Web):
     type: Literal["http"]
 
 
+class ModelConfig(Web):
+    """An OpenAI-compatible endpoint."""
+
+    optional_secrets = frozenset({"api_key"})
+    type: Literal["model", "embedding"]
+    model: str
+    api_key_env: Variable | None = None
+    api_key_file: FilePath | None = None
+
+
+class KnowledgeConfig(Connected):
+    """Passages and their vectors: in a file, or in PostgreSQL with pgvector."""
+
+    optional_secrets = frozenset({"url"})
+    type: Literal["knowledge"]
+    embedding: Name
+    path: FilePath | None = None
+    url_env: Variable | None = None
+    url_file: FilePath | None = None
+    collection: Annotated[str, matching(r"[a-z][a-z0-9_]{0,39}", "a short name in lower case")] = "default"
+    passage_size: Annotated[int, Field(strict=True, ge=100, le=32_000)] = 800
+
+    @model_validator(mode="after")
+    def _one_store(self) -> Self:
+        at_most_one(self, "path", "url_env", "url_file", required=True)
+        return self
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("must be an encoding, like utf-8, utf-16, gb18030 or cp1252") from None
+    return name
+
+
+class SpreadsheetConfig(Connected):
+    type: Literal["spreadsheet"]
+    path: FilePath
+    encoding: Annotated[str, from_text(_encoding)] = "utf-8"
+    header_row: Count | None = None
+    date_order: AnyCase[Literal["dmy", "mdy"]] | None = None
+    decimal: Literal[".", ","] | None = None
+
+
 class ServerConfig(Connected):
     """A database or a broker, whose URL holds its password."""
 
@@ -172,8 +228,24 @@ class PluginConfig(Connected):
     secret_options: dict[str, HeaderValue] = Field(default_factory=dict)
 
 
-DIALECTS = {"postgres": Dialect.POSTGRES, "mysql": Dialect.MYSQL, "sqlite": Dialect.SQLITE}
-_BUILT_IN = HttpConfig | ServerConfig | SqliteConfig | GrpcConfig | RemoteConfig | FunctionConfig | McpConfig
+DIALECTS = {
+    "postgres": Dialect.POSTGRES,
+    "mysql": Dialect.MYSQL,
+    "sqlite": Dialect.SQLITE,
+    "spreadsheet": Dialect.SQLITE,
+}
+_BUILT_IN = (
+    HttpConfig
+    | ServerConfig
+    | SqliteConfig
+    | GrpcConfig
+    | RemoteConfig
+    | FunctionConfig
+    | McpConfig
+    | ModelConfig
+    | KnowledgeConfig
+    | SpreadsheetConfig
+)
 _BY_TYPE = {name: model for model in get_args(_BUILT_IN) for name in get_args(model.model_fields["type"].annotation)}
 
 

@@ -93,6 +93,10 @@ def warnings(policy: Policy) -> Iterator[Problem]:
         yield from _reopened(policy, capability)
         yield from _missing_attributes(policy, capability)
         yield from _unapprovable(policy, capability)
+    for flow in policy.flows.values():
+        for used in filter(None, map(policy.capabilities.get, sorted(flow.uses))):
+            for agent in (each for each in policy.agents.values() if each.holds(flow) and not each.holds(used)):
+                yield Problem(flow.place, f"{flow.name} uses {used.name}, which {agent.name} may not call")
     limitable: list[Capability | Agent] = [*policy.capabilities.values(), *policy.agents.values()]
     for limited in limitable:
         if limited.limit and limited.limit.window[0] != (limited.limit.burst or max(limited.limit.qps, 1)):

@@ -15,7 +15,7 @@ from pillion.policy.rules import Agent, RuleFile
 from pillion.policy.schema import Placed, validated
 from pillion.policy.yaml_source import Source, read_yaml
 
-_BY_NAME = ("agents", "operators", "capabilities", "issuers", "alerts", "webhooks")
+_BY_NAME = ("agents", "operators", "capabilities", "flows", "issuers", "alerts", "webhooks")
 _LISTED = ("deny", "passthrough", "tests")
 
 
@@ -57,6 +57,11 @@ def build_policy(config_file: ConfigFile, files: tuple[File, ...], config: Confi
                     )
         for section in _LISTED:
             listed[section] += tuple(_placed(enumerate(getattr(rules, section)), source, section))
+    capabilities = named["capabilities"]
+    for name, flow in named.pop("flows").items():
+        if name in capabilities:
+            problems.append(Problem(flow.place, f"flows.{name} is also at {capabilities[name].place}; rename one"))
+        capabilities[name] = flow.among(capabilities)
     if problems:
         raise InvalidFiles(*problems)
 

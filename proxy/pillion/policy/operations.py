@@ -25,6 +25,7 @@ OPERATIONS = {
     "postgres": ("query", "sql", "subscribe"),
     "mysql": ("query", "sql", "subscribe"),
     "sqlite": ("query", "sql", "subscribe"),
+    "spreadsheet": ("query", "sql"),
     "http": ("request",),
     "amqp": ("publish", "subscribe"),
     "nats": ("publish", "subscribe"),

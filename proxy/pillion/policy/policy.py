@@ -9,6 +9,7 @@ from pillion.policy.capability import Capability
 from pillion.policy.ceiling import Ceiling
 from pillion.policy.config import Config
 from pillion.policy.files import File
+from pillion.policy.flows import Flow
 from pillion.policy.issuers import Issuer
 from pillion.policy.listen import Listen
 from pillion.policy.matching import Matcher
@@ -39,6 +40,15 @@ class Policy:
     @cached_property
     def matcher(self) -> Matcher:
         return Matcher(self.capabilities.values(), self.deny, self.passthrough)
+
+    @cached_property
+    def flows(self) -> Mapping[str, Flow]:
+        return {name: each for name, each in self.capabilities.items() if isinstance(each, Flow)}
+
+    @cached_property
+    def reflects(self) -> bool:
+        """Whether some capability asks for reflection outside flows."""
+        return any(each.reflect for name, each in self.capabilities.items() if name not in self.flows)
 
     @cached_property
     def own_listeners(self) -> tuple[Listen, ...]:

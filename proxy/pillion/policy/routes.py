@@ -39,7 +39,11 @@ class Routes:
 
     @property
     def only_reads(self) -> bool:
-        return self.kind in ("model", "embedding", "knowledge", "flow")  # a flow's steps are judged one by one
+        return self.is_a_model or self.kind == "knowledge"
+
+    @property
+    def is_a_model(self) -> bool:
+        return self.kind in ("model", "embedding")
 
     @property
     def first(self) -> str:

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from pillion.policy.alerts import Alert, Webhook
 from pillion.policy.capability import Capability, Limit, Mode, Roles
+from pillion.policy.flows import Flow
 from pillion.policy.issuers import Issuer, JwtHolder
 from pillion.policy.match import Addresses, Globs, Match, Methods, Pattern, Subject
 from pillion.policy.patterns import UrlPattern
@@ -156,6 +157,7 @@ class RuleFile(Versioned):
     agents: dict[Name, Agent] = Field(default_factory=dict)
     operators: dict[Name, Operator] = Field(default_factory=dict)
     capabilities: dict[Name, Capability] = Field(default_factory=dict)
+    flows: dict[Name, Flow] = Field(default_factory=dict)
     issuers: dict[Name, Issuer] = Field(default_factory=dict)
     alerts: dict[Name, Alert] = Field(default_factory=dict)
     webhooks: dict[Name, Webhook] = Field(default_factory=dict)

@@ -30,6 +30,7 @@ T = TypeVar("T")
 class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, arbitrary_types_allowed=True)
     filled_in: ClassVar[frozenset[str]] = frozenset()  # fields that the loader sets, and a file may not
+    optional_secrets: ClassVar[frozenset[str]] = frozenset()
 
     @model_validator(mode="before")
     @classmethod
@@ -146,13 +147,18 @@ def validated(model: type[M], source: Source, folder: Path, **context: Any) -> M
     if not isinstance(source.data, dict) or "version" not in source.data:
         what = "is empty" if source.data is None else "has no version"
         raise InvalidFiles(Problem(source.place(), f'the file {what}; start it with "version: 1"'))
+    return validated_at(model, source, (), source.data, folder=folder, **context)
+
+
+def validated_at(model: type[M], source: Source, path: KeyPath, data: Any, **context: Any) -> M:
+    """`data` is what stands at `path` in the source."""
     try:
-        return model.model_validate(source.data, context={"folder": folder, **context})
+        return model.model_validate(data, context=context)
     except ValidationError as invalid:
         errors = invalid.errors(include_url=False)
         # A list whose every item is wrong also counts as too short.
         errors = [error for error in errors if error["type"] != "too_short"] or errors
-        raise InvalidFiles(*(_problem(error, source) for error in errors)) from None
+        raise InvalidFiles(*(_problem(error, source, path) for error in errors)) from None
 
 
 _MENDS = {
@@ -164,8 +170,8 @@ _MENDS = {
 }
 
 
-def _problem(error: ErrorDetails, source: Source) -> Problem:
-    path = _written_path(error["loc"], source.data)
+def _problem(error: ErrorDetails, source: Source, within: KeyPath) -> Problem:
+    path = _written_path((*within, *error["loc"]), source.data)
     kind, context = error["type"], error.get("ctx", {})
     if kind == "missing":
         message = f'needs the key "{error["loc"][-1]}"'

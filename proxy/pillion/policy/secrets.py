@@ -74,8 +74,11 @@ def secrets_in(value: Any) -> Iterator[Secret]:
     """Those named anywhere in a part of a file."""
     if isinstance(value, Model):
         for key in type(value).model_fields:
-            if key.endswith("_env") and getattr(value, key.removesuffix("_env"), None) is None:
-                yield secret_of(value, key.removesuffix("_env"))
+            name = key.removesuffix("_env")
+            if name != key and getattr(value, name, None) is None:
+                is_left_out = not (getattr(value, key) or getattr(value, f"{name}_file"))
+                if not (is_left_out and name in value.optional_secrets):
+                    yield secret_of(value, name)
             yield from secrets_in(getattr(value, key))
     for item in value.values() if isinstance(value, dict) else ():
         yield from secrets_in(item)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from pillion.doors.callbacks import call_back
 from pillion.pipeline import Pipeline
-from pillion.refusal import Refusal
+from pillion.refusal import Paused, Refusal
 from pillion.storage.files import StoreError
 from pillion.tasks.packing import pack_refusal, unpack_call
 from pillion.tasks.task import Reason, State, Task
@@ -46,7 +46,7 @@ class Dispatcher:
                     if isinstance(body := (await pipeline.handle(call)).body, Stream):
                         await body.aclose()  # the ledger reads on
                 except Refusal as refusal:
-                    if not refusal.retryable:
+                    if not refusal.retryable and not isinstance(refusal, Paused):
                         await _give_up(pipeline, task.id, refusal)
             if task.callback_at:
                 await call_back(pipeline)

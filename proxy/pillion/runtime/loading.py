@@ -1,10 +1,12 @@
 """From files on disk to rules that may be put in force: parsed, tested, and with their secrets at hand."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from pillion.pipeline import RunFlow
 from pillion.policy import lint
 from pillion.policy.config import NEED_A_RESTART, Config
 from pillion.policy.files import File, read_file, read_rule_files
@@ -29,6 +31,7 @@ class Loaded(NamedTuple):
     secrets: Secrets
     restart_needed: tuple[str, ...]
     warnings: list[Problem]
+    flows: Mapping[str, RunFlow]
 
 
 class Files:
@@ -55,7 +58,16 @@ class Files:
         policy = tested(build_policy(config_file, snapshot.rules, written.model_copy(update=fixed)))
         secrets, warnings = _required_secrets(policy)
         warnings += lint.monitoring(policy)
-        return Loaded(policy, secrets, tuple(key for key in fixed if fixed[key] != getattr(written, key)), warnings)
+        changed = tuple(key for key in fixed if fixed[key] != getattr(written, key))
+        return Loaded(policy, secrets, changed, warnings, flows_of(policy))
+
+
+def flows_of(policy: Policy) -> Mapping[str, RunFlow]:
+    if not policy.flows:  # and then their package is never imported
+        return {}
+    from pillion.flows.assembly import assemble
+
+    return assemble(policy)
 
 
 def tested(policy: Policy) -> Policy:

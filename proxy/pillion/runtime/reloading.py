@@ -7,6 +7,7 @@ which is compared on a timer too, and loaded only once it has stopped changing.
 import asyncio
 import logging
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
@@ -15,7 +16,7 @@ from watchfiles import watch
 from pillion.admin.context import RulesState
 from pillion.audit.record import timestamp
 from pillion.guards.stateful import Lasting
-from pillion.pipeline import Pipeline
+from pillion.pipeline import Pipeline, RunFlow
 from pillion.policy.policy import Policy
 from pillion.policy.problems import InvalidFiles
 from pillion.policy.secrets import Secrets
@@ -34,7 +35,7 @@ class Reloader:
         self, files: Files, snapshot: Snapshot, first: Loaded, lasting: Lasting, registry: CollectorRegistry
     ) -> None:
         lasting.hub.adopt(lasting.hub.prepare(first.policy, first.secrets))
-        self.pipeline = Pipeline(first.policy, first.secrets, lasting)
+        self.pipeline = Pipeline(first.policy, first.secrets, lasting, first.flows)
         self.state = RulesState(timestamp())
         self._files = files
         self._lasting = lasting
@@ -91,7 +92,7 @@ class Reloader:
         error = snapshot if isinstance(snapshot, str) else None
         try:
             if secrets != earlier[1]:  # a token is revoked even while the rules on disk are broken
-                await self._put_in_force(self.pipeline.policy, secrets)
+                await self._put_in_force(self.pipeline.policy, secrets, self.pipeline.flows)
             if isinstance(snapshot, Snapshot) and (snapshot != earlier[0] or self.state.error):
                 await self._load(snapshot)
         except InvalidFiles as invalid:
@@ -106,15 +107,15 @@ class Reloader:
 
     async def _load(self, snapshot: Snapshot) -> None:
         loaded = await asyncio.to_thread(self._files.load, snapshot, self.pipeline.policy.config)
-        await self._put_in_force(loaded.policy, loaded.secrets)
+        await self._put_in_force(loaded.policy, loaded.secrets, loaded.flows)
         self._seen = snapshot, loaded.secrets
         self.state.loaded_at, self.state.restart_needed = timestamp(), loaded.restart_needed
         self._reloads.labels("ok").inc()
         self._announce(loaded)
 
-    async def _put_in_force(self, policy: Policy, secrets: Secrets) -> None:
+    async def _put_in_force(self, policy: Policy, secrets: Secrets, flows: Mapping[str, RunFlow]) -> None:
         prepared = await asyncio.to_thread(self._lasting.hub.prepare, policy, secrets)
-        self.pipeline.successor = await asyncio.to_thread(Pipeline, policy, secrets, self._lasting)
+        self.pipeline.successor = await asyncio.to_thread(Pipeline, policy, secrets, self._lasting, flows)
         self.pipeline = self.pipeline.successor
         self._lasting.hub.adopt(prepared)
 

@@ -70,7 +70,11 @@ class Ledger:
             task = await self.store.by_id(task_id)
             yield task and self.current(task)
 
-    async def until_ended(self, task: Task, within: float = math.inf) -> Task:
+    async def is_paused(self, task: Task) -> bool:
+        write = await self.store.by_id(task.waits_for) if task.waits_for else None
+        return bool(write and self.current(write).awaits_approval)
+
+    async def until_ended(self, task: Task, within: float = math.inf, *, or_paused: bool = False) -> Task:
         deadline = time.monotonic() + within
         while True:
             changed = self._changes.setdefault(task.id, asyncio.Event())
@@ -79,7 +83,11 @@ class Ledger:
                 async with self.holding(task.id) as held:
                     stored = held or replace(task, state=State.CANCELED, reason=Reason.EXPIRED)
             task = stored
-            if task.has_ended or (left := deadline - time.monotonic()) <= 0:
+            if (
+                task.has_ended
+                or (left := deadline - time.monotonic()) <= 0
+                or (or_paused and await self.is_paused(task))
+            ):
                 return task
             with suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), min(left, _LOOK_EVERY))
@@ -92,7 +100,7 @@ class Ledger:
 
     async def start(self, task: Task, call: bytes | None = None) -> Task:
         """Commits that the task is about to be sent. The caller holds the lock, and then makes an `Attempt`."""
-        afresh: dict[str, Any] = {"reason": None, "status": None, "error": None, "given": False}
+        afresh: dict[str, Any] = {"reason": None, "status": None, "error": None, "given": False, "waits_for": None}
         afresh["lease_until"] = time.time() + LEASE if self.is_shared else None
         running = replace(task, state=State.RUNNING, attempts=task.attempts + 1, sent=time.time(), **afresh)
         await self.store.save(running, call=call)
@@ -117,6 +125,15 @@ class Ledger:
         finally:
             self._in_flight.pop(ended.id, None)
             self._wake(ended)
+
+    async def pause(self, task: Task, write_id: str, journal: bytes) -> None:
+        """Puts a running flow aside. A sweep takes it up again once its write has ended."""
+        try:
+            await self.store.keep_journal(task.id, journal)
+            write = await self.store.by_id(write_id)
+            task = replace(task, state=State.PENDING, waits_for=write_id, keep_until=(write or task).keep_until)
+        finally:
+            await self.settle(task)
 
     async def close(self, task: Task, state: State, reason: Reason, **changes: Any) -> Task:
         """Ends a read, or a write that is not running. The caller holds the lock."""

@@ -45,6 +45,6 @@ def decide(earlier: Task, retry: Retry | None, *, same_key: bool, wrote_since: b
         return Repeat.REPLAY
     if earlier.reason is Reason.REJECTED and recent:
         return Repeat.REJECTED
-    if not succeeded or not recent or earlier.method in _IDEMPOTENT_METHODS:
+    if not succeeded or not recent or earlier.is_read or earlier.method in _IDEMPOTENT_METHODS:
         return Repeat.NEW
     return Repeat.POSSIBLE_DUPLICATE if wrote_since else Repeat.REPLAY

@@ -4,9 +4,9 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from pillion.call import Answer
+from pillion.call import Answer, Trail
 from pillion.policy.capability import Retry
-from pillion.refusal import Code, Refusal
+from pillion.refusal import Code, Paused, Refusal
 from pillion.tasks.ledger import Ledger
 from pillion.tasks.packing import pack_answer, pack_refusal
 from pillion.tasks.recording import Recording
@@ -25,11 +25,15 @@ class Attempt:
         self._keep_bytes = keep_bytes
         self._redact = redact
 
-    async def run(self, send: Callable[[], Awaitable[Answer]]) -> Answer:
+    async def run(self, send: Callable[[], Awaitable[Answer]], trail: Trail) -> Answer:
         self._ledger.take_off(self._task)
         try:
             answer = await send()
+        except Paused as paused:
+            await self._ledger.pause(self._task, str(paused.task_id), paused.journal)
+            raise
         except Refusal as refusal:
+            self._task = replace(self._task, is_read=True) if trail.only_read else self._task
             await self._failed(refusal)
             raise
         except BaseException:
@@ -44,6 +48,7 @@ class Attempt:
         async def finish(body: bytes | Refusal | None) -> None:
             await (self._failed(body) if isinstance(body, Refusal) else self._answered(answer, body))
 
+        self._task = replace(self._task, is_read=True) if trail.only_read else self._task
         body = answer.body
         if isinstance(body, Stream):
             recording = Recording(body, self._keep_bytes, finish)

@@ -22,7 +22,7 @@ MIGRATIONS = (
         status INTEGER, error TEXT, is_read INTEGER NOT NULL, attempts INTEGER NOT NULL, given INTEGER NOT NULL,
         approver_roles TEXT NOT NULL, approvers TEXT NOT NULL, decided_by TEXT, note TEXT, created REAL NOT NULL,
         sent REAL, ended REAL, approve_by REAL, lease_until REAL, callback_at REAL, callbacks INTEGER NOT NULL,
-        keep_until REAL NOT NULL, call BLOB, answer BLOB
+        keep_until REAL NOT NULL, waits_for TEXT, call BLOB, answer BLOB, journal BLOB
     );
     CREATE INDEX tasks_by_fingerprint ON tasks (fingerprint);
     CREATE INDEX tasks_by_target ON tasks (agent, target, sent);
@@ -99,9 +99,12 @@ class TaskStore:
         sealed = [content and self._key.seal(content, task.id) for content in (call, answer)]
         await self.execute(_SAVE, [*(getattr(task, column) for column in _COLUMNS), *sealed])
 
-    async def content(self, task_id: str, column: Literal["call", "answer"]) -> bytes | None:
+    async def content(self, task_id: str, column: Literal["call", "answer", "journal"]) -> bytes | None:
         rows = await self.execute(f"SELECT {column} FROM tasks WHERE id = ?", (task_id,))
         return self._key.unseal(rows[0][0], task_id) if rows and rows[0][0] else None
+
+    async def keep_journal(self, task_id: str, journal: bytes) -> None:
+        await self.execute("UPDATE tasks SET journal = ? WHERE id = ?", (self._key.seal(journal, task_id), task_id))
 
     async def mark_given(self, task: Task) -> None:
         await self.execute("UPDATE tasks SET given = 1 WHERE id = ? AND ended = ?", (task.id, task.ended))
@@ -128,7 +131,9 @@ class TaskStore:
     async def unfinished(self, now: float) -> list[Task]:
         """Those that may have been cut off, are free to be sent, or past their time for approval."""
         cut_off = "state = 'running' AND coalesce(lease_until, 0) < ?1"
-        return await self._select(f"({cut_off}) OR (state = 'pending' AND coalesce(approve_by, 0) <= ?1)", now)
+        unheld = "waits_for IS NULL OR waits_for NOT IN (SELECT id FROM tasks WHERE state IN ('pending', 'running'))"
+        free = f"state = 'pending' AND coalesce(approve_by, 0) <= ?1 AND ({unheld})"
+        return await self._select(f"({cut_off}) OR ({free})", now)
 
     async def due_a_callback(self, now: float) -> list[Task]:
         return await self._select("callback_at <= ? AND state NOT IN ('pending', 'running') LIMIT 100", now)

@@ -55,6 +55,7 @@ class Task:
     sent: float | None = None
     ended: float | None = None
     approve_by: float | None = None  # set until it has the approvals that it needs
+    waits_for: str | None = None  # of a paused flow: the task of its held write
     lease_until: float | None = None  # in a fleet, renewed while its sidecar lives
     callback_at: float | None = None
     callbacks: int = 0  # how many have been tried

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from pillion.call import Answer
-from pillion.refusal import Code, Refusal
+from pillion.refusal import Code, Paused, Refusal
 from pillion.tasks.repeats import Repeat
 from pillion.tasks.task import Task
 
@@ -35,6 +35,14 @@ def refusal_for(repeat: Repeat, task: Task) -> Refusal:
     code, detail = _REFUSALS[repeat]
     note = f" The operator's note: {task.note}" if repeat is Repeat.REJECTED and task.note else ""
     return Refusal(code, detail + note, task_id=task.id)
+
+
+def paused(write_id: str, journal: bytes = b"") -> Paused:
+    detail = (
+        "This flow is paused: one of its writes has NOT been sent, and waits for an operator's approval. Do not report "
+        "it as done. The flow goes on by itself once that is decided; the same call, made later, fetches the outcome."
+    )
+    return Paused(detail, write_id, journal)
 
 
 def key_reused(task: Task) -> Refusal:

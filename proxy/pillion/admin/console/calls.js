@@ -30,6 +30,7 @@ function chart(bars) {
 
 async function details(call, close) {
   const source = call.rule && (await get("rules/source", { at: call.rule }).catch(() => null));
+  const { trace, steps, ...notes } = call.notes;
   const isCurrent = source?.version === call.rules_version;
   return [
     h("div", { class: "row" }, h("h2", { class: "grow" }, verdict(call), ` ${call.capability ?? ""}`), button("Close", close)),
@@ -40,7 +41,8 @@ async function details(call, close) {
       ["Took", `${call.duration_ms} ms, on ${call.instance}`],
       ["Call id", code(call.call_id)],
       ["Task", call.task_id && h("a", { href: `#inbox/${call.task_id}` }, call.task_id)],
-      ...Object.entries(call.notes).map(([name, value]) => [name, String(value)]),
+      ["Run", trace && h("a", { href: `#flows/${trace}` }, steps ? steps.map((step) => step.node).join(" → ") || trace : trace)],
+      ...Object.entries(notes).map(([name, value]) => [name, String(value)]),
     ]),
     call.request && [h("h3", {}, "Request, masked"), h("pre", {}, call.request)],
     h("h3", {}, call.rule && call.capability !== "unlisted" ? `Decided by ${call.rule}, in rules ${call.rules_version}` : "No rule matched"),

@@ -4,11 +4,12 @@ import { agents } from "./agents.js";
 import { get, hasRole, send, session } from "./api.js";
 import { calls } from "./calls.js";
 import { button, field, h, onChange, show } from "./dom.js";
+import { flows } from "./flows.js";
 import { inbox } from "./inbox.js";
 import { alerts, connectors, rules } from "./status.js";
 
 const EVERY_MS = 2000;
-const PAGES = { calls, inbox, agents, connectors, alerts, rules };
+const PAGES = { calls, inbox, agents, connectors, flows, alerts, rules };
 const [main, nav, banners, who] = ["main", "nav", "#banners", "#who"].map((query) => document.querySelector(query));
 const trouble = h("div");
 

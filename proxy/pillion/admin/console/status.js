@@ -12,7 +12,8 @@ const words = (list) => h("span", { class: "words" }, list.join(", "));
 export const connectors = page("hub/discover", ({ connectors }) =>
   card("Connectors", table({
     Name: (each) => each.name,
-    Type: (each) => each.type,
+    Type: (each) => [each.type, each.model && [" ", code(each.model)]],
+    Asset: (each) => each.asset,
     Health: (each) => [tag(each.health, each.health === "up" ? "good" : "bad"), " ", each.circuit === "open" && tag("circuit open", "bad")],
     "In use": ({ pool }) => `${pool.in_use} of ${pool.max_size}`,
     Labels: (each) => words(Object.entries(each.labels).map((pair) => pair.join("="))),

@@ -12,7 +12,7 @@ from pillion.connectors.connector import Unavailable
 from pillion.connectors.databases.database import Database, Job, Rejected
 from pillion.connectors.kinds import Surroundings
 from pillion.policy.arguments import plain
-from pillion.policy.connectors import SqliteConfig
+from pillion.policy.connectors import SpreadsheetConfig, SqliteConfig
 from pillion.sql.terms import Dialect
 from pillion.wire import exact_json
 
@@ -32,7 +32,7 @@ def _only_reading(action: int, table: str | None, *_: Any) -> int:
 class Sqlite(Database):
     dialect = Dialect.SQLITE
 
-    def __init__(self, config: SqliteConfig, _: Surroundings) -> None:
+    def __init__(self, config: SqliteConfig | SpreadsheetConfig, _: Surroundings) -> None:
         self.path = config.path
         self._threads = ThreadPoolExecutor(config.pool.max_size, "sqlite")
 

@@ -1,26 +1,17 @@
 """Finds the functions that `@pillion.tool` marks, and describes each from its docstring and annotations."""
 
-import importlib
 import inspect
-import pkgutil
-import sys
-import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
-from itertools import count
 from pathlib import Path
-from types import ModuleType
 from typing import Annotated, Any, get_args, get_type_hints
 
 import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from pillion.connectors.connector import Caller, Offer
+from pillion.connectors.functions.scanning import scan
 from pillion.tools import MARK
-
-_packages = count()
 
 
 @dataclass(frozen=True)
@@ -33,42 +24,17 @@ class Function:
 
 def discover(folder: Path | None, package: str | None) -> dict[str, Function]:
     """Raises `ValueError` with the place of what is wrong."""
-    if folder and not folder.exists():
-        raise ValueError(f"{folder} does not exist")
-    try:
-        marked = {
-            (_place(item), getattr(item, MARK)): item  # one file may be imported under two names
-            for module in _modules(folder, package)
-            for item in vars(module).values()
-            if callable(item) and isinstance(inspect.getattr_static(item, MARK, None), str)
-        }
-    except (Exception, SystemExit) as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
-        place = f"{frames[-1].filename}:{frames[-1].lineno}: " if frames else ""
-        raise ValueError(f"cannot be imported: {place}{type(error).__name__}: {error}") from None
+    marked = {
+        (_place(item), getattr(item, MARK)): item  # one file may be imported under two names
+        for item in scan(folder, package)
+        if callable(item) and isinstance(inspect.getattr_static(item, MARK, None), str)
+    }
     found: dict[str, Function] = {}
     for function in marked.values():
         if (name := getattr(function, MARK)) in found:
             raise ValueError(f"{name} is defined at {_place(found[name].run)} and at {_place(function)}; rename one")
         found[name] = _described(name, function)
     return found
-
-
-def _modules(folder: Path | None, package: str | None) -> Iterator[ModuleType]:
-    if folder:  # a package of its own, so that a file named json.py shadows nothing
-        spec = ModuleSpec(package := f"pillion_functions_{next(_packages)}", None, is_package=True)
-        spec.submodule_search_locations = [str(home := folder if folder.is_dir() else folder.parent)]
-        sys.modules[package] = module_from_spec(spec)
-        sys.path += [str(home)] * (str(home) not in sys.path)  # so that its files can import each other by name
-        for path in sorted(folder.rglob("*.py")) if folder.is_dir() else [folder]:
-            parts = path.relative_to(home).with_suffix("").parts
-            if not any(part.startswith((".", "_")) and part != "__init__" for part in parts):
-                yield importlib.import_module(".".join((package, *parts)))
-        return
-    yield (top := importlib.import_module(package or ""))
-    for module in pkgutil.walk_packages(getattr(top, "__path__", []), f"{package}."):
-        if not module.name.endswith("__main__"):
-            yield importlib.import_module(module.name)
 
 
 def _place(function: Callable[..., Any]) -> str:

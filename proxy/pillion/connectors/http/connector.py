@@ -26,6 +26,7 @@ class HttpConnector(Connector):
 
     def __init__(self, config: Web, surroundings: Surroundings) -> None:
         self.config, self._around = config, surroundings
+        self._headers = dict(config.headers)
         self._reach = Reach.of(config.base_url.host)
         self._oauth = ClientCredentials(config.oauth, surroundings) if config.oauth else None
 
@@ -43,8 +44,8 @@ class HttpConnector(Connector):
 
     async def authorized(self, call: Call, invocation: Invocation, send: Callable[[Call], Awaitable[Answer]]) -> Answer:
         config = self.config
-        credentials = {name: self._around.value_of(value) for name, value in config.headers.items()}
-        secrets = [self._around.secrets[value.secret] for value in config.headers.values()]
+        credentials = {name: self._around.value_of(value) for name, value in self._headers.items()}
+        secrets = [self._around.secrets[value.secret] for value in self._headers.values()]
         if config.jwt:
             secrets.append(signed_for(invocation.caller, config.jwt, self._around.secret(config.jwt, "key")))
         elif self._oauth:

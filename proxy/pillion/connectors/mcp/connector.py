@@ -36,6 +36,8 @@ logging.getLogger("mcp").setLevel(logging.CRITICAL)  # its messages quote what s
 
 
 class McpConnector(Connector):
+    fault = ""
+
     def __init__(self, config: McpConfig, surroundings: Surroundings) -> None:
         self._config, self._around = config, surroundings
         if config.command and not (shutil.which(program := config.command[0]) or (config.cwd / program).is_file()):
@@ -44,6 +46,9 @@ class McpConnector(Connector):
         self._keeper: asyncio.Task[None] | None = None
         self._settled = asyncio.Event()  # clear while an attempt to connect is under way
         self._ended = asyncio.Event()
+
+    def find_fault(self) -> str:
+        return self.fault and f"{self.fault} here"
 
     async def capabilities(self) -> Sequence[Offer]:
         client, tools, cursor = await self._connected(), [], None

@@ -32,9 +32,9 @@ class Tool:
 
 def described(rule: Capability, offer: Offer | None) -> Tool:
     schema = {"type": "object", "properties": {}, **(offer.parameters if offer else {})}
-    description = rule.description or (offer.description if offer else "")
+    description = rule.description or (offer.description if offer and not rule.sql else "")
     if rule.sql:
-        about = f"One {rule.sql.dialect} SELECT on: {', '.join(rule.sql.tables)}."
+        about = f"One {rule.sql.dialect} SELECT on: {offer.description if offer else ', '.join(rule.sql.tables)}."
         schema = {
             "type": "object",
             "properties": {rule.sql.field: {"type": "string", "description": about}},

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pillion.call import Answer, Call
+from pillion.doors.mcp.messages import read_json
 from pillion.doors.served.catalogue import tool_for
 from pillion.guards.guard import unreadable_as
 from pillion.pipeline import Pipeline
@@ -42,6 +43,12 @@ class Outcome:
             }
         structured = self.result if isinstance(self.result, dict) else {"result": self.result}
         return {"content": [{"type": "text", "text": text}], "structuredContent": structured, "isError": False}
+
+
+async def read_payload(pipeline: Pipeline, call: Call) -> Any:
+    pipeline.identities.agent(call.caller)  # a stranger's body is not read
+    with unreadable_as(Code.BAD_REQUEST, "The body must be a JSON object"):
+        return await read_json(call, pipeline.policy.config.max_body) if call.body else {}
 
 
 async def as_invocation(pipeline: Pipeline, call: Call, name: str, payload: Any) -> Call:

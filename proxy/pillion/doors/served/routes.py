@@ -5,24 +5,20 @@ from importlib.metadata import version
 from typing import Any
 
 from pillion.call import Answer, Call
-from pillion.doors.mcp.messages import read_json
 from pillion.doors.served.catalogue import Tool, tools_for
-from pillion.doors.served.invoking import invoke
-from pillion.guards.guard import unreadable_as
+from pillion.doors.served.invoking import as_invocation, outcome_of, read_payload
 from pillion.pipeline import Pipeline
 from pillion.policy.capability import Capability
 from pillion.policy.rules import Agent
 from pillion.refusal import Code, Refusal
 from pillion.wire.exact_json import Ambiguous
-from pillion.wire.headers import edited
+from pillion.wire.headers import MediaType, edited
 from pillion.wire.schemas import for_openapi
 
 
 async def invoke_route(pipeline: Pipeline, call: Call, capability: str | None = None) -> Answer:
     try:
-        pipeline.identities.agent(call.caller)
-        with unreadable_as(Code.BAD_REQUEST, "The body must be a JSON object"):
-            payload = await read_json(call, pipeline.policy.config.max_body) if call.body else {}
+        payload = await read_payload(pipeline, call)
         if not capability:
             is_plain = (
                 isinstance(payload, dict)
@@ -34,7 +30,10 @@ async def invoke_route(pipeline: Pipeline, call: Call, capability: str | None = 
             payload = {} if payload.get("payload") is None else payload["payload"]
     except Refusal as refusal:
         return await pipeline.refuse(call, refusal)
-    outcome = await invoke(pipeline, call, capability, payload)
+    answer = await pipeline.handle(await as_invocation(pipeline, call, capability, payload))
+    if MediaType.of(answer.headers).is_event_stream and answer.status == 200 and payload.get("stream") is True:
+        return answer
+    outcome = await outcome_of(answer, pipeline)
     if outcome.is_receipt:
         answer = Answer.of_json(outcome.result, 202)
     elif outcome.status < 300:

@@ -1,0 +1,1 @@
+"""Search over passages of documents, by the nearness of their vectors."""

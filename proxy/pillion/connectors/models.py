@@ -1,0 +1,70 @@
+"""Chat models and embeddings at any OpenAI-compatible endpoint. The config names the model; an agent cannot."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from pillion.call import Answer
+from pillion.connectors.connector import Invocation, Offer
+from pillion.connectors.http.connector import HttpConnector
+from pillion.connectors.kinds import Surroundings
+from pillion.connectors.slot import Slot
+from pillion.policy.capability import Capability
+from pillion.policy.connectors import ModelConfig
+from pillion.policy.secrets import HeaderValue
+from pillion.refusal import Code, Refusal
+from pillion.wire import exact_json
+from pillion.wire.codings import decoded
+from pillion.wire.documents import as_document
+from pillion.wire.errors import Unreadable
+from pillion.wire.headers import edited
+from pillion.wire.stream import read_whole
+
+PATHS = {"model": "chat/completions", "embedding": "embeddings"}
+
+
+class Model(HttpConnector):
+    config: ModelConfig
+    needs: ClassVar[dict[str, Any]] = {
+        "messages": {"type": "array", "items": {"type": "object"}, "description": "The chat so far: roles and content."}
+    }
+
+    def __init__(self, config: ModelConfig, surroundings: Surroundings) -> None:
+        super().__init__(config, surroundings)
+        if config.api_key_env or config.api_key_file:
+            key = HeaderValue.model_construct(
+                value_env=config.api_key_env, value_file=config.api_key_file, prefix="Bearer "
+            )
+            self._headers["authorization"] = key
+
+    def offer_for(self, rule: Capability, offers: Mapping[str, Offer]) -> Offer:
+        description = f"Calls the {self.config.type} {self.config.model}, in the form of OpenAI's API."
+        return Offer(rule.name, description, {"properties": self.needs, "required": list(self.needs)})
+
+    async def invoke(self, invocation: Invocation) -> Answer:
+        for name in self.needs.keys() - invocation.arguments.keys():
+            raise Refusal(Code.BAD_ARGUMENTS, f'Give "{name}", in the form of OpenAI\'s API.')
+        base, asked = self.config.base_url, {k: v for k, v in invocation.arguments.items() if k.lower() != "model"}
+        call = replace(
+            invocation.call,
+            url=replace(base, path=f"{base.path.rstrip('/')}/{PATHS[self.config.type]}"),
+            headers=edited(invocation.call.headers, drop=["content-length"], put={"content-type": "application/json"}),
+            body=exact_json.dumps({"model": self.config.model, **asked}).encode(),
+        )
+        return await self.send(call, invocation)
+
+
+class Embedding(Model):
+    needs: ClassVar[dict[str, Any]] = {"input": {"description": "A text, or a list of texts."}}
+
+
+async def consult(slot: Slot, invocation: Invocation) -> Any:
+    """A model's whole answer, for Pillion's own use."""
+    answer, limit = await slot.invoke(invocation), invocation.policy.config.max_body
+    try:
+        body = decoded(answer.headers, await read_whole(answer.body, limit), limit)
+    except Unreadable as error:
+        raise Refusal(Code.UPSTREAM_FAILED, f"The answer of {slot.name} cannot be read: {error}.") from None
+    if answer.status >= 300:
+        raise Refusal(Code.UPSTREAM_FAILED, f"{slot.name} answered {answer.status}.", retryable=answer.status > 404)
+    return as_document(answer.headers, body)

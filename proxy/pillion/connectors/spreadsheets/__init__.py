@@ -1,0 +1,1 @@
+"""SELECT over .xlsx and .csv files, as people save them."""

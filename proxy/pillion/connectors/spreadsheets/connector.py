@@ -1,0 +1,82 @@
+"""Holds a spreadsheet as a SQLite database in memory, which is made anew when the file changes."""
+
+import asyncio
+import os
+import sqlite3
+import threading
+from collections.abc import Mapping, Sequence
+
+from pillion.connectors.connector import Offer, Unavailable
+from pillion.connectors.databases.sqlite import Sqlite
+from pillion.connectors.kinds import Surroundings
+from pillion.connectors.spreadsheets.files import read_grids
+from pillion.connectors.spreadsheets.tables import columns_of
+from pillion.policy.capability import Capability
+from pillion.policy.connectors import SpreadsheetConfig
+
+
+class Spreadsheet(Sqlite):
+    def __init__(self, config: SpreadsheetConfig, surroundings: Surroundings) -> None:
+        super().__init__(config, surroundings)
+        if config.path.suffix.lower().startswith(".xls"):
+            import openpyxl  # noqa: F401  (so that a missing extra is named when the rules load)
+        self._config, self._loading = config, threading.Lock()
+        self._seen: object = None
+        self._fault, self._uri = "", ""
+        self._keeper: sqlite3.Connection | None = None  # a database in memory lasts while it has a connection
+        self._tables: list[Offer] = []
+
+    def find_fault(self) -> str:
+        with self._loading:
+            return self._refresh()
+
+    def connect(self, *, writing: bool, timeout: float) -> sqlite3.Connection:
+        with self._loading:
+            if fault := self._refresh():
+                raise Unavailable(fault)
+            connection = sqlite3.connect(self._uri, timeout, uri=True)
+        connection.execute("PRAGMA query_only = ON")
+        return connection
+
+    async def capabilities(self) -> Sequence[Offer]:
+        await asyncio.to_thread(self.find_fault)
+        return self._tables
+
+    def offer_for(self, rule: Capability, offers: Mapping[str, Offer]) -> Offer | None:
+        """Tells a model that writes SQL of the columns of the tables that it may read."""
+        allowed = {name.lower().strip('"') for name in rule.sql.tables} if rule.sql else set()
+        tables = [each.description for name, each in offers.items() if allowed & {"*", name.lower()}]
+        return Offer(rule.name, "; ".join(tables)) if tables else None
+
+    def _refresh(self) -> str:
+        try:
+            stat = self.path.stat()
+            if (seen := (stat.st_ino, stat.st_size, stat.st_mtime_ns)) != self._seen:
+                self._seen, self._fault = seen, "could not be loaded"
+                self._load()
+                self._fault = ""
+        except OSError as error:
+            self._seen, self._fault = None, f"cannot be read ({error.strerror})"
+        except (ValueError, sqlite3.Error) as error:
+            self._fault = str(error)
+        return self._fault and f"{self.path.name} {self._fault}"
+
+    def _load(self) -> None:
+        uri, tables = f"file:{os.urandom(8).hex()}?mode=memory&cache=shared", {}
+        keeper = sqlite3.connect(uri, uri=True, check_same_thread=False)
+        if not (grids := [grid for grid in read_grids(self.path, self._config.encoding) if grid.rows]):
+            raise ValueError("is empty")
+        for grid in grids:
+            columns, table = columns_of(grid, self._config), self.dialect.quoted(grid.name)
+            tables[grid.name] = ", ".join(f"{self.dialect.quoted(each.name)} {each.type}" for each in columns)
+            keeper.execute(f"CREATE TABLE {table} ({tables[grid.name]})")
+            rows = zip(*(each.values for each in columns), strict=True)
+            keeper.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})", rows)
+        if len(grids) == 1 and grids[0].name.lower() != self.path.stem.lower():  # as a CSV's table is named
+            keeper.execute(f"CREATE VIEW {self.dialect.quoted(self.path.stem)} AS SELECT * FROM {table}")
+            tables[self.path.stem] = tables[grids[0].name]
+        keeper.commit()
+        if self._keeper:
+            self._keeper.close()
+        self._keeper, self._uri = keeper, uri
+        self._tables = [Offer(name, f"{self.dialect.quoted(name)} ({columns})") for name, columns in tables.items()]

@@ -1,0 +1,99 @@
+"""Makes a run's calls: through the pipeline, as the agent that invoked the flow, and once each."""
+
+import asyncio
+from typing import Any
+from urllib.parse import quote
+
+from pillion.call import Call, Trail, Vouched
+from pillion.doors.served.catalogue import Tool, tool_for
+from pillion.doors.served.invoking import Outcome, invoke
+from pillion.flows.journal import Journal
+from pillion.flows.templates import as_text
+from pillion.guards.guard import Permitted
+from pillion.guards.requests import HEADER, MAX_CHARACTERS
+from pillion.pipeline import Pipeline
+from pillion.policy.flows import Flow
+from pillion.refusal import Code, Refusal
+from pillion.wire.chats import text_of
+from pillion.wire.headers import Headers
+
+
+class Held(BaseException):
+    """Pauses the run. It is no `Exception`, so that no node takes it for a failure."""
+
+    def __init__(self, task_id: str) -> None:
+        self.task_id = task_id
+
+
+class Calls:
+    def __init__(self, pipeline: Pipeline, flow: Flow, invoked: Permitted, journal: Journal) -> None:
+        self.flow, self.journal, self.request = flow, journal, journal.request
+        self._pipeline, self._invoked = pipeline, invoked
+
+    def writes(self, capability: str) -> bool:
+        return bool((rule := self._pipeline.policy.capabilities.get(capability)) and rule.may_write)
+
+    async def tool(self, capability: str) -> Tool | None:
+        """None unless the agent may call it."""
+        rule = self._pipeline.policy.capabilities[capability]
+        return await tool_for(self._pipeline, rule) if self._invoked.agent.holds(rule) else None
+
+    async def make(self, step: str, number: int, capability: str, arguments: Any, *, reflect: bool) -> Any:
+        calls, position = self.journal.calls, f"{step} {number} {capability}"
+        if position not in calls and self.writes(capability) and any("held" in each for each in calls.values()):
+            raise Refusal(Code.NOT_ALLOWED, "The flow was changed while it was paused, and cannot go on.")
+        if position not in calls or "held" in calls[position]:
+            call = self._call(step, capability, calls.get(position, {}).get("held"), reflect)
+            calls[position] = await self._entry(call, capability, arguments)
+        if task_id := calls[position].get("held"):
+            raise Held(task_id)
+        if "code" in (entry := calls[position]):
+            raise Refusal(Code(entry["code"]), entry["detail"], retryable=entry["retryable"], retry_after=entry["wait"])
+        return entry["result"]
+
+    def _call(self, step: str, capability: str, task_id: str | None, reflect: bool) -> Call:
+        rule, agent = self._pipeline.policy.capabilities.get(capability), self._invoked.agent.name
+        asks = {HEADER: quote(self.request[: MAX_CHARACTERS + 1], errors="replace")}
+        asks |= {"reflect as": self.flow.name} if reflect and rule and not rule.is_a_model else {}
+        unmounted = Refusal(Code.NOT_ALLOWED, f"{self.flow.name} has no such tool.")
+        return Call(
+            method="POST",
+            url=Call.url_of(capability),
+            headers=Headers(),
+            body=b"",
+            caller=Vouched(agent, task_id, claims=self._invoked.trail.claims),
+            asks=asks,
+            trail=Trail(notes={"flow": self.flow.name, "trace": self.journal.trace, "step": step}),
+            fault=None if capability in self.flow.uses else unmounted,
+        )
+
+    async def _entry(self, call: Call, capability: str, arguments: Any) -> dict[str, Any]:
+        pipeline, is_write = self._pipeline.latest, self.writes(capability)
+        self.journal.writes += [capability] * is_write
+        calling = pipeline.ledger.in_background(invoke(pipeline, call, capability, arguments))
+        calling.add_done_callback(lambda task: task.cancelled() or task.exception())  # nobody may be left to take it
+        try:
+            return {"result": _result_of(await asyncio.shield(calling), capability)}
+        except asyncio.CancelledError:
+            if not is_write:  # which runs on, as when an agent hangs up
+                call.trail.notes["abandoned"] = True
+                calling.cancel()
+            raise
+        except Refusal as refusal:
+            if is_write and not refusal.sent and not (call.is_a_task and refusal.blames_upstream):
+                self.journal.writes.remove(capability)
+            if refusal.code is Code.APPROVAL_PENDING:
+                return {"held": refusal.task_id}
+            said = {"code": refusal.code.value, "detail": refusal.detail}
+            return said | {"retryable": refusal.retryable, "wait": refusal.retry_after}
+
+
+def _result_of(outcome: Outcome, capability: str) -> Any:
+    if outcome.on_given:
+        outcome.on_given()
+    result = outcome.result
+    if outcome.status >= 300 or (outcome.is_tool_result and result.get("isError")):
+        said = text_of(result.get("content")) if outcome.is_tool_result else as_text(result)
+        detail = f"{capability} failed ({outcome.status}): {said[:1000]}"
+        raise Refusal(Code.UPSTREAM_FAILED, detail, sent=not 400 <= outcome.status < 500)
+    return result.get("structuredContent") or text_of(result.get("content")) if outcome.is_tool_result else result

@@ -1,0 +1,59 @@
+"""What every node is, Pillion's own and a team's alike. docs/flows.md shows how to write one."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, ClassVar
+
+from pillion.flows.calls import Calls
+from pillion.flows.templates import holes_in, render
+from pillion.policy.flows import Flow
+from pillion.policy.policy import Policy
+from pillion.policy.schema import Model
+
+
+@dataclass
+class Step:
+    """One node's turn in one run."""
+
+    name: str
+    values: Mapping[str, Any]  # `args`, `agent`, and in `nodes` what the nodes before it gave
+    calls: Calls
+    branch: str | None = None  # a node sets it to one of its `branches`; by default it is the first
+
+    def __post_init__(self) -> None:
+        self._numbers = count()
+
+    @property
+    def request(self) -> str:
+        return self.calls.request
+
+    def render(self, template: Any) -> Any:
+        return render(template, self.values)
+
+    async def call(self, capability: str, arguments: Mapping[str, Any], *, reflect: bool = True) -> Any:
+        """The result. A refusal or a failure ends the node, on its branch `error`."""
+        return await self.calls.make(self.name, next(self._numbers), capability, dict(arguments), reflect=reflect)
+
+    def part(self, name: str, **values: Any) -> "Step":
+        """For work that runs beside other work of the same node."""
+        return Step(f"{self.name}.{name}", {**self.values, **values}, self.calls)
+
+
+class Node(Model):
+    """Its fields are its settings in YAML, and its `type` is its class's name in snake case."""
+
+    branches: ClassVar[tuple[str, ...]] = ("done",)
+
+    @abstractmethod
+    async def run(self, step: Step) -> Any:
+        """Its value, as anything that JSON can hold."""
+
+    def faults(self, flow: Flow, policy: Policy) -> Iterator[str]:
+        """What is wrong with its settings, in the light of the other rules."""
+        yield from ()
+
+    def reads(self, settings: Mapping[str, Any]) -> Iterator[str]:
+        """The paths of the values that it needs, like `args.line`."""
+        return holes_in(dict(settings))

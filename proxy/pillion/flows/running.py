@@ -1,0 +1,109 @@
+"""Runs a flow from its first node to one that leads nowhere, whose value is the result."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pillion.call import Answer
+from pillion.connectors.connector import ToolError
+from pillion.connectors.results import jsonable
+from pillion.flows.calls import Calls, Held
+from pillion.flows.journal import Journal
+from pillion.flows.node import Node, Step
+from pillion.flows.templates import as_text
+from pillion.guards.guard import Permitted
+from pillion.guards.requests import HEADER
+from pillion.pipeline import Pipeline
+from pillion.policy.flows import Flow
+from pillion.refusal import Code, Refusal
+from pillion.tasks import wording
+from pillion.wire import exact_json
+
+ERROR = "error"
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Linked:
+    type: str
+    node: Node
+    next: Mapping[str, str]  # by branch
+    uses: list[str]
+
+
+@dataclass(frozen=True)
+class Assembled:
+    flow: Flow
+    nodes: Mapping[str, Linked]  # each stands before those that it leads to
+
+    def outline(self) -> list[dict[str, Any]]:
+        return [{"name": name, "type": it.type, "next": it.next, "uses": it.uses} for name, it in self.nodes.items()]
+
+    async def run(self, pipeline: Pipeline, call: Permitted) -> Answer:
+        params, trail = self.flow.params, call.trail
+        arguments = dict.fromkeys(params.properties) | params.with_defaults(exact_json.loads(call.content.decode()))
+        kept = await pipeline.ledger.store.content(trail.task_id, "journal") if trail.task_id else None
+        told = pipeline.services.lasting.requests.behind(call) if call.asked(HEADER) else ""
+        request = told or as_text(arguments.get("question")) or f"{self.flow.description} {as_text(arguments)}"
+        journal = Journal.unpacked(kept) if kept else Journal(trail.call_id, request)
+        values = {"args": arguments, "agent": call.agent.facts, "nodes": journal.values}
+        trail.notes |= {"trace": journal.trace, "steps": journal.steps}
+        try:
+            result = await self._to_the_end(Calls(pipeline, self.flow, call, journal), values)
+        except Held as held:
+            raise wording.paused(held.task_id, journal.packed()) from None
+        except Refusal as refusal:
+            trail.only_read = not journal.writes
+            raise _after(refusal, journal.writes) from None
+        trail.only_read = not journal.writes
+        return Answer.of_json(result)
+
+    async def _to_the_end(self, calls: Calls, values: Mapping[str, Any]) -> Any:
+        journal, name, seconds = calls.journal, next(iter(self.nodes)), self.flow.timeout.read
+        try:
+            async with asyncio.timeout(seconds):
+                while True:
+                    if name not in journal.values:
+                        await self._take(Step(name, values, calls), journal)
+                    branch = next(each["branch"] for each in journal.steps if each["node"] == name)
+                    if branch not in self.nodes[name].next:
+                        return journal.values[name]
+                    name = self.nodes[name].next[branch]
+        except TimeoutError:
+            detail = f"{self.flow.name} took more than {seconds:g}s (timeout.read), and was stopped at {name}."
+            raise Refusal(Code.UPSTREAM_TIMEOUT, detail, retryable=True) from None
+
+    async def _take(self, step: Step, journal: Journal) -> None:
+        linked, started, failure = self.nodes[step.name], time.perf_counter(), None
+        try:
+            value, branch = jsonable(await linked.node.run(step)), step.branch or linked.node.branches[0]
+            if branch not in linked.node.branches:
+                raise LookupError("the node chose a branch that it does not declare")
+        except Exception as error:
+            failure = as_refusal(error)
+            value, branch = {ERROR: {"code": failure.code.value, "detail": failure.detail}}, ERROR
+        journal.values[step.name], journal.calls = value, {}
+        journal.steps.append({"node": step.name, "branch": branch, "ms": round((time.perf_counter() - started) * 1000)})
+        if failure and ERROR not in linked.next:
+            failure.detail = f"{self.flow.name} stopped at {step.name}. {failure.detail}"
+            raise failure
+
+
+def as_refusal(error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, ToolError):
+        return Refusal(Code.BAD_ARGUMENTS, str(error))
+    logger.error("a node failed", exc_info=error)
+    return Refusal(Code.INTERNAL_ERROR, f"The node failed with {type(error).__name__}. Report it to an operator.")
+
+
+def _after(refusal: Refusal, writes: list[str]) -> Refusal:
+    if not writes:
+        return refusal
+    detail = f"{refusal.detail} It had already sent {', '.join(dict.fromkeys(writes))}: do not run it again."
+    return Refusal(refusal.code, detail, retryable=False, sent=True)

@@ -1,0 +1,54 @@
+"""A flow: a capability that Pillion serves by making other calls. The package `flows` reads its nodes."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any, Self
+
+from pydantic import Field
+
+from pillion.call import Effect
+from pillion.policy.arguments import Parameters
+from pillion.policy.capability import Capability, Reflect
+from pillion.policy.schema import Name
+
+_KEYS = {"description", "roles", "params", "when", "limit", "timeout", "mask", "mask_for", "reflect", "callback"}
+_QUESTION = {"type": "string", "description": "What the user asked, in their own words."}
+
+
+def named_in(settings: Any) -> Iterator[str]:
+    """The capabilities that a node names."""
+    for key, value in settings.items() if isinstance(settings, dict) else ():
+        if key in ("capability", "tools", "model") and not isinstance(value, dict):
+            yield from map(str, value if isinstance(value, list) else [value])
+        elif key == "sources" and isinstance(value, dict):
+            yield from (name for source in value.values() for name in named_in(source))
+        elif key == "each":
+            yield from named_in(value)
+
+
+class Flow(Capability):
+    filled_in = frozenset(Capability.model_fields.keys() - _KEYS)
+
+    nodes: dict[Name, dict[str, Any]] = Field(min_length=1)
+    model: Name | None = None  # a capability
+    params: Parameters = Field({"question": _QUESTION}, validate_default=True)
+    approval: None = None  # each step is held, and checked for masked values, by its own rule
+    allow_masked: bool = True
+
+    @property
+    def is_served(self) -> bool:
+        return True
+
+    @cached_property
+    def uses(self) -> frozenset[str]:
+        """The only capabilities that its steps may call."""
+        return frozenset(filter(None, [self.model, *(name for node in self.nodes.values() for name in named_in(node))]))
+
+    def among(self, capabilities: Mapping[str, Capability]) -> Self:
+        """One that may write is a write to the retry guard: run twice, a model could word the same write anew."""
+        used = list(filter(None, map(capabilities.get, [self.model or "", *sorted(self.uses)])))
+        update: dict[str, Any] = {"effect": Effect.WRITE if any(each.may_write for each in used) else Effect.READ}
+        judges = [each.connector.first for each in used if each.connector and each.connector.kind == "model"]
+        if judges and "reflect" not in self.model_fields_set:
+            update["reflect"] = Reflect.model_construct(model=judges[0])
+        return self.model_copy(update=update)

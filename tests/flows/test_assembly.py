@@ -1,0 +1,56 @@
+import pytest
+
+from pillion.policy.load import load
+from pillion.policy.problems import InvalidFiles
+from pillion.runtime.loading import flows_of
+
+
+def say(value="x", **keys):
+    return {"type": "template", "value": value, **keys}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "told"),
+    [
+        ({"a": {"type": "chta"}}, 'type "chta"; did you mean "chat"'),
+        ({"a": {"value": 1}}, 'needs the key "type"'),
+        ({"a": say(vaule=1)}, 'nodes.a has no key "vaule"'),
+        ({"a": say(next="bb"), "b": say()}, 'no known node "bb"'),
+        ({"a": say(next={"then": "b"}), "b": say()}, 'no branch "then"'),
+        ({"a": say(next="b"), "b": say(next="a")}, "is in a cycle"),
+        ({"a": say(), "b": say()}, "several first nodes"),
+        ({"a": say("{{ args.questoin }}")}, 'did you mean "question"'),
+        ({"a": say("{{ question }}")}, "write args.NAME"),
+        ({"a": say("{{ nodes.z }}")}, "no such node"),
+        ({"a": say(next={"done": "b", "error": "c"}), "b": say(next="c"), "c": say("{{ nodes.b }}")}, "on every path"),
+        ({"a": {"type": "condition", "if": "nodes.a.x > 1"}}, "on every path"),
+        ({"a": {"type": "call", "capability": "device"}}, 'gives device no "id"'),
+        ({"a": {"type": "call", "capability": "devise"}}, 'did you mean "device"'),
+        ({"a": {"type": "call", "capability": "ask"}}, "and no flow"),
+        (
+            {"a": {"type": "call", "capability": "query", "args": {"sql": "SELECT '{{ args.question }}'"}}},
+            "pastes a value",
+        ),
+        ({"a": {"type": "map", "over": [], "each": {"type": "call"}}}, 'each needs the key "capability"'),
+        ({"a": {"type": "chat", "model": "device"}}, "no model connector"),
+        ({"a": {"type": "gather", "sources": {"s": {"capability": "note"}}}}, "is a write"),
+    ],
+)
+def test_a_mistake_is_named_with_its_line(sidecar, flow, nodes, told):
+    flow(nodes)
+
+    with pytest.raises(InvalidFiles, match=rf"rules.yaml:\d\d+: flows.ask.*{told}"):
+        flows_of(load(sidecar.config))
+
+
+async def test_a_flow_reloads_and_a_bad_edit_leaves_it_in_force(sidecar, flow):
+    flow({"a": say("first")})
+    await sidecar.start()
+
+    for nodes, has_error in ({"a": say("second")}, False), ({"a": say(next="a")}, True):
+        before = await sidecar.rules_state()
+        flow(nodes)
+
+        assert bool((await sidecar.next_rules_state(before))["error"]) is has_error
+        assert (await sidecar.invoke("ask", question="?")).json() == {"result": "second"}
+    assert (await sidecar.cli("check")).status == 1

@@ -1,0 +1,72 @@
+import pytest
+
+from tests.support.models import calls
+from tests.support.sidecar import eventually
+
+REACT = {"think": {"type": "react", "tools": ["device", "note", "reset"]}}
+
+
+async def ask(sidecar, headers=None):
+    return (await sidecar.invoke("ask", headers, question="Reset 7, then 8.")).json()
+
+
+async def test_a_held_write_pauses_the_flow_which_goes_on_after_approval_and_a_crash(sidecar, flow, shop, model):
+    flow(REACT)
+    await sidecar.spawn()
+    model.says(calls("note", id=1), calls("reset", id=7), calls("reset", id=8), "One was reset.")
+
+    first = await ask(sidecar)
+    assert first["code"] == "approval_pending"
+    await sidecar.kill()
+    await sidecar.spawn()
+    assert ((await ask(sidecar))["task_id"], shop.received("/resets")) == (first["task_id"], [])
+    assert (
+        b"Reset 7, then 8"
+        not in (sidecar.data / "tasks.db").read_bytes() + (sidecar.data / "tasks.db-wal").read_bytes()
+    )
+
+    await sidecar.operator.post(f"/tasks/{first['task_id']}/approve")
+    second = await ask(sidecar)
+    await sidecar.operator.post(f"/tasks/{second['task_id']}/reject", json={"note": "not 8"})
+    await eventually(lambda: len(model.asked) == 4)
+    result = (await ask(sidecar))["result"]
+
+    assert [each["outcome"] for each in result["calls"]] == ["ok", "ok", "approval_rejected"]
+    assert (result["answer"], len(model.asked)) == ("One was reset.", 4)
+    assert (shop.received("/notes"), shop.received("/resets")) == ([{"id": 1}], [{"id": 7}])
+    assert len({record["notes"]["trace"] for record in sidecar.records(capability="chat")}) == 1
+
+
+async def test_an_async_flow_keeps_its_task_through_a_pause(sidecar, flow, model):
+    flow(REACT)
+    await sidecar.start()
+    model.says(calls("reset", id=7))
+    receipt = await ask(sidecar, {"prefer": "respond-async"})
+    [held] = await eventually(lambda: sidecar.records(capability="reset"))
+
+    await sidecar.operator.post(f"/tasks/{held['task_id']}/approve")
+
+    assert (await sidecar.direct().get(f"/tasks/{receipt['task_id']}?wait=10")).json()["result"]["answer"] == "Done."
+
+
+@pytest.mark.parametrize(("tool", "runs"), [("note", 1), ("device", 2)])
+async def test_a_flow_runs_again_only_if_it_wrote_nothing(sidecar, flow, shop, model, tool, runs):
+    flow(REACT)
+    await sidecar.start()
+    model.says(calls(tool, id=1), "Done.", calls(tool, id=2))
+
+    await ask(sidecar)
+    await ask(sidecar)
+
+    assert len(shop.requests) == runs
+
+
+async def test_a_flow_that_fails_after_a_write_says_so_and_is_not_run_again(sidecar, flow, shop, model):
+    flow(REACT)
+    await sidecar.start()
+    model.says(calls("note", id=1), 500, calls("note", id=2))
+
+    failed, again = await ask(sidecar), await ask(sidecar)
+
+    assert "already sent note" in failed["detail"] and not failed["retryable"]
+    assert (again["code"], shop.received("/notes")) == ("outcome_unknown", [{"id": 1}])
