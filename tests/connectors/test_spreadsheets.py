@@ -1,3 +1,4 @@
+import zipfile
 from datetime import date
 
 import openpyxl
@@ -20,6 +21,10 @@ SAVED = {
     "tabs and spaces": CLEAN.replace(",", " \t "),
     "American": 'day,line,units,rate,,\n12/14/2026,3,"1,200",150%,,\n12/15/26,3,980,25%,,\n',
     "Chinese dates": "day,line,units,rate\n2026年12月14日,３,1200,1.5\n2026/12/15 0:00,3,980,.25\n",
+    "lines of particulars": "Plant:,North\nWeek:,51\nBy:,Ann\nShift:,Late\n" + CLEAN,
+    "a title with commas": "Output, north plant, all lines, week 51\n\n" + CLEAN,
+    "notes below": CLEAN + "\nSource: the plant's system\nChecked by:,Ann\n",
+    "names of months": CLEAN.replace("2026-12-14", "14-Dec-26").replace("2026-12-15", '"December 15, 2026"'),
     "a header on each page": CLEAN.replace("\n2026-12-15", "\nday,line,units,rate\n2026-12-15"),
 }
 
@@ -53,6 +58,8 @@ async def test_a_file_gives_the_same_rows_however_it_was_saved(sidecar):
     ("content", "mend", "rows"),
     [
         (b"day,n\n03/04/2026,1\n", {"date_order": "dmy"}, [{"day": "2026-04-03", "n": 1}]),
+        (b"part;kg\nseal;1.250\n", {"decimal": "."}, [{"part": "seal", "kg": 1.25}]),
+        (b"2025,2026\n1,2\n", {"header_row": 1}, [{"2025": 1, "2026": 2}]),
         ("产线,产量\n三号,5\n".encode("gbk"), {"encoding": "gb18030"}, [{"产线": "三号", "产量": 5}]),
     ],
 )
@@ -71,7 +78,7 @@ async def test_ids_and_odd_names_are_kept(sidecar):
     await start(sidecar)
 
     assert await select(sidecar) == [
-        {"column_1": 0, "id": "007", "ID_2": "110101199003071234", "a`b c": "n/a"},
+        {"column_1": 0, "id": "007", "ID_2": "110101199003071234", "a`b c": None},
         {"column_1": 1, "id": "12", "ID_2": "1", "a`b c": 5},
     ]
 
@@ -103,3 +110,71 @@ async def test_a_workbook_with_a_title_merged_cells_and_chinese_headers(sidecar)
         assert told in (await select(sidecar))["detail"]
     (sidecar.folder / "output.xlsx").write_text(CLEAN)
     assert "not a workbook" in (await select(sidecar))["detail"]
+
+
+async def test_a_header_is_found_over_ragged_rows(sidecar):
+    await start(sidecar)
+
+    for text, names, count in (
+        ("a,b,c\n1,2\n3,4,5,6\n7\n", ["a", "b", "c", "column_4"], 3),
+        ("a,b\n1,2,x,y,z\n3,4,x,y,z\n", ["a", "b", "column_3", "column_4", "column_5"], 2),
+        (",name,role\nx,Ann,lead\ny,Bo,fitter\n", ["column_1", "name", "role"], 2),
+        ("line,2025,2026\nA,n/a,n/a\nB,3,4\n", ["line", "2025", "2026"], 2),
+        ("name,role\n\nAnn,lead\nBo,fitter\nCy\n", ["name", "role"], 3),
+        ("price\n\n1\n2\n", ["price"], 2),
+    ):
+        (sidecar.folder / "output.csv").write_text(text)
+        rows = await select(sidecar)
+        assert (list(rows[0]), len(rows)) == (names, count), text
+
+
+async def test_a_missing_number_is_not_counted_as_one(sidecar):
+    (sidecar.folder / "output.csv").write_text("part;n\n1E5;12,5-\n2;n/a\n3;-\n4;#DIV/0!\n5;2,5\n")
+    await start(sidecar)
+
+    assert await select(sidecar, "SELECT min(part) AS part, avg(n) AS mean, max(n) AS most FROM output") == [
+        {"part": "1E5", "mean": -5, "most": 2.5}
+    ]
+
+
+def save(path, **sheets):
+    book = openpyxl.Workbook(write_only=True)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+
+
+async def test_rows_are_filtered_and_columns_masked_under_the_name_of_the_file(sidecar):
+    save(sidecar.folder / "员工.xlsx", Sheet1=[["名单"], [], ["区域", "电话"], ["east", "x1"], ["west", "x2"]])
+    sidecar.configure(connectors={"sheet": {"type": "spreadsheet", "path": "员工.xlsx"}})
+    sql = {"tables": ["员工"], "row_filter": {"员工": "区域 = :region"}, "mask_columns": ["员工.电话"]}
+    await sidecar.start(query=served("sheet", sql=sql))
+
+    assert await select(sidecar, "SELECT * FROM 员工") == [{"区域": "east", "电话": "***"}]
+    assert (await select(sidecar, "SELECT * FROM Sheet1"))["code"] == "sql_refused"
+
+
+async def test_a_sheet_that_cannot_be_read_leaves_the_others_in_use(sidecar):
+    save(sidecar.folder / "book.xlsx", output=[["n"], [1]], 产量=[["day"], ["03/04/2026"]])
+    await start(sidecar, "book.xlsx")
+
+    assert await select(sidecar) == [{"n": 1}]
+    assert "set date_order" in (await select(sidecar, "SELECT * FROM 产量"))["detail"]
+    assert 'in the sheet "产量"' in (await sidecar.cli("check")).out
+
+
+async def test_a_damaged_or_sprawling_workbook_is_refused_without_a_cell_being_quoted(sidecar):
+    path = sidecar.folder / "output.xlsx"
+    save(path, **{name: [["a"] * 1000, *[[1]] * 1500] for name in ("output", "more")})
+    await start(sidecar, "output.xlsx")
+    assert "more than 2,000,000 cells" in (await select(sidecar))["detail"]
+
+    save(whole := sidecar.folder / "whole.xlsx", output=[["n"], [4711]])
+    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(path, "w") as damaged:
+        for name in source.namelist():
+            damaged.writestr(name, source.read(name).replace(b">4711<", b">salary<"))
+
+    detail = (await select(sidecar))["detail"]
+    assert "is damaged" in detail and "salary" not in detail

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Mapping, Sequence
 
 from pillion.connectors.connector import Offer, Unavailable
+from pillion.connectors.databases.database import Job, Rejected
 from pillion.connectors.databases.sqlite import Sqlite
 from pillion.connectors.kinds import Surroundings
 from pillion.connectors.spreadsheets.files import read_grids
@@ -23,12 +24,13 @@ class Spreadsheet(Sqlite):
         self._config, self._loading = config, threading.Lock()
         self._seen: object = None
         self._fault, self._uri = "", ""
+        self._left_out: dict[str, str] = {}  # why, by sheet; the others can still be read
         self._keeper: sqlite3.Connection | None = None  # a database in memory lasts while it has a connection
         self._tables: list[Offer] = []
 
     def find_fault(self) -> str:
         with self._loading:
-            return self._refresh()
+            return self._refresh() or "; ".join(self._left_out.values())
 
     def connect(self, *, writing: bool, timeout: float) -> sqlite3.Connection:
         with self._loading:
@@ -37,6 +39,14 @@ class Spreadsheet(Sqlite):
             connection = sqlite3.connect(self._uri, timeout, uri=True)
         connection.execute("PRAGMA query_only = ON")
         return connection
+
+    async def run(self, job: Job) -> None:
+        try:
+            await super().run(job)
+        except Rejected as error:
+            if fault := self._left_out.get(str(error).removeprefix("no such table: ").removeprefix("main.").lower()):
+                raise Unavailable(fault) from None
+            raise
 
     async def capabilities(self) -> Sequence[Offer]:
         await asyncio.to_thread(self.find_fault)
@@ -62,14 +72,21 @@ class Spreadsheet(Sqlite):
         return self._fault and f"{self.path.name} {self._fault}"
 
     def _load(self) -> None:
-        uri, tables = f"file:{os.urandom(8).hex()}?mode=memory&cache=shared", {}
+        uri, tables, left_out = f"file:{os.urandom(8).hex()}?mode=memory&cache=shared", {}, {}
         keeper = sqlite3.connect(uri, uri=True, check_same_thread=False)
         if not (grids := [grid for grid in read_grids(self.path, self._config.encoding) if grid.rows]):
             raise ValueError("is empty")
         for grid in grids:
-            columns, table = columns_of(grid, self._config), self.dialect.quoted(grid.name)
-            tables[grid.name] = ", ".join(f"{self.dialect.quoted(each.name)} {each.type}" for each in columns)
-            keeper.execute(f"CREATE TABLE {table} ({tables[grid.name]})")
+            try:
+                columns, table = columns_of(grid, self._config), self.dialect.quoted(grid.name)
+                declared = ", ".join(f"{self.dialect.quoted(each.name)} {each.type}" for each in columns)
+                keeper.execute(f"CREATE TABLE {table} ({declared})")
+            except (ValueError, sqlite3.Error) as error:
+                if len(grids) == 1:
+                    raise
+                left_out[grid.name.lower()] = f'{self.path.name}, in the sheet "{grid.name}", {error}'
+                continue
+            tables[grid.name] = declared
             rows = zip(*(each.values for each in columns), strict=True)
             keeper.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})", rows)
         if len(grids) == 1 and grids[0].name.lower() != self.path.stem.lower():  # as a CSV's table is named
@@ -78,5 +95,5 @@ class Spreadsheet(Sqlite):
         keeper.commit()
         if self._keeper:
             self._keeper.close()
-        self._keeper, self._uri = keeper, uri
+        self._keeper, self._uri, self._left_out = keeper, uri, left_out
         self._tables = [Offer(name, f"{self.dialect.quoted(name)} ({columns})") for name, columns in tables.items()]

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 MAX_BYTES = 64 * 1024**2  # of a workbook, unpacked
-MAX_CELLS = 2_000_000  # empty ones before a row's last included
+MAX_CELLS = 2_000_000  # of all sheets, empty ones included
 MAX_COLUMNS = 1000
 
 _DELIMITERS = ";\t|,"
@@ -26,6 +26,20 @@ class Grid(NamedTuple):
     name: str
     rows: Rows
     delimiter: str = ""
+
+
+class _Fault(ValueError):
+    """Pillion's own words. A library's may quote a cell."""
+
+
+class _Room:
+    def __init__(self) -> None:
+        self._left = MAX_CELLS
+
+    def take(self, cells: int) -> None:
+        self._left -= cells
+        if self._left < 0:
+            raise _Fault(f"has more than {MAX_CELLS:,} cells, empty ones included")
 
 
 def read_grids(path: Path, encoding: str) -> list[Grid]:
@@ -52,7 +66,7 @@ def _delimited(path: Path, encoding: str) -> Grid:
     delimiter = declared[1] if declared else max(_DELIMITERS, key=lambda each: _regularity(text, each))
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True, skipinitialspace=True)
     try:
-        return Grid(path.stem, _filled(reader, MAX_CELLS), delimiter)
+        return Grid(path.stem, _filled(reader, _Room()), delimiter)
     except csv.Error as error:
         raise ValueError(f"cannot be read at line {reader.line_num}: {error}; check its quotes") from None
 
@@ -71,30 +85,30 @@ def _sheets(path: Path) -> Iterator[Grid]:
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-                raise ValueError(f"unpacks to more than {MAX_BYTES:,} bytes")
-        room = MAX_CELLS
+                raise _Fault(f"unpacks to more than {MAX_BYTES:,} bytes")
+        room = _Room()
         with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as workbook:
             for sheet in workbook.worksheets:
                 if sheet.sheet_state == "visible" and (rows := _sheet_rows(sheet, room)):
-                    room -= sum(map(len, rows.values()))
                     yield Grid(sheet.title.strip(), rows)
-    except (zipfile.BadZipFile, LookupError, SyntaxError, TypeError, EOFError):
+    except (_Fault, PermissionError):
+        raise
+    except Exception:  # a damaged file raises almost anything
         raise ValueError("is damaged, has a password, or is not a workbook") from None
 
 
-def _sheet_rows(sheet: Any, room: int) -> Rows:
+def _sheet_rows(sheet: Any, room: _Room) -> Rows:
     from openpyxl.utils import column_index_from_string
 
     with sheet._get_source() as source:  # the streaming reader tells nothing of merges and formulas
         xml = source.read()
     if formula := _UNCALCULATED.search(xml):
-        raise ValueError(f"has no value for the formula in {sheet.title}!{formula[1].decode()}; open it and save it")
+        raise _Fault(f"has no value for the formula in {sheet.title}!{formula[1].decode()}; open it and save it")
     sheet.reset_dimensions()  # some programs declare them wrongly
     rows = _filled(sheet.iter_rows(values_only=True), room)
     for letters, first, last in _MERGED.findall(xml):
         column, top = column_index_from_string(letters.decode()) - 1, rows.get(int(first), [])
-        if (room := room - abs(int(last) - int(first))) < 0:
-            raise ValueError(f"has more than {MAX_CELLS:,} cells")
+        room.take(abs(int(last) - int(first)))
         # A label holds for each of its rows, and an amount only once. A number that opens its row is a label.
         if column < len(top) and not (isinstance(top[column], int | float) and any(top[:column])):
             for row in filter(None, map(rows.get, range(int(first) + 1, int(last) + 1))):
@@ -103,16 +117,17 @@ def _sheet_rows(sheet: Any, room: int) -> Rows:
     return rows
 
 
-def _filled(rows: Iterable[Sequence[Any]], room: int) -> Rows:
-    filled = {}
+def _filled(rows: Iterable[Sequence[Any]], room: _Room) -> Rows:
+    filled, read = {}, 0
     for number, row in enumerate(rows, 1):
-        if (room := room - max(len(row), 1)) < 0:
-            raise ValueError(f"has more than {MAX_CELLS:,} cells")
+        room.take(len(row) or 1)
+        read += len(row)
         cells = [cell.strip() or None if isinstance(cell, str) else cell for cell in row]
         while cells and cells[-1] is None:
             cells.pop()
         if len(cells) > MAX_COLUMNS:
-            raise ValueError(f"has more than {MAX_COLUMNS:,} columns in row {number}")
+            raise _Fault(f"has more than {MAX_COLUMNS:,} columns in row {number}")
         if cells:
             filled[number] = cells
+    room.take(max(len(filled) * max(map(len, filled.values()), default=0) - read, 0))  # short rows will be padded
     return filled
