@@ -62,3 +62,15 @@ async def test_vectors_of_two_models_are_never_mixed(sidecar, model, docs):
     ran = await sidecar.cli("ingest", "docs")
 
     assert ran.status == 1 and "are of small, not of large" in ran.err and "Traceback" not in ran.err
+
+
+@pytest.mark.parametrize("docs", ["sqlite-vec"], indirect=True)
+async def test_headings_are_found_however_they_are_written(sidecar, model, docs):
+    (docs / "pumps.md").write_text("---\n# a comment\nby: Ann\n---\nPumps\n=====\nSeals\n--\nleak\n## C# ##\nsharp\n")
+    (docs / "run-on.md").write_text("# " + "word " * 2000 + "\n" + "more " * 2000)
+    await sidecar.start()
+
+    await sidecar.cli("ingest", "docs")
+
+    assert [(await found(sidecar, word))[0]["heading"] for word in ("comment", "leak", "sharp")] == ["", "Seals", "C#"]
+    assert sum(map(len, model.embedded)) < 30_000

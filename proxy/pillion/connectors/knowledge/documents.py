@@ -12,7 +12,12 @@ from pillion.connectors.knowledge.store import Passage
 MAX_BYTES = 16 * 1024**2
 _MARKDOWN = (".md", ".markdown")
 SUFFIXES = (*_MARKDOWN, ".txt")
-_HEADING_OR_CODE = re.compile(r"^(`{3,}|~{3,})(?s:.*?)(?:^\1|\Z)|^#{1,6}[ \t](.*)", re.MULTILINE)
+_MAX_HEADING = 200  # it is embedded and stored with each passage below it
+_HEADING_OR_OTHER = re.compile(
+    r"\A---\n(?s:.*?)^---$|^(`{3,}|~{3,})(?s:.*?)(?:^\1|\Z)"  # front matter and code hold no headings
+    r"|^#{1,6}[ \t](?P<marked>.*)|^(?P<underlined>\w.*)\n(?:=+|--+)[ \t]*$",
+    re.MULTILINE,
+)
 
 
 class Document(NamedTuple):
@@ -32,14 +37,20 @@ def read_document(path: Path, passage_size: int) -> Document:
         raise ValueError("it is not UTF-8 text; save it as that")
     is_markdown = path.suffix.lower() in _MARKDOWN
     splitter = MarkdownSplitter(passage_size) if is_markdown else TextSplitter(passage_size)
-    headings = [found for found in _HEADING_OR_CODE.finditer(text) if not found[1]] if is_markdown else []
-    starts = [(0, ""), *((found.start(), found[2].strip(" \t#")) for found in headings)]
+    found = _HEADING_OR_OTHER.finditer(text) if is_markdown else ()
+    starts = [(0, 0, ""), *((*each.span(), _title(each[each.lastgroup])) for each in found if each.lastgroup)]
     passages: list[Passage] = []
     line, counted = 1, 0
-    for (start, heading), (end, _) in zip(starts, [*starts[1:], (len(text), "")], strict=True):
+    for (start, body, heading), end in zip(starts, [*(each[0] for each in starts[1:]), len(text)], strict=True):
         for offset, piece in splitter.chunk_indices(text[start:end]):
             line, counted = line + text.count("\n", counted, start + offset), start + offset
-            is_only_the_heading = heading and not offset and "\n" not in piece and (passages or end < len(text))
+            is_only_the_heading = start + offset + len(piece) <= body <= start + passage_size and (
+                passages or end < len(text)
+            )
             if not is_only_the_heading:
                 passages.append(Passage(line, heading, piece))
     return Document(hashlib.sha256(f"{passage_size}\n{text}".encode()).hexdigest(), passages)
+
+
+def _title(written: str) -> str:
+    return re.sub(r"\s#+$", "", written[:_MAX_HEADING].strip()).strip()
