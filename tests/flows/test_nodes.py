@@ -169,3 +169,27 @@ async def test_a_sidecar_without_flows_loads_none_of_their_code(sidecar):
     loaded = (await run(sys.executable, "-c", code, cwd=sidecar.folder)).out
 
     assert "pillion.pipeline" in loaded and "pillion.flows" not in loaded
+
+
+async def test_the_users_request_goes_to_the_judge_and_the_question_to_the_model(sidecar, flow, model):
+    flow(PICK, mask={"request": "phone"})
+    await sidecar.start()
+    model.says(calls("device", id=7))
+
+    await sidecar.invoke("ask", {"Pillion-User-Request": "Text 13800138000 if it is down"}, question="Is 7 up?")
+
+    assert model.asked[0]["messages"][-1]["content"] == "Is 7 up?"
+    assert "Text 138****8000 if it is down" in model.judged[0]
+
+
+async def test_react_copes_with_odd_answers(sidecar, flow, model):
+    flow({"think": {"type": "react", "tools": "device"}})
+    await sidecar.start()
+    model.says({"tool_calls": [{"function": {"name": "device", "arguments": "{oops"}}]}, "<think>Hm.</think>\nUp.")
+    model.says({"refusal": "I cannot."}, "<think>Hm, and", 429)
+
+    thought, declined, silent, busy = [await ask(sidecar) for _ in range(4)]
+
+    assert model.asked[1]["messages"][2]["tool_calls"][0]["function"]["arguments"] == "{}"
+    assert (thought["answer"], declined["answer"], busy["retryable"]) == ("Up.", "I cannot.", True)
+    assert silent["detail"] == "ask stopped at think. The model gave no answer."

@@ -70,3 +70,24 @@ async def test_a_flow_that_fails_after_a_write_says_so_and_is_not_run_again(side
 
     assert "already sent note" in failed["detail"] and not failed["retryable"]
     assert (again["code"], shop.received("/notes")) == ("outcome_unknown", [{"id": 1}])
+
+
+@pytest.mark.parametrize("changed", ["reset", "say"])
+async def test_a_paused_flow_takes_up_only_changes_that_lie_ahead_of_it(sidecar, flow, shop, changed):
+    nodes = {
+        "reset": {"type": "call", "capability": "reset", "args": {"id": 7}, "next": "say"},
+        "say": {"type": "template", "value": "old"},
+    }
+    flow(nodes)
+    await sidecar.start()
+    held, before = await ask(sidecar), await sidecar.rules_state()
+    nodes[changed] |= {"value": "new"} if changed == "say" else {"args": {"id": 8}}
+    flow(nodes)
+    await sidecar.next_rules_state(before)
+
+    await sidecar.operator.post(f"/tasks/{held['task_id']}/approve")
+    await eventually(lambda: len(sidecar.records(capability="ask")) > 1)
+
+    after = await ask(sidecar)
+    assert after.get("result", after.get("code")) == ("new" if changed == "say" else "outcome_unknown")
+    assert shop.received("/resets") == [{"id": 7}]

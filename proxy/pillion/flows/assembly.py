@@ -116,7 +116,7 @@ class _Assembly:
         self.nodes = {name: self.nodes[name] for name in order}
 
     def _missing(self, path: str, surely_run: set[str]) -> str | None:
-        root, name, *_ = [*path.split("."), ""]
+        root, name, key, *_ = [*path.split("."), "", ""]
         if root not in ("args", "nodes", "agent"):
             return "which does not exist; write args.NAME, nodes.NAME or agent.NAME"
         if root == "args" and name and name not in (declared := self.flow.params.properties):
@@ -125,4 +125,6 @@ class _Assembly:
             return f"and there is no such node{suggestion(name, self.nodes)}"
         if root == "nodes" and name and name not in surely_run:
             return f"and {name} does not run before it on every path"
+        if root == "nodes" and key and (keys := self.nodes[name].node.gives) and key not in (*keys, ERROR):
+            return f'and {name} gives no "{key}"{suggestion(key, keys)}'
         return None

@@ -27,7 +27,7 @@ class Held(BaseException):
 
 class Calls:
     def __init__(self, pipeline: Pipeline, flow: Flow, invoked: Permitted, journal: Journal) -> None:
-        self.flow, self.journal, self.request = flow, journal, journal.request
+        self.flow, self.journal = flow, journal
         self._pipeline, self._invoked = pipeline, invoked
 
     def writes(self, capability: str) -> bool:
@@ -41,7 +41,7 @@ class Calls:
     async def make(self, step: str, number: int, capability: str, arguments: Any, *, reflect: bool) -> Any:
         calls, position = self.journal.calls, f"{step} {number} {capability}"
         if position not in calls and self.writes(capability) and any("held" in each for each in calls.values()):
-            raise Refusal(Code.NOT_ALLOWED, "The flow was changed while it was paused, and cannot go on.")
+            raise Refusal(Code.NOT_ALLOWED, "The node made other calls after its pause than before, and cannot go on.")
         if position not in calls or "held" in calls[position]:
             call = self._call(step, capability, calls.get(position, {}).get("held"), reflect)
             calls[position] = await self._entry(call, capability, arguments)
@@ -53,7 +53,7 @@ class Calls:
 
     def _call(self, step: str, capability: str, task_id: str | None, reflect: bool) -> Call:
         rule, agent = self._pipeline.policy.capabilities.get(capability), self._invoked.agent.name
-        asks = {HEADER: quote(self.request[: MAX_CHARACTERS + 1], errors="replace")}
+        asks = {HEADER: quote(self.journal.request[: MAX_CHARACTERS + 1], errors="replace")}
         asks |= {"reflect as": self.flow.name} if reflect and rule and not rule.is_a_model else {}
         unmounted = Refusal(Code.NOT_ALLOWED, f"{self.flow.name} has no such tool.")
         return Call(
@@ -94,6 +94,7 @@ def _result_of(outcome: Outcome, capability: str) -> Any:
     result = outcome.result
     if outcome.status >= 300 or (outcome.is_tool_result and result.get("isError")):
         said = text_of(result.get("content")) if outcome.is_tool_result else as_text(result)
-        detail = f"{capability} failed ({outcome.status}): {said[:1000]}"
-        raise Refusal(Code.UPSTREAM_FAILED, detail, sent=not 400 <= outcome.status < 500)
+        detail = f"{capability} failed ({outcome.status}): {said[:1000]}".removesuffix(": ")
+        may_pass = outcome.status == 429 or outcome.status >= 500
+        raise Refusal(Code.UPSTREAM_FAILED, detail, retryable=may_pass, sent=not 400 <= outcome.status < 500)
     return result.get("structuredContent") or text_of(result.get("content")) if outcome.is_tool_result else result

@@ -10,8 +10,9 @@ from pillion.wire import exact_json
 @dataclass
 class Journal:
     trace: str
-    request: str
+    request: str  # as the judge is told it
     today: str = field(default_factory=lambda: datetime.now(UTC).strftime("%A %Y-%m-%d"))
+    begun: dict[str, str] = field(default_factory=dict)  # digests of those nodes' settings, in order
     values: dict[str, Any] = field(default_factory=dict)  # of the nodes that have ended
     steps: list[dict[str, Any]] = field(default_factory=list)  # their names, branches and times
     calls: dict[str, dict[str, Any]] = field(default_factory=dict)  # of the node in hand, by their position

@@ -27,7 +27,7 @@ class Step:
 
     @property
     def request(self) -> str:
-        return self.calls.request
+        return self.calls.flow.question(self.values["args"])
 
     def render(self, template: Any) -> Any:
         return render(template, self.values)
@@ -45,6 +45,7 @@ class Node(Model):
     """Its fields are its settings in YAML, and its `type` is its class's name in snake case."""
 
     branches: ClassVar[tuple[str, ...]] = ("done",)
+    gives: ClassVar[tuple[str, ...]] = ()  # the keys of its value, if they are fixed
 
     @abstractmethod
     async def run(self, step: Step) -> Any:

@@ -1,6 +1,7 @@
 """Runs a flow from its first node to one that leads nowhere, whose value is the result."""
 
 import asyncio
+import hashlib
 import logging
 import time
 from collections.abc import Mapping
@@ -13,7 +14,6 @@ from pillion.connectors.results import jsonable
 from pillion.flows.calls import Calls, Held
 from pillion.flows.journal import Journal
 from pillion.flows.node import Node, Step
-from pillion.flows.templates import as_text
 from pillion.guards.guard import Permitted
 from pillion.guards.requests import HEADER
 from pillion.pipeline import Pipeline
@@ -48,8 +48,8 @@ class Assembled:
         arguments = dict.fromkeys(params.properties) | params.with_defaults(exact_json.loads(call.content.decode()))
         kept = await pipeline.ledger.store.content(trail.task_id, "journal") if trail.task_id else None
         told = pipeline.services.lasting.requests.behind(call) if call.asked(HEADER) else ""
-        request = told or as_text(arguments.get("question")) or f"{self.flow.description} {as_text(arguments)}"
-        journal = Journal.unpacked(kept) if kept else Journal(trail.call_id, request)
+        journal = Journal.unpacked(kept) if kept else Journal(trail.call_id, told or self.flow.question(arguments))
+        self._check_unchanged(journal)
         values = {"args": arguments, "agent": call.agent.facts, "nodes": journal.values}
         trail.notes |= {"trace": journal.trace, "steps": journal.steps}
         try:
@@ -61,6 +61,16 @@ class Assembled:
             raise _after(refusal, journal.writes) from None
         trail.only_read = not journal.writes
         return Answer.of_json(result)
+
+    def _digest(self, name: str) -> str:
+        return hashlib.sha256(repr(self.flow.nodes.get(name)).encode()).hexdigest()
+
+    def _check_unchanged(self, journal: Journal) -> None:
+        """A paused run takes up changes to the nodes ahead of it. Any other could repeat a write, or hide one."""
+        first = next(iter(self.nodes))
+        if next(iter(journal.begun), first) != first or any(self._digest(n) != was for n, was in journal.begun.items()):
+            detail = f"{self.flow.name} was changed while it was paused, and cannot go on. Its writes so far stand."
+            raise Refusal(Code.NOT_ALLOWED, detail, sent=True)
 
     async def _to_the_end(self, calls: Calls, values: Mapping[str, Any]) -> Any:
         journal, name, seconds = calls.journal, next(iter(self.nodes)), self.flow.timeout.read
@@ -79,6 +89,7 @@ class Assembled:
 
     async def _take(self, step: Step, journal: Journal) -> None:
         linked, started, failure = self.nodes[step.name], time.perf_counter(), None
+        journal.begun[step.name] = self._digest(step.name)
         try:
             value, branch = jsonable(await linked.node.run(step)), step.branch or linked.node.branches[0]
             if branch not in linked.node.branches:

@@ -10,6 +10,7 @@ from pillion.call import Effect
 from pillion.policy.arguments import Parameters
 from pillion.policy.capability import Capability, Reflect
 from pillion.policy.schema import Name
+from pillion.wire import exact_json
 
 _KEYS = {"description", "roles", "params", "when", "limit", "timeout", "mask", "mask_for", "reflect", "callback"}
 _QUESTION = {"type": "string", "description": "What the user asked, in their own words."}
@@ -43,6 +44,11 @@ class Flow(Capability):
     def uses(self) -> frozenset[str]:
         """The only capabilities that its steps may call."""
         return frozenset(filter(None, [self.model, *(name for node in self.nodes.values() for name in named_in(node))]))
+
+    def question(self, arguments: Mapping[str, Any]) -> str:
+        """What a run is asked. It comes from the arguments alone, which the flow's guards have seen."""
+        asked = arguments.get("question")
+        return asked if asked and isinstance(asked, str) else f"{self.description} {exact_json.dumps(arguments)}"
 
     def among(self, capabilities: Mapping[str, Capability]) -> Self:
         """One that may write is a write to the retry guard: run twice, a model could word the same write anew."""

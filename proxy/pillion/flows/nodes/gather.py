@@ -22,6 +22,7 @@ _DUTY = (
 
 
 class Gather(Thinking):
+    gives = ("answer", "sources", "failed", "skipped")
     sources: dict[Name, Call] = Field(min_length=1)
     source_timeout: Duration = 60
     reflect: StrictBool = True

@@ -93,7 +93,9 @@ class Map(Node):
         return [each.result() for each in results]
 
     def faults(self, flow: Flow, policy: Policy) -> Iterator[str]:
-        return self.each.faults(flow, policy)
+        if not (isinstance(self.over, list) or (isinstance(self.over, str) and HOLE.fullmatch(self.over))):
+            yield 'must go over a list, or one hole like "{{ args.ids }}"'
+        yield from self.each.faults(flow, policy)
 
     def reads(self, settings: Mapping[str, Any]) -> Iterator[str]:
         yield from holes_in(self.over)

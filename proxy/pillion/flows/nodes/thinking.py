@@ -20,6 +20,7 @@ from pillion.wire.chats import Usage, dig, text_of, tokens_in
 from pillion.wire.errors import Unreadable
 
 MAX_SHOWN = 8000  # characters of one result
+_THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
 
 Message = dict[str, Any]
 
@@ -31,7 +32,11 @@ class Choice(NamedTuple):
     written: str  # its arguments
 
     def as_sent(self) -> Message:
-        return {"id": self.id, "type": "function", "function": {"name": self.name, "arguments": self.written}}
+        """Servers parse the calls in a chat's past, and refuse the whole chat for one that is not JSON."""
+        written = "{}"
+        with suppress(Refusal):
+            written = as_text(self.arguments)
+        return {"id": self.id, "type": "function", "function": {"name": self.name, "arguments": written}}
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -86,7 +91,11 @@ class Thinking(Node):
         called = message.get("tool_calls")
         choices = [_choice(number, each, offered) for number, each in enumerate(called if type(called) is list else ())]
         tokens = sum(Usage().with_report(answer)) or tokens_in(len(as_text([request, message])))
-        return Reply(text_of(message.get("content")), choices, tokens)
+        text = _THOUGHTS.sub("", text_of(message.get("content") or message.get("refusal")))
+        if not (choices or text.strip()):
+            was_cut = dig(answer, "choices", 0, "finish_reason") == "length"
+            raise Refusal(Code.UPSTREAM_FAILED, f"The model gave no answer{' within max_output' * was_cut}.")
+        return Reply(text, choices, tokens)
 
 
 def _by_safe_name(tools: Sequence[Tool]) -> dict[str, Tool]:

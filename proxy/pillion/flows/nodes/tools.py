@@ -1,6 +1,7 @@
 """The nodes in which a model chooses among tools: once, or until it has an answer."""
 
 import asyncio
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic import StrictBool
@@ -8,6 +9,8 @@ from pydantic import StrictBool
 from pillion.doors.served.catalogue import Tool
 from pillion.flows.node import Step
 from pillion.flows.nodes.thinking import Choice, Thinking, shown
+from pillion.policy.flows import Flow
+from pillion.policy.policy import Policy
 from pillion.policy.schema import Count, Duration, Name, OneOrMore
 from pillion.refusal import Code, Refusal
 
@@ -28,6 +31,7 @@ class Choosing(Thinking):
 
 class ToolCall(Choosing):
     branches = ("func_call_success", "func_no_match")
+    gives = ("tool", "arguments", "result", "answer")
 
     async def run(self, step: Step) -> dict[str, Any]:
         duty = "Call the one tool that the request needs. If it needs none, answer it yourself."
@@ -50,6 +54,7 @@ class ToolCall(Choosing):
 
 class React(Choosing):
     branches = ("answered", "limit")
+    gives = ("answer", "stopped", "calls")
     max_steps: Count = 8
     max_time: Duration = 100
     max_tokens: Count = 50_000
@@ -63,6 +68,11 @@ class React(Choosing):
             answer, stopped = None, "max_time"
         step.branch = "limit" if stopped else "answered"
         return {"answer": answer, "stopped": stopped, "calls": observed}
+
+    def faults(self, flow: Flow, policy: Policy) -> Iterator[str]:
+        yield from super().faults(flow, policy)
+        if "max_time" in self.model_fields_set and self.max_time > flow.timeout.read:
+            yield f"has a max_time beyond the flow's {flow.timeout.read:g}s; raise the flow's timeout.read"
 
     async def _loop(self, step: Step, observed: list[dict[str, Any]]) -> tuple[str | None, str | None]:
         duty = "Use the tools to get what you need, then answer. If a call is refused, do as the refusal says."
