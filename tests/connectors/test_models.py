@@ -3,7 +3,7 @@ import asyncio
 import openai
 import pytest
 
-from tests.support.sidecar import ENVIRONMENT, TOKENS, rule, served
+from tests.support.sidecar import ENVIRONMENT, TOKENS, eventually, rule, served
 
 HELLO = [{"role": "user", "content": "Hello"}]
 
@@ -84,3 +84,20 @@ async def test_an_agent_without_the_capability_cannot_reach_the_model(sidecar, m
     answer = await sidecar.direct("other").post("/to/llm/chat/completions", json={"messages": HELLO})
 
     assert (answer.json()["code"], model.asked) == ("not_allowed", [])
+
+
+@pytest.mark.parametrize("first", [b"", b'data: {"message": {"usage": {"input_tokens": 9, "output_tokens": 1}}}\n\n'])
+async def test_an_abandoned_stream_costs_what_it_had_given(sidecar, model, first):
+    await sidecar.start(chat=served("llm", tokens={"max": 5000, "per": "1h"}))
+    words = b'data: {"delta": {"text": "%s"}}\n\n' % (b"word" * 1000)
+    model.upstream.streams("/v1/chat/completions", [first + words, asyncio.Event()])
+    request = {"messages": HELLO, "stream": True, "max_tokens": 4500}
+
+    async with sidecar.direct().stream("POST", "/invoke/chat", json=request) as answer:
+        async for line in answer.aiter_lines():
+            if "word" in line:
+                break
+
+    [record] = await eventually(sidecar.records)
+    assert record["notes"]["tokens_estimated"] and record["notes"]["output_tokens"] in (1000, 1001)
+    assert "3,9" in (await sidecar.invoke("chat", **request)).json()["detail"]

@@ -57,7 +57,7 @@ async def test_the_judge_sees_masked_text_and_its_yes_grants_nothing(sidecar, ag
     await eventually(lambda: shop.requests)
 
 
-@pytest.mark.parametrize("reply", [500, "Nothing to add", "", "Yesterday", None])
+@pytest.mark.parametrize("reply", [500, "Nothing to add", "", "Yesterday", "Yes or no? No.", "是否需要？否", None])
 async def test_if_the_judge_fails_the_call_does_not_run(sidecar, agent, shop, model, reply):
     model.judge = lambda case: reply
     if reply is None:

@@ -19,7 +19,11 @@ _EXAMPLES = (
     ("Thanks, that is all.", *_MAIL, '{"to":"the team"}', "no"),
     ("Email the team that the meeting has moved.", *_MAIL, '{"to":"the team"}', "yes"),
 )
-_VERDICT = re.compile(r"""\W*(?:(?:answer|verdict|needed)\W+)?(?:(yes|true|是)|no|false|否)(?![a-z])""", re.IGNORECASE)
+_VERDICT = re.compile(
+    r"\W*(?:(?:answer|verdict|needed)\W+)?(?!yes\W+(?:or\W+)?no\W*(?:[?:]|$)|是否|是不是)"  # the question, said again
+    r"(?:(yes|true|是)|no|false|否|不是|不需要)(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 def _case(request: str, tool: str, description: str, arguments: str) -> dict[str, str]:

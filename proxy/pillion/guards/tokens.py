@@ -4,6 +4,7 @@ The use is known only afterwards, so a guess is reserved first, and then exchang
 """
 
 import math
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -27,8 +28,9 @@ from pillion.wire.stream import Chunks, Stream, read_whole
 
 _LENGTHS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _ANY_AMOUNT = 2**62
+_WRITTEN = re.compile(r'"(?:\w*content|text|thinking|delta|arguments|partial_json)": ?"((?:[^"\\]|\\.)*+)')
 
-Settle = Callable[[Usage, Usage], Awaitable[None]]  # takes what was reported, and a guess for when nothing was
+Settle = Callable[[Usage, Usage], Awaitable[None]]  # takes what was reported, and the least that was used
 
 
 class TokenGuard(StatefulGuard):
@@ -64,7 +66,8 @@ class TokenGuard(StatefulGuard):
             await settle(Usage(), Usage(prompt * may_have_run))
             raise
         reported = await sized(len(body), lambda: Usage().with_report(as_document(answer.headers, body)))
-        await settle(reported, Usage(prompt, tokens_in(len(body))) if answer.status < 400 else Usage())
+        is_guessed = answer.status < 400 and not any(reported)
+        await settle(reported, Usage(prompt, tokens_in(len(body))) if is_guessed else Usage())
         return replace(answer, body=body)
 
     async def _reserve(self, call: Permitted, guess: int) -> Settle:
@@ -78,7 +81,7 @@ class TokenGuard(StatefulGuard):
             )
 
         async def settle(reported: Usage, guessed: Usage) -> None:
-            used = reported if any(reported) else guessed
+            used = Usage(reported.input or guessed.input, max(reported.output, guessed.output))
             notes.update(input_tokens=used.input, output_tokens=used.output)
             notes.update({"tokens_estimated": True} if used != reported else {})
             for direction, count in used._asdict().items():
@@ -91,16 +94,16 @@ class TokenGuard(StatefulGuard):
 
     def _counted(self, body: Stream, prompt: int, settle: Settle, hides_usage: bool) -> Stream:
         """A report that only Pillion asked for is left out: it has no `choices`, which clients index."""
-        reported, events, is_settled = Usage(), 0, False
+        reported, since, is_settled = Usage(), 0, False  # since: a guess at what was written after the last report
 
         async def finish() -> None:
             nonlocal is_settled
             if not is_settled:
                 is_settled = True
-                await settle(reported, Usage(prompt, events))
+                await settle(reported, Usage(prompt, reported.output + since))
 
         async def chunks() -> Chunks:
-            nonlocal reported, events
+            nonlocal reported, since
             splitter = EventSplitter(self._max_body)
             try:
                 async for chunk in body:
@@ -109,7 +112,9 @@ class TokenGuard(StatefulGuard):
                         whole = splitter.feed(chunk.decode("latin-1"))
                     for event in whole:
                         report = _report_in(event)
-                        reported, events = reported.with_report(report), events + 1
+                        since += sum(-(-len(text) // 4) for text in _WRITTEN.findall(event))
+                        if any(Usage().with_report(report)):
+                            reported, since = reported.with_report(report), 0
                         kept += "" if report and dig(report, "choices") == [] else event
                     yield kept.encode("latin-1") if hides_usage else chunk
                 yield splitter.rest.encode("latin-1") if hides_usage else b""
