@@ -57,3 +57,19 @@ async def test_a_flow_reloads_and_a_bad_edit_leaves_it_in_force(sidecar, flow):
         assert bool((await sidecar.next_rules_state(before))["error"]) is has_error
         assert (await sidecar.invoke("ask", question="?")).json() == {"result": "second"}
     assert (await sidecar.cli("check")).status == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "told"),
+    [
+        ("def run(self, step): ...", "is not async"),
+        ("branches = ('some')\n    async def run(self, step): ...", "no tuple"),
+    ],
+)
+def test_a_custom_node_of_the_wrong_shape_does_not_load(sidecar, flow, body, told):
+    (sidecar.folder / "nodes").mkdir()
+    (sidecar.folder / "nodes/mine.py").write_text(f"import pillion\nclass Mine(pillion.Node):\n    {body}\n")
+    flow({"a": {"type": "mine"}}, {"flow_nodes": "nodes"})
+
+    with pytest.raises(InvalidFiles, match=told):
+        flows_of(load(sidecar.config))

@@ -141,6 +141,7 @@ async def test_plain_and_custom_nodes(sidecar, flow):
         "class ShoutIt(pillion.Node):\n"
         "    text: str\n"
         "    async def run(self, step):\n"
+        "        if step.request == 'quit': raise SystemExit\n"
         "        return step.render(self.text).upper()\n"
     )
     nodes = {
@@ -159,6 +160,7 @@ async def test_plain_and_custom_nodes(sidecar, flow):
     assert [each["up"] for each in await ask(sidecar, ids=[7, 7])] == [True, True]
     assert await ask(sidecar, "{{ agent.name }}", ids=[]) == "EAST: {{ AGENT.NAME }}"
     assert (await ask(sidecar, ids=[7, 700]))["detail"].startswith("ask stopped at look. device is allowed only")
+    assert (await ask(sidecar, "quit", ids=[]))["code"] == "internal_error"
     assert (await ask(sidecar, ids=[7, 7, 7]))["code"] == "too_large"
 
 

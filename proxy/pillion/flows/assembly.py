@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
-from inspect import isabstract
+from inspect import isabstract, iscoroutinefunction
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,10 @@ def _types(folder: Path | None) -> dict[str, type[Node]]:
     found = [each for each in (scan(folder) if folder else ()) if isinstance(each, type) and issubclass(each, Node)]
     types: dict[str, type[Node]] = {}
     for each in (each for each in (*BUILT_IN, *found) if not isabstract(each)):
+        if not iscoroutinefunction(each.run):
+            raise ValueError(f"has a node {each.__name__} whose run is not async; write async def run(self, step)")
+        if isinstance(each.branches, str) or not each.branches:
+            raise ValueError(f'has a node {each.__name__} whose branches are no tuple of names, like ("done",)')
         first = types.setdefault(to_snake(each.__name__), each)
         if first.__module__.rpartition(".")[2] != each.__module__.rpartition(".")[2]:
             raise ValueError(f"has a second node called {each.__name__}; rename it")

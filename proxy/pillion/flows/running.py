@@ -94,7 +94,7 @@ class Assembled:
             value, branch = jsonable(await linked.node.run(step)), step.branch or linked.node.branches[0]
             if branch not in linked.node.branches:
                 raise LookupError("the node chose a branch that it does not declare")
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             failure = as_refusal(error)
             value, branch = {ERROR: {"code": failure.code.value, "detail": failure.detail}}, ERROR
         journal.values[step.name], journal.calls = value, {}
@@ -104,7 +104,7 @@ class Assembled:
             raise failure
 
 
-def as_refusal(error: Exception) -> Refusal:
+def as_refusal(error: BaseException) -> Refusal:
     if isinstance(error, Refusal):
         return error
     if isinstance(error, ToolError):
