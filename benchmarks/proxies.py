@@ -1,8 +1,9 @@
 """Pillion with identity, allowlist, a limit, masking and audit on, beside mitmproxy with no rules."""
 
+import statistics
 from pathlib import Path
 
-from benchmarks.rig import free_port, medians, rig, table
+from benchmarks.rig import free_port, medians, program, rig, table
 
 MITMDUMP = Path(__file__).parent / ".peers" / "bin" / "mitmdump"
 
@@ -22,27 +23,56 @@ def mitmproxy(bench):
     )
 
 
+def squid(bench):
+    """It only relays a tunnel, so it has no figure for TLS."""
+    port, config = free_port(), bench.folder / "squid.conf"
+    lines = [
+        f"http_port 127.0.0.1:{port}",
+        "http_access allow all",
+        "cache deny all",
+        "access_log none",
+        "cache_log /dev/null",
+    ]
+    config.write_text("\n".join([*lines, "pid_filename none", "shutdown_lifetime 0 seconds", "pinger_enable off", ""]))
+    bench.folder.chmod(0o755)
+    return bench.start([program("squid"), "-N", "-f", config, "-n", f"bench{port}"], port)
+
+
+def ready_ms(start):
+    """From the command to the first connection that is accepted."""
+    times = []
+    for _ in range(5):
+        (server := start()).stop()
+        times.append(server.ready_ms)
+    return statistics.median(times)
+
+
 def main():
     with rig() as bench:
-        proxies = {"Pillion": bench.pillion(order_rules(bench)), "mitmproxy": mitmproxy(bench)}
+        starts = {
+            "Pillion": lambda: bench.pillion(order_rules(bench)),
+            "mitmproxy": lambda: mitmproxy(bench),
+            "squid": lambda: squid(bench),
+        }
+        ready = {name: ready_ms(start) for name, start in starts.items()}
+        proxies = {name: start() for name, start in starts.items()}
         plain, tls = bench.plain + "/orders/7", bench.tls + "/orders/7"
         runs = {"direct": bench.wrk(None, plain, connections=1)}
         for name, proxy in proxies.items():
-            runs[name, "plain"], runs[name, "tls"] = bench.wrk(proxy, plain), bench.wrk(proxy, tls)
-            runs[name, "alone"] = bench.wrk(proxy, plain, connections=1)
+            runs |= {(name, "plain"): bench.wrk(proxy, plain), (name, "alone"): bench.wrk(proxy, plain, connections=1)}
+            runs |= {(name, "tls"): bench.wrk(proxy, tls)} if name != "squid" else {}
         loads = medians(runs)
         rows = [
             [
                 name,
                 loads[name, "plain"].per_second,
-                loads[name, "tls"].per_second,
+                loads[name, "tls"].per_second if (name, "tls") in loads else "",
                 loads[name, "alone"].median_us - loads["direct"].median_us,
                 proxy.peak_mb,
+                ready[name],
             ]
             for name, proxy in proxies.items()
         ]
     ratios = [f"{ours / theirs:.2f}×" for ours, theirs in zip(rows[0][1:], rows[1][1:], strict=True)]
-    table(
-        ["", "calls/s, plain", "calls/s, TLS", "added latency, µs", "peak MB"],
-        [*rows, ["Pillion / mitmproxy", *ratios]],
-    )
+    headings = ["", "calls/s, plain", "calls/s, TLS", "added latency, µs", "peak MB", "ready, ms"]
+    table(headings, [*rows, ["Pillion / mitmproxy", *ratios]])

@@ -52,7 +52,7 @@ def _client_timeout(connect: float, read: float) -> aiohttp.ClientTimeout:
 
 class Forwarder:
     def __init__(self, trust: ssl.SSLContext, own: tuple[Listen, ...]) -> None:
-        self._trust = trust
+        self.trust = trust
         self.own = own
         self.egress = Egress()
         # One pool for each reach, so that no call rides a connection that its own rule could not have opened.
@@ -116,7 +116,7 @@ class Forwarder:
         if not (session := self._sessions.get((reach, middleware))):
             connector = aiohttp.TCPConnector(
                 limit=0,
-                ssl=self._trust,
+                ssl=self.trust,
                 resolver=CheckedResolver(reach, self.own),
                 keepalive_timeout=_IDLE_OTHERWISE if middleware else _IDLE_FOR_GET,
             )

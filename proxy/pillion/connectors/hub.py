@@ -44,7 +44,7 @@ class Hub:
         self.forwarder = Forwarder(trust(), own)
         self.mcp = McpRelay(self.forwarder)
         self.slots: dict[str, Slot] = {}  # changed in place, since connectors hold it
-        self._trust, self._own = trust, own
+        self._trust = trust
         self._router = Router()
         self._sick_hosts: dict[tuple[str, int], Circuit] = {}
         self._retiring: set[asyncio.Task[None]] = set()
@@ -66,9 +66,7 @@ class Hub:
         if rule.connector:
             return self._invoke(call, rule, effect, agent, policy)
         if call.method == "CONNECT":
-            return pass_through(
-                call, rule.match.reach, rule.timeout, self._own, self.forwarder.egress.proxy_for(call.url)
-            )
+            return pass_through(call, rule.match.reach, rule.timeout, self.forwarder)
         if (slot := self.slots.get(call.asked("via") or "")) and isinstance(http := slot.connector, HttpConnector):
             invocation = _invocation(call, {}, rule, effect, agent, policy)
             forward = partial(self._forward, rule=rule, effect=effect, policy=policy)

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import ssl
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,22 +11,23 @@ from yarl import URL
 from pillion.call import Answer, Call, Effect
 from pillion.connectors.dialling import CheckedResolver
 from pillion.connectors.failures import Failures
+from pillion.connectors.forwarder import Forwarder
 from pillion.policy.addresses import Reach
 from pillion.policy.capability import Timeout
-from pillion.policy.listen import Listen
 from pillion.refusal import Refusal
 from pillion.wire.headers import Headers
 from pillion.wire.stream import Chunks, Stream
 
 
-async def pass_through(
-    call: Call, reach: Reach, timeout: Timeout, own: tuple[Listen, ...], proxy: URL | None
-) -> Answer:
+async def pass_through(call: Call, reach: Reach, timeout: Timeout, forwarder: Forwarder) -> Answer:
+    proxy = forwarder.egress.proxy_for(call.url)
     failures = Failures(call.url.authority, Effect.READ)
     try:
         async with asyncio.timeout(timeout.connect):
-            resolver = CheckedResolver(reach, own)
-            reader, writer = await (_through(proxy, call, resolver) if proxy else _connect(call, resolver))
+            resolver = CheckedResolver(reach, forwarder.own)
+            reader, writer = await (
+                _through(proxy, call, resolver, forwarder.trust) if proxy else _connect(call, resolver)
+            )
     except TimeoutError:
         raise failures.slow_to_connect(timeout.connect) from None
     except (OSError, EOFError, asyncio.LimitOverrunError):
@@ -37,7 +39,7 @@ async def pass_through(
                 async for chunk in call.body if isinstance(call.body, Stream) else Stream.of(call.body):
                     writer.write(chunk)
                     await writer.drain()
-                if not writer.is_closing():
+                if writer.can_write_eof() and not writer.is_closing():
                     writer.write_eof()
         except Refusal as refusal:
             reader.set_exception(refusal)
@@ -65,18 +67,20 @@ async def _connect(call: Call, resolver: CheckedResolver) -> tuple[asyncio.Strea
 
 
 async def _through(
-    proxy: URL, call: Call, resolver: CheckedResolver
+    proxy: URL, call: Call, resolver: CheckedResolver, trust: ssl.SSLContext
 ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
     await resolver.check_for_a_proxy(call.url)
     target = replace(call.url, scheme="").authority
     lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
     if proxy.user:
-        lines.append(
-            f"Proxy-Authorization: Basic {base64.b64encode(f'{proxy.user}:{proxy.password}'.encode()).decode()}"
-        )
-    reader, writer = await asyncio.open_connection(proxy.host, proxy.port, ssl=proxy.scheme == "https" or None)
+        credentials = base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode()).decode()
+        lines.append(f"Proxy-Authorization: Basic {credentials}")
+    reader, writer = await asyncio.open_connection(
+        proxy.host, proxy.port, ssl=trust if proxy.scheme == "https" else None
+    )
     writer.write("\r\n".join([*lines, "", ""]).encode())
-    if (await reader.readuntil(b"\r\n\r\n"))[9:10] != b"2":
+    if not (status := (await reader.readuntil(b"\r\n\r\n"))[9:12]).startswith(b"2"):
         writer.close()
-        raise ConnectionError
+        cause = f"the upstream proxy answered {status.decode() if status.isdigit() else 'wrongly'}"
+        raise Failures(call.url.authority, Effect.READ).unreachable(cause)
     return reader, writer
