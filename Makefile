@@ -9,6 +9,7 @@ demo: $(VENV)/.installed
 	$(BIN)/pillion demo
 
 test: $(VENV)/.dev tests/node/node_modules .tools
+	$(BIN)/python -m compileall -q proxy
 	$(BIN)/pytest -q -n 4 $(ARGS)
 
 # Downloads two small models (800 MB) from Hugging Face, and runs them behind llama.cpp.

@@ -1,6 +1,7 @@
 """Real processes on loopback, and wrk to load them."""
 
 import base64
+import compileall
 import json
 import os
 import re
@@ -18,6 +19,7 @@ from pathlib import Path
 import yaml
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+import pillion
 from pillion.doors.certificates import Authority
 
 SECONDS = int(os.environ.get("BENCH_SECONDS", 4))
@@ -182,5 +184,6 @@ def _load(report):
 
 @contextmanager
 def rig():
+    compileall.compile_dir(Path(pillion.__file__).parent, quiet=2)  # as an install does
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         yield Rig(Path(folder), stack)

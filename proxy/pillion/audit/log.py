@@ -1,11 +1,15 @@
-"""Appends records with group commit: those that arrive while one commit runs share the next."""
+"""Appends records with group commit: those that arrive in one turn of the loop, or during a commit, share the next.
+
+A commit that needs no disk is made on the loop, since the trip to a thread would take longer than the commit. One that
+must reach the disk, or finds the store busy, slow or failing, is made in a thread.
+"""
 
 import asyncio
 import logging
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -18,7 +22,10 @@ from pillion.storage.files import StoreError
 from pillion.storage.sqlite import as_store_error, open_store
 
 _MAX_BATCH = 256
-_ROW = "(" + ",".join("?" * (len(Record._fields) + 2)) + ")"
+_QUICK_IN_A_ROW = 200  # then the thread has a turn, and moves the WAL into the database if it has grown
+_SLOW_SECONDS = 0.02
+_DURABLE = (Event.INTENT, Event.OPERATOR)  # NORMAL survives a crash of the process; these must survive the machine's
+_ADD_RECORD = f"INSERT INTO records VALUES ({','.join('?' * (len(Record._fields) + 2))})"
 _ADD_CHECKPOINT = "INSERT INTO checkpoints (kind, seq, hash, time, signature) VALUES (?, ?, ?, ?, ?)"
 # A removed tail must leave a gap, so the head is the furthest point that any table remembers.
 _HEAD = """
@@ -48,6 +55,9 @@ class AuditLog:
         self._signed = 0
         self._waiting: list[_Waiting] = []
         self._committer: asyncio.Task[None] | None = None
+        self._quick = sqlite3.connect(path, timeout=0)
+        self._quick_left = _QUICK_IN_A_ROW
+        self._slow_until = 0.0
         self._exclusive = asyncio.Lock()
 
     @classmethod
@@ -57,21 +67,29 @@ class AuditLog:
         log = cls(data / FILE_NAME, await open_store(data / FILE_NAME, MIGRATIONS), key)
         try:
             await log.execute("PRAGMA synchronous = NORMAL")
+            await log.execute("PRAGMA cache_size = 64")
+            with as_store_error(log.path):
+                log._quick.executescript(
+                    "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0; PRAGMA cache_size = 64"
+                )
             await log._find_head()
             [(log._signed,)] = await log.execute("SELECT coalesce(max(seq), 0) FROM checkpoints")
             yield log
-            if log._committer:
+            log._flush()
+            while log._committer:
                 await log._committer
             with suppress(StoreError):
                 await log.checkpoint()
         finally:
+            log._quick.close()
             await log._connection.close()
 
     def append(self, record: Record) -> asyncio.Future[None]:
         """Resolves once the record is committed, or raises `StoreError`."""
         loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_soon(self._flush)
         self._waiting.append(_Waiting(record, committed := loop.create_future()))
-        self._committer = self._committer or loop.create_task(self._commit_all())
         return committed
 
     async def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
@@ -107,34 +125,66 @@ class AuditLog:
         rows = await self.execute(_HEAD)
         self.head = Link(*rows[0]) if rows else GENESIS
 
-    async def _commit_all(self) -> None:
-        while self._waiting:
-            batch, self._waiting = self._waiting[:_MAX_BATCH], self._waiting[_MAX_BATCH:]
-            try:
-                await self._commit([waiting.record for waiting in batch])
-                self.failure = None
-            except (StoreError, sqlite3.Error, ValueError) as error:
-                if not self.failure:
-                    logger.error("audit cannot be written, so calls are refused", extra={"cause": str(error)})
-                self.failure = str(error)
-                batch, self._waiting = batch + self._waiting, []  # they would each wait as long again
-            for _, committed in batch:
-                if not committed.done():
-                    committed.set_exception(StoreError(self.failure)) if self.failure else committed.set_result(None)
-        self._committer = None
+    def _flush(self) -> None:
+        if self._committer or not self._waiting:
+            return
+        is_free = self._quick_left and not (self.failure or self._exclusive.locked())
+        if is_free and self._slow_until < (started := time.monotonic()) and self._commit_quickly():
+            self._quick_left -= 1
+            if (ended := time.monotonic()) - started > _SLOW_SECONDS:
+                self._slow_until = ended + 10 * (ended - started)
+            self._tell(self._waiting)
+            self._waiting = []
+        else:
+            self._committer = asyncio.create_task(self._commit_in_the_thread())
 
-    async def _commit(self, records: list[Record]) -> None:
+    def _commit_quickly(self) -> bool:
+        if len(self._waiting) > _MAX_BATCH or any(waiting.record.event in _DURABLE for waiting in self._waiting):
+            return False
+        try:
+            head, rows = self._rows(self._waiting)
+            with self._quick:
+                self._quick.executemany(_ADD_RECORD, rows)
+        except (sqlite3.Error, ValueError):
+            return False
+        self.head = head
+        return True
+
+    async def _commit_in_the_thread(self) -> None:
+        batch, self._waiting = self._waiting[:_MAX_BATCH], self._waiting[_MAX_BATCH:]
+        try:
+            await self._commit(batch)
+            self.failure = None
+        except (StoreError, sqlite3.Error, ValueError) as error:
+            if not self.failure:
+                logger.error("audit cannot be written, so calls are refused", extra={"cause": str(error)})
+            self.failure = str(error)
+            batch, self._waiting = batch + self._waiting, []  # they would each wait as long again
+        self._tell(batch)
+        self._committer, self._quick_left = None, _QUICK_IN_A_ROW
+        self._flush()
+
+    async def _commit(self, batch: list[_Waiting]) -> None:
         if self.failure:
             await self._find_head()  # a commit that failed may still have been written
-        head, rows = self.head, []
-        for record in records:
-            head = head.followed_by(record)
-            rows.append((head.seq, *record, head.hash))
-        # NORMAL survives a crash of the process. An intent must survive one of the machine too.
-        to_disk = any(record.event in (Event.INTENT, Event.OPERATOR) for record in records)
-        if to_disk:
+        head, rows = self._rows(batch)
+        if to_disk := any(waiting.record.event in _DURABLE for waiting in batch):
             await self.execute("PRAGMA synchronous = FULL")
-        await self.execute(f"INSERT INTO records VALUES {','.join([_ROW] * len(rows))}", [*chain.from_iterable(rows)])
+        more = ("," + _ADD_RECORD.rpartition(" ")[2]) * (len(rows) - 1)  # one statement is one trip, and one commit
+        await self.execute(_ADD_RECORD + more, [value for row in rows for value in row])
         self.head = head
         if to_disk:
             await self.execute("PRAGMA synchronous = NORMAL")
+
+    def _rows(self, batch: list[_Waiting]) -> tuple[Link, list[tuple[object, ...]]]:
+        head = self.head
+        rows: list[tuple[object, ...]] = []
+        for record, _ in batch:
+            head = head.followed_by(record)
+            rows.append((head.seq, *record, head.hash))
+        return head, rows
+
+    def _tell(self, batch: list[_Waiting]) -> None:
+        for _, committed in batch:
+            if not committed.done():
+                committed.set_exception(StoreError(self.failure)) if self.failure else committed.set_result(None)

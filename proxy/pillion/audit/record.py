@@ -1,9 +1,11 @@
 """What one audit record holds, and the tables that keep it."""
 
 import json
+import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 
@@ -62,7 +64,15 @@ MIGRATIONS = (
 
 def timestamp(moment: datetime | None = None) -> str:
     """UTC to the millisecond, in a form that sorts as text."""
-    return (moment.astimezone(UTC) if moment else datetime.now(UTC)).isoformat(timespec="milliseconds")[:-6] + "Z"
+    if moment:
+        return moment.astimezone(UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+    second, millisecond = divmod(time.time_ns() // 1_000_000, 1000)
+    return f"{_to_the_second(second)}.{millisecond:03}Z"
+
+
+@lru_cache(maxsize=1)
+def _to_the_second(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
 
 
 def as_json(row: Mapping[str, Any]) -> dict[str, Any]:

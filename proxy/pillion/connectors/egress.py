@@ -39,7 +39,7 @@ class Egress:
                 proxy = URL(str(written))
             if not proxy or proxy.scheme not in ("http", "https") or not proxy.host:
                 raise InvalidFiles(Problem(place, "upstream_proxy needs a URL like http://USER:PASSWORD@HOST:3128"))
-        return cls(proxy, " ".join(chained.no_proxy if chained else ()).replace(",", " ").split(), identities)
+        return cls(proxy, " ".join(chained.no_proxy if chained else ()).replace(",", " ").split(), tuple(identities))
 
     def proxy_for(self, url: Url) -> URL | None:
         return self.proxy and (None if any(_excepts(entry, url) for entry in self.no_proxy) else self.proxy)

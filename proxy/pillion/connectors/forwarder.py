@@ -1,237 +1,157 @@
 """Sends an HTTP call as it is: no cookies, redirects, default headers, decompression, re-quoting or silent retries."""
 
-import asyncio
 import re
 import ssl
-from functools import lru_cache
-from typing import Any
+import time
+from dataclasses import replace
 
-import aiohttp
-from aiohttp import ClientMiddlewareType as Middleware
-from yarl import URL
-
-from pillion.call import Answer, Body, Call, Effect
-from pillion.connectors.dialling import CheckedResolver
-from pillion.connectors.egress import Egress
+from pillion.call import Answer, Call, Effect
+from pillion.connectors.connection import Broken, Connection
+from pillion.connectors.dialling import Dialler, proxy_credentials
 from pillion.connectors.failures import Failures
-from pillion.connectors.websockets import Declined, only_upgrades, relayed
 from pillion.policy.addresses import Reach
 from pillion.policy.capability import Timeout
 from pillion.policy.listen import Listen
-from pillion.refusal import Refusal
+from pillion.refusal import Code, Refusal
 from pillion.wire.headers import MediaType, declared_length, edited, end_to_end
 from pillion.wire.stream import Chunks, Stream
-from pillion.wire.url import Url
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
-_PIECE = 64 * 1024
 _READ_WHOLE_UP_TO = 256 * 1024
-_MAX_HEADER = 64 * 1024
 _IDLE_FOR_GET = 15
 # Any other call could race the upstream's closing of an idle connection, and then look as if it might have run.
 _IDLE_OTHERWISE = 0.5
-
-
-class _Dropped(aiohttp.ClientError):
-    """Stands in for the errors after which aiohttp would send a PUT or a DELETE again by itself."""
-
-
-async def _never_again(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    try:
-        return await send(request)
-    except aiohttp.ClientConnectorError:
-        raise
-    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError):
-        raise _Dropped from None
-
-
-@lru_cache(maxsize=64)
-def _client_timeout(connect: float, read: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(connect=connect, sock_read=read, ceil_threshold=float("inf"))
+_NOT_HTTP = "closed the connection, or sent an answer that is not valid HTTP"
 
 
 class Forwarder:
     def __init__(self, trust: ssl.SSLContext, own: tuple[Listen, ...]) -> None:
-        self.trust = trust
-        self.own = own
-        self.egress = Egress()
-        # One pool for each reach, so that no call rides a connection that its own rule could not have opened.
-        self._sessions: dict[tuple[Reach, Middleware | None], aiohttp.ClientSession] = {}
+        self.dialler = Dialler(trust, own)
+        # By reach too, so that no call rides a connection that its own rule could not have opened. The freshest last.
+        self._idle: dict[object, list[Connection]] = {}
 
     async def send(self, call: Call, effect: Effect, reach: Reach, timeout: Timeout) -> Answer:
-        url = call.url
-        reach, route = await self._route(url, reach) if self.egress.proxy or self.egress.identities else (reach, {})
-        session = self._session(
-            reach, None if effect is Effect.READ and call.method in ("GET", "HEAD") else _never_again
+        url, egress = call.url, self.dialler.egress
+        failures, (head, length) = Failures(url.authority, effect), self._head(call)
+        route = (
+            reach.allowed,
+            url.scheme,
+            url.host,
+            url.port,
+            egress.proxy,
+            egress.identities and egress.identity_for(url),
         )
-        failures = Failures(url.authority, effect)
-        try:
-            if isinstance(call.body, bytes) and len(call.body) <= _PIECE:
-                response = await _request(session, call, call.body or None, timeout, route)
-            else:
-                async with asyncio.timeout(None) as stall:  # aiohttp's own timer starts only once the body is out
-                    upload = _Upload(call.body, stall, timeout.read)
-                    try:
-                        response = await _request(session, call, upload, timeout, route)
-                    finally:
-                        upload.stall = None
-            if response.status == 407 and route.get("proxy"):
-                response.close()
-                raise failures.unreachable("the upstream proxy answered 407")
-            return await _answer(response, timeout, failures)
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise _refusal(error, timeout, failures) from None
+        may_repeat = effect is Effect.READ and call.method in ("GET", "HEAD") and isinstance(call.body, bytes)
+        connection = self._take(route, _IDLE_FOR_GET if may_repeat else _IDLE_OTHERWISE)
+        may_repeat &= bool(connection)
+        while True:
+            connection = connection or Connection(await self.dialler.dial(url, reach, timeout.connect, failures))
+            try:
+                await connection.ask(call.method, head, call.body, length, timeout.read)
+                return await self._answer(connection, route, call, timeout, failures)
+            except BaseException as error:
+                connection.close()
+                if not (may_repeat and isinstance(error, Broken) and not connection.has_heard):
+                    raise _refusal(error, failures, timeout.read) from None
+            connection, may_repeat = None, False  # it had been closed while it was idle
 
     async def upgrade(self, call: Call, messages: Stream, reach: Reach, timeout: Timeout, max_message: int) -> Answer:
-        failures = Failures(call.url.authority, Effect.READ)
-        reach, route = await self._route(call.url, reach)
-        offered = ",".join(call.headers.getall("sec-websocket-protocol", ()))
+        """Any answer but 101 goes back to the agent."""
+        from pillion.connectors.websockets import Handshake  # few sidecars need wsproto
+
+        failures, handshake = Failures(call.url.authority, Effect.READ), Handshake()
+        head, _ = self._head(replace(call, headers=edited(call.headers, put=handshake.headers), body=b""))
+        connection = Connection(await self.dialler.dial(call.url, reach, timeout.connect, failures))
         try:
+            await connection.ask("GET", head, b"", 0, timeout.read)
+            if connection.status == 101:
+                return handshake.relayed(connection, messages, max_message, failures)
+            return await self._answer(connection, None, call, timeout, failures)
+        except BaseException as error:
+            connection.close()
+            raise _refusal(error, failures, timeout.read) from None
+
+    def close_idle(self, older_than: float = _IDLE_FOR_GET) -> None:
+        for route, connections in list(self._idle.items()):
+            for connection in connections:
+                if time.monotonic() - connection.idle_since >= older_than:
+                    connection.close()
+            connections[:] = [each for each in connections if each.is_open]
+            if not connections:
+                del self._idle[route]
+
+    def _take(self, route: object, idle_for: float) -> Connection | None:
+        connections, since = self._idle.get(route), time.monotonic() - idle_for
+        while connections and connections[-1].idle_since > since:
+            if (connection := connections.pop()).is_open:
+                return connection
+        return None
+
+    def _release(self, connection: Connection, route: object) -> None:
+        if route and connection.is_reusable:
+            connection.idle_since = time.monotonic()
+            self._idle.setdefault(route, []).append(connection)
+        else:
+            connection.close()
+
+    def _head(self, call: Call) -> tuple[bytes, int | None]:
+        """The request's line and headers, and its body's length unless that goes in chunks."""
+        url, headers, body = call.url, call.headers, call.body
+        target = url.path if url.query is None else f"{url.path}?{url.query}"
+        proxy = self.dialler.egress.proxy_for(url) if url.scheme == "http" else None
+        length = len(body) if isinstance(body, bytes) else declared_length(headers)
+        if length is None:
+            headers = edited(headers, drop=["content-length"], put={"Transfer-Encoding": "chunked"})
+        elif length or call.method not in ("GET", "HEAD", "OPTIONS") or "content-length" in headers:
+            is_true = headers.getall("content-length", ()) == [str(length)]
+            headers = headers if is_true else edited(headers, put={"Content-Length": str(length)})
+        lines = [f"{call.method} {url.origin if proxy else ''}{target} HTTP/1.1", f"Host: {url.authority}"]
+        lines += map(": ".join, headers.items())
+        lines += proxy_credentials(proxy) if proxy else ()
+        if " " in target or _CONTROL.search("".join(lines)):
+            raise Refusal(Code.BAD_REQUEST, "Nothing was sent: a header or the URL holds a control character.")
+        return ("\r\n".join(lines) + "\r\n\r\n").encode(errors="surrogateescape"), length
+
+    async def _answer(
+        self, connection: Connection, route: object, call: Call, timeout: Timeout, failures: Failures
+    ) -> Answer:
+        status, headers = connection.status, end_to_end(connection.headers)
+        if status == 407 and call.url.scheme == "http" and self.dialler.egress.proxy_for(call.url):
+            raise failures.unreachable("the upstream proxy answered 407")
+        if not 200 <= status < 600 or _CONTROL.search("".join(headers.values())):
+            raise failures.broken(f"answered {status}, with a status or a header that cannot be passed on")
+        if connection.has_ended:
+            body = connection.take()
+            self._release(connection, route)
+            return Answer(status, headers, body)
+        seconds, key = timeout.read, "timeout.read"
+        if MediaType.of(headers).is_event_stream:
+            seconds, key = timeout.between_events, "timeout.read, or timeout.idle"
+        elif (declared_length(headers) or _READ_WHOLE_UP_TO + 1) <= _READ_WHOLE_UP_TO:
+            whole = bytearray()
+            while chunk := await connection.read(seconds):
+                whole += chunk
+            self._release(connection, route)
+            return Answer(status, headers, bytes(whole))
+
+        async def chunks() -> Chunks:
             try:
-                async with asyncio.timeout(timeout.connect + timeout.read):
-                    socket = await self._session(reach, only_upgrades).ws_connect(
-                        _target(call),
-                        headers=edited(call.headers, drop=["sec-websocket-protocol"]),
-                        protocols=[name.strip() for name in offered.split(",") if name.strip()],
-                        max_msg_size=max_message,
-                        timeout=aiohttp.ClientWSTimeout(ws_close=1),
-                        **route,
-                    )
-            except Declined as declined:
-                return await _answer(declined.response, timeout, failures)
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise _refusal(error, timeout, failures) from None
-        return relayed(socket, messages, failures)
+                while chunk := await connection.read(seconds):
+                    yield chunk
+            except Exception as error:
+                raise _refusal(error, failures, seconds, key, "broke off its answer") from None
 
-    async def _route(self, url: Url, reach: Reach) -> tuple[Reach, dict[str, Any]]:
-        """What may be dialled, and aiohttp's options for getting there."""
-        identity = self.egress.identity_for(url)
-        route: dict[str, Any] = {"ssl": identity} if identity else {}
-        if not (proxy := self.egress.proxy_for(url)):
-            return reach, route
-        await CheckedResolver(reach, self.own).check_for_a_proxy(url)
-        return Reach.of(proxy.host or ""), route | {"proxy": proxy}
+        async def close() -> None:
+            self._release(connection, route)
 
-    def _session(self, reach: Reach, middleware: Middleware | None) -> aiohttp.ClientSession:
-        if not (session := self._sessions.get((reach, middleware))):
-            connector = aiohttp.TCPConnector(
-                limit=0,
-                ssl=self.trust,
-                resolver=CheckedResolver(reach, self.own),
-                keepalive_timeout=_IDLE_OTHERWISE if middleware else _IDLE_FOR_GET,
-            )
-            session = self._sessions[reach, middleware] = aiohttp.ClientSession(
-                connector=connector,
-                cookie_jar=aiohttp.DummyCookieJar(),
-                auto_decompress=False,
-                skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
-                middlewares=[middleware] if middleware else [],
-                read_bufsize=_PIECE,
-                max_line_size=_MAX_HEADER,
-                max_field_size=_MAX_HEADER,
-            )
-        return session
-
-    async def close(self) -> None:
-        await asyncio.gather(*(session.close() for session in self._sessions.values()))
+        return Answer(status, headers, Stream(chunks(), close))
 
 
-def _target(call: Call) -> URL:
-    """The query rides in the path, where yarl leaves every byte of it alone, a bare "?" included."""
-    url = call.url
-    target = url.path if url.query is None else f"{url.path}?{url.query}"
-    return URL.build(scheme=url.scheme, authority=url.authority, path=target, encoded=True)
-
-
-async def _request(
-    session: aiohttp.ClientSession, call: Call, data: object, timeout: Timeout, route: dict[str, Any]
-) -> aiohttp.ClientResponse:
-    return await session.request(
-        call.method,
-        _target(call),
-        headers=call.headers,
-        data=data,
-        allow_redirects=False,
-        timeout=_client_timeout(timeout.connect, timeout.read),
-        **route,
-    )
-
-
-class _Upload:
-    """A body in pieces, with a deadline for the upstream to take each."""
-
-    def __init__(self, body: Body, stall: asyncio.Timeout, seconds: float) -> None:
-        self._body = body
-        self.stall: asyncio.Timeout | None = stall
-        self._seconds = seconds
-
-    async def __aiter__(self) -> Chunks:
-        async for chunk in self._body if isinstance(self._body, Stream) else Stream.of(self._body):
-            for start in range(0, len(chunk), _PIECE):
-                self._expire_at(asyncio.get_running_loop().time() + self._seconds)
-                yield chunk[start : start + _PIECE]
-                self._expire_at(None)
-
-    def _expire_at(self, when: float | None) -> None:
-        if self.stall and not self.stall.expired():
-            self.stall.reschedule(when)
-
-
-async def _answer(response: aiohttp.ClientResponse, timeout: Timeout, failures: Failures) -> Answer:
-    headers = end_to_end(response.headers.items())
-    if not 200 <= response.status < 600 or _CONTROL.search("".join(headers.values())):
-        response.close()
-        raise failures.broken(f"answered {response.status}, with a status or a header that cannot be passed on")
-    if response.content.is_eof():
-        return Answer(response.status, headers, await response.read())
-    seconds, key = timeout.read, "timeout.read"
-    length = declared_length(headers)
-    if MediaType.of(headers).is_event_stream:
-        seconds, key = timeout.between_events, "timeout.read, or timeout.idle"
-        if response.connection and (protocol := response.connection.protocol) is not None:  # it is a queue, so falsy
-            protocol.read_timeout = seconds
-            protocol.start_timeout()
-    elif length is not None and length <= _READ_WHOLE_UP_TO:
-        return Answer(response.status, headers, await response.read())
-
-    async def chunks() -> Chunks:
-        try:
-            while chunk := await response.content.readany():
-                yield chunk
-        except TimeoutError:
-            raise failures.silent(seconds, key) from None
-        except aiohttp.ClientError:
-            raise failures.broken("broke off its answer") from None
-
-    async def close() -> None:
-        # A connection whose answer was read to its end is back in the pool. TLS would wait to say goodbye.
-        if response.connection and response.connection.transport:
-            response.connection.transport.abort()
-        response.close()
-
-    return Answer(response.status, headers, Stream(chunks(), close))
-
-
-def _refusal(error: Exception, timeout: Timeout, failures: Failures) -> Refusal:
-    match error:
-        case aiohttp.ConnectionTimeoutError():
-            return failures.slow_to_connect(timeout.connect)
-        case aiohttp.ClientHttpProxyError():
-            return failures.unreachable(f"the upstream proxy answered {error.status}")
-        case aiohttp.ClientProxyConnectionError():
-            return failures.unreachable("the upstream proxy takes no connection")
-        case aiohttp.ClientConnectorCertificateError():
-            reason = getattr(error.certificate_error, "verify_message", "it is not valid")
-            return failures.unreachable(f"its certificate is not trusted ({reason}; see tls.upstream_ca)")
-        case aiohttp.ClientConnectorDNSError():
-            return failures.unreachable("its name does not resolve")
-        case aiohttp.ClientSSLError():
-            return failures.unreachable("the TLS handshake failed")
-        case aiohttp.ClientConnectorError():
-            return failures.unreachable("it refused the connection, or has no route")
-        case TimeoutError():
-            return failures.silent(timeout.read)
-        case _ if isinstance(error.__cause__, Refusal):  # raised by the agent's own body, while it streamed
-            error.__cause__.sent = True
-            return error.__cause__
-    return failures.broken("closed the connection, or sent an answer that is not valid HTTP")
+def _refusal(
+    error: BaseException, failures: Failures, seconds: float, key: str = "timeout.read", cause: str = _NOT_HTTP
+) -> BaseException:
+    if isinstance(error, TimeoutError):
+        return failures.silent(seconds, key)
+    if isinstance(error, Refusal) and not error.blames_upstream:  # raised by the agent's own body, while it streamed
+        error.sent = True
+    return failures.broken(cause) if isinstance(error, Broken) else error

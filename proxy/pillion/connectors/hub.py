@@ -55,7 +55,7 @@ class Hub:
         return Prepared(make_slots(policy, secrets, self.slots, self.forwarder, self._trust), egress)
 
     def adopt(self, prepared: Prepared) -> None:
-        slots, self.forwarder.egress = prepared
+        slots, self.forwarder.dialler.egress = prepared
         for old in set(self.slots.values()) - set(slots.values()):
             self._retiring.add(task := asyncio.create_task(old.retire()))
             task.add_done_callback(self._retiring.discard)
@@ -66,7 +66,7 @@ class Hub:
         if rule.connector:
             return self._invoke(call, rule, effect, agent, policy)
         if call.method == "CONNECT":
-            return pass_through(call, rule.match.reach, rule.timeout, self.forwarder)
+            return pass_through(call, rule.match.reach, rule.timeout, self.forwarder.dialler)
         if (slot := self.slots.get(call.asked("via") or "")) and isinstance(http := slot.connector, HttpConnector):
             invocation = _invocation(call, {}, rule, effect, agent, policy)
             forward = partial(self._forward, rule=rule, effect=effect, policy=policy)
@@ -79,7 +79,8 @@ class Hub:
         slot = self.slots.get(rule.connector.first) if rule.connector else None
         return slot.connector.offer_for(rule, await slot.current_offers(fresh=fresh)) if slot else None
 
-    async def check_health(self) -> None:
+    async def upkeep(self) -> None:
+        self.forwarder.close_idle()
         for slot in self.slots.values():
             slot.check()
 
@@ -89,7 +90,7 @@ class Hub:
         self.adopt(Prepared({}, Egress()))
         if self._retiring:
             await asyncio.wait(self._retiring, timeout=6)
-        await self.forwarder.close()
+        self.forwarder.close_idle(0)
 
     async def _forward(self, call: Call, rule: Capability, effect: Effect, policy: Policy) -> Answer:
         host, breaker, limit = (call.url.host, call.url.port), policy.config.breaker, policy.config.max_body

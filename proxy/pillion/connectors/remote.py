@@ -51,7 +51,7 @@ class RemoteConnector(Connector):
         asked = {"tool": invocation.tool, "arguments": invocation.arguments, "caller": asdict(invocation.caller)}
         call = webhooks.signed(url, self.token, invocation.caller.call_id, exact_json.dumps(jsonable(asked)).encode())
         effect = Effect.WRITE if invocation.is_write else Effect.READ
-        return await webhooks.post(self._forwarder, call, _REACH, effect, invocation.rule.timeout)
+        return await self._forwarder.send(call, effect, _REACH, invocation.rule.timeout)
 
     async def health(self) -> None:
         self._live()

@@ -5,11 +5,11 @@ import hmac
 import time
 from contextlib import suppress
 
-from pillion.call import Answer, Call, Effect, Vouched
+from pillion.call import Call, Effect, Vouched
 from pillion.connectors.forwarder import Forwarder
-from pillion.policy.addresses import Reach, literal_address, objection
+from pillion.policy.addresses import Reach
 from pillion.policy.capability import Timeout
-from pillion.refusal import Code, Refusal
+from pillion.refusal import Refusal
 from pillion.wire.headers import Headers
 from pillion.wire.stream import discard
 from pillion.wire.url import Url
@@ -30,17 +30,8 @@ def signed(url: Url, secret: str, message_id: str, body: bytes) -> Call:
     )
 
 
-async def post(
-    forwarder: Forwarder, call: Call, reach: Reach, effect: Effect = Effect.READ, timeout: Timeout | None = None
-) -> Answer:
-    address = literal_address(call.url.host)  # a name is checked when it is resolved
-    if address and (why := objection(address, call.url.port, reach, forwarder.own)):
-        raise Refusal(Code.NOT_ALLOWED, f"Nothing was sent: {why}.")
-    return await forwarder.send(call, effect, reach, timeout or Timeout())
-
-
 async def delivered(forwarder: Forwarder, call: Call, reach: Reach) -> bool:
     with suppress(Refusal):
-        await discard((answer := await post(forwarder, call, reach)).body)
+        await discard((answer := await forwarder.send(call, Effect.READ, reach, Timeout())).body)
         return answer.status < 300
     return False

@@ -1,70 +1,69 @@
-"""The upstream half of a WebSocket."""
+"""The upstream half of a WebSocket (RFC 6455 §4.1)."""
 
 import asyncio
-from collections.abc import Awaitable
-from contextlib import suppress
+from contextlib import closing, suppress
 
-import aiohttp
+from wsproto.connection import ConnectionType
+from wsproto.utilities import generate_accept_token, generate_nonce
 
 from pillion.call import Answer
+from pillion.connectors.connection import Connection
 from pillion.connectors.failures import Failures
 from pillion.refusal import Refusal
+from pillion.wire.errors import TooLarge
 from pillion.wire.headers import Headers
-from pillion.wire.messages import Binary, Close, Text
+from pillion.wire.messages import Close
 from pillion.wire.stream import Chunks, Stream
+from pillion.wire.websockets import Peer
+
+_GOING_AWAY, _POLICY_VIOLATION = 1001, 1008
+_GOODBYE_SECONDS = 1
 
 
-class Declined(Exception):
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
-        self.response = response
+class Handshake:
+    def __init__(self) -> None:
+        self._key = generate_nonce()
+        self.headers = {"Upgrade": "websocket", "Connection": "Upgrade", "Sec-WebSocket-Version": "13"}
+        self.headers["Sec-WebSocket-Key"] = self._key.decode()
 
+    def relayed(self, connection: Connection, outgoing: Stream, limit: int, failures: Failures) -> Answer:
+        said = Headers(connection.headers)
+        is_accepted = said.get("sec-websocket-accept") == generate_accept_token(self._key).decode()
+        if (
+            not is_accepted
+            or said.get("upgrade", "").lower() != "websocket"
+            or "upgrade" not in said.get("connection", "").lower()
+        ):
+            raise failures.broken("answered 101, and is no WebSocket server")
+        upstream, writer = Peer(*connection.streams, ConnectionType.CLIENT), connection.streams[1]
+        refusals: list[Refusal] = []  # of a message from the agent
 
-async def only_upgrades(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    """Any other answer goes back to the agent. aiohttp would follow a redirect, and throw away an error's body."""
-    response = await send(request)
-    if response.status != 101:
-        raise Declined(response)
-    return response
+        async def leave(code: int) -> None:
+            with closing(writer), suppress(OSError):
+                await asyncio.wait_for(upstream.send(Close.of(code)), _GOODBYE_SECONDS)
 
+        async def outbound() -> None:
+            try:
+                with suppress(OSError):
+                    async for message in outgoing:
+                        await upstream.send(message)
+            except Refusal as refusal:
+                refusals.append(refusal)
+            await leave(_POLICY_VIOLATION if refusals else _GOING_AWAY)
 
-def relayed(socket: aiohttp.ClientWebSocketResponse, outgoing: Stream, failures: Failures) -> Answer:
-    async def outbound() -> None:
-        with suppress(OSError):
-            async for message in outgoing:
-                if isinstance(message, Close):
-                    await socket.close(code=message.code, message=message.reason.encode())
-                else:
-                    await socket.send_frame(
-                        message, aiohttp.WSMsgType.TEXT if isinstance(message, Text) else aiohttp.WSMsgType.BINARY
-                    )
+        async def inbound() -> Chunks:
+            sender, message = asyncio.create_task(outbound()), b""
+            try:
+                with suppress(OSError, TooLarge):
+                    async for message in upstream.messages(limit):
+                        if not refusals:
+                            yield message
+                if refusals:
+                    raise refusals[0]
+                if not sender.done() and not isinstance(message, Close):
+                    raise failures.broken("broke off the WebSocket, or sent a message over max_body")
+            finally:
+                sender.cancel()
 
-    async def inbound() -> Chunks:
-        sender = asyncio.create_task(_closing_after(socket, outbound()))
-        try:
-            while (message := await socket.receive()).type in (aiohttp.WSMsgType.TEXT, aiohttp.WSMsgType.BINARY):
-                yield Text(message.data.encode()) if isinstance(message.data, str) else Binary(message.data)
-            if message.type is aiohttp.WSMsgType.CLOSE:
-                yield Close.of(message.data, message.extra or "")
-            elif message.type is aiohttp.WSMsgType.CLOSING or sender.done():  # the agent's side ended it
-                if refusal := await sender:
-                    raise refusal
-            else:
-                raise failures.broken("broke off the WebSocket, or sent a message over max_body")
-        finally:
-            sender.cancel()
-
-    async def close() -> None:
-        await socket.close(code=aiohttp.WSCloseCode.GOING_AWAY)
-
-    headers = Headers({"sec-websocket-protocol": socket.protocol} if socket.protocol else {})
-    return Answer(101, headers, Stream(inbound(), close))
-
-
-async def _closing_after(socket: aiohttp.ClientWebSocketResponse, sending: Awaitable[None]) -> Refusal | None:
-    try:
-        await sending
-    except Refusal as refusal:
-        await socket.close(code=aiohttp.WSCloseCode.POLICY_VIOLATION)
-        return refusal
-    await socket.close(code=aiohttp.WSCloseCode.GOING_AWAY)
-    return None
+        headers = Headers({name: said[name] for name in ["sec-websocket-protocol"] if name in said})
+        return Answer(101, headers, Stream(inbound(), lambda: leave(_GOING_AWAY)))

@@ -4,13 +4,14 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from pillion.call import Answer, Vouched
+from pillion.call import Answer, Effect, Vouched
 from pillion.connectors import webhooks
 from pillion.doors.tasks import view
 from pillion.guards.allowlist import permit
 from pillion.guards.deferring import callback_of
 from pillion.pipeline import Pipeline
 from pillion.policy.addresses import Reach
+from pillion.policy.capability import Timeout
 from pillion.policy.rules import Agent
 from pillion.refusal import Refusal
 from pillion.storage.files import StoreError
@@ -52,7 +53,7 @@ async def _deliver(pipeline: Pipeline, task: Task) -> Answer:
         rule, told = permitted.capability.callback, await view(pipeline, call, task)
         assert rule and isinstance(told.body, bytes)
         request = webhooks.signed(url, pipeline.services.secrets.get(rule.signing_key, ""), task.id, told.body)
-        answer = await webhooks.post(pipeline.hub.forwarder, request, Reach.of(pattern.host))
+        answer = await pipeline.hub.forwarder.send(request, Effect.READ, Reach.of(pattern.host), Timeout())
         await discard(answer.body)
         if answer.status < 300 and told.on_given:
             told.on_given()

@@ -25,6 +25,7 @@ from pillion.wire.url import Url
 MAX_HEAD = 64 * 1024
 IDLE_SECONDS = 75  # also the time that a client has for a request's head
 _LINGER_SECONDS = 5
+_CORKED_BYTES = 64 * 1024
 _TLS_HANDSHAKE = b"\x16"
 
 
@@ -48,6 +49,19 @@ class _Lingering:
         if self._transport.can_write_eof() and not self._transport.is_closing():
             self._transport.write_eof()
         asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._transport.close)
+
+
+class _Corked:
+    """Holds an answer's head back until its body is written."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._head = transport, b""
+        self.close, self.is_closing = transport.close, transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if self._head:
+            self._transport.write(self._head + data)
+        self._head = data
 
 
 class Exchange(RequestResponseCycle):
@@ -78,6 +92,13 @@ class Exchange(RequestResponseCycle):
         elif self._unframed:
             self.expected_content_length = len(message.get("body", b""))
         await super().send(message)
+
+    async def send_whole(self, start: Any, body: bytes) -> None:
+        """In one write where it can be, and so in one packet."""
+        if not (self.more_body or self.fault or self.scope["method"] == "HEAD" or len(body) > _CORKED_BYTES):
+            self.transport = _Corked(self.transport)  # type: ignore[assignment]
+        await self.send(start)
+        await self.send({"type": "http.response.body", "body": body})
 
     async def receive(self) -> Any:
         with suppress(TimeoutError):

@@ -39,8 +39,7 @@ async def _reply(exchange: Exchange, call: Call, outcome: Awaitable[Answer], dir
     call.trail.runs_on = False
     start = {"type": "http.response.start", "status": answer.status, "headers": header_lines(answer, call)}
     if isinstance(answer.body, bytes):
-        await exchange.send(start)
-        await exchange.send({"type": "http.response.body", "body": answer.body})
+        await exchange.send_whole(start, answer.body)
     else:
         try:
             if not exchange.disconnected:

@@ -1,31 +1,27 @@
-"""Moving windows of calls, in memory."""
+"""Moving windows of calls, in memory. The same as Redis keeps them, but for a fraction of what `limits` takes."""
 
 import time
-
-from limits.storage import MemoryStorage
-
-
-class _Windows(MemoryStorage):
-    """`limits` sweeps old entries in a new thread every 10 ms, which slows all calls. Here each sweeps its own."""
-
-    STORAGE_SCHEME = []  # noqa: RUF012
-
-    def _MemoryStorage__schedule_expiry(self) -> None:
-        pass
+from collections import defaultdict, deque
 
 
 class Rates:
     has_fallen_back = False
 
     def __init__(self) -> None:
-        self._windows = _Windows()
+        self._times: defaultdict[str, deque[float]] = defaultdict(deque)
 
     async def spend(self, key: str, calls: int, seconds: int) -> bool:
-        entries, now = self._windows.events.get(key, []), time.time()
-        while entries and entries[-1].expiry < now:
-            entries.pop()
-        return self._windows.acquire_entry(key, calls, seconds)
+        if has_room := len(times := self._within(key, seconds)) < calls:
+            times.append(time.time())
+        return has_room
 
     async def window(self, key: str, calls: int, seconds: int) -> tuple[float, int]:
-        """When its oldest call was made, and how many it holds."""
-        return self._windows.get_moving_window(key, calls, seconds)
+        """When the call was made that must age before another fits, and how many it holds."""
+        times = self._within(key, seconds)
+        return times[-min(calls, len(times))] if times else time.time(), len(times)
+
+    def _within(self, key: str, seconds: int) -> deque[float]:
+        times, since = self._times[key], time.time() - seconds
+        while times and times[0] < since:
+            times.popleft()
+        return times

@@ -93,7 +93,7 @@ async def running(files: Files, snapshot: Snapshot, loaded: Loaded) -> AsyncIter
         stack.push_async_callback(ledger.drain, config.drain)
         upkeep = (
             every(3 if ledger.is_shared else 1, dispatcher.sweep),
-            every(2, hub.check_health),
+            every(2, hub.upkeep),
             every(1, keys.refresh),
             every(1, lambda: current().identities.refresh()),
         )

@@ -63,7 +63,7 @@ class HttpConnector(Connector):
         """With no `health` path, only that it takes a connection: Pillion makes no request that nobody asked for."""
         base = self.config.base_url
         if not self.config.health:
-            proxy = self._around.forwarder.egress.proxy_for(base)
+            proxy = self._around.forwarder.dialler.egress.proxy_for(base)
             (await asyncio.open_connection((proxy or base).host, (proxy or base).port))[1].close()
             return
         call = Call(

@@ -173,7 +173,7 @@ class McpConnector(Connector):
         headers = {name: around.value_of(value) for name, value in config.headers.items()}
 
         def http_client(**_: Any) -> httpx2.AsyncClient:
-            proxy = config.url and around.forwarder.egress.proxy_for(config.url)
+            proxy = config.url and around.forwarder.dialler.egress.proxy_for(config.url)
             return httpx2.AsyncClient(
                 headers=headers,
                 proxy=str(proxy) if proxy else None,
