@@ -1,9 +1,12 @@
 """Pillion with identity, allowlist, a limit, masking and audit on, beside mitmproxy with no rules."""
 
+import http.client
 import statistics
+import time
+from contextlib import closing
 from pathlib import Path
 
-from benchmarks.rig import free_port, medians, program, rig, table
+from benchmarks.rig import TOKEN, free_port, medians, program, rig, table
 
 MITMDUMP = Path(__file__).parent / ".peers" / "bin" / "mitmdump"
 
@@ -38,13 +41,15 @@ def squid(bench):
     return bench.start([program("squid"), "-N", "-f", config, "-n", f"bench{port}"], port)
 
 
-def ready_ms(start):
-    """From the command to the first connection that is accepted."""
-    times = []
-    for _ in range(5):
-        (server := start()).stop()
-        times.append(server.ready_ms)
-    return statistics.median(times)
+def ready_ms(start, url):
+    """From the command to the first answer through it."""
+    started, server = time.perf_counter(), start()
+    with closing(http.client.HTTPConnection("127.0.0.1", server.port)) as client:
+        client.request("GET", url, headers={"Proxy-Authorization": f"Bearer {TOKEN}"})
+        assert client.getresponse().status == 200
+    took = time.perf_counter() - started
+    server.stop()
+    return took * 1000
 
 
 def main():
@@ -54,7 +59,10 @@ def main():
             "mitmproxy": lambda: mitmproxy(bench),
             "squid": lambda: squid(bench),
         }
-        ready = {name: ready_ms(start) for name, start in starts.items()}
+        rounds = [
+            {name: ready_ms(start, bench.plain + "/orders/7") for name, start in starts.items()} for _ in range(7)
+        ]
+        ready = {name: statistics.median(each[name] for each in rounds) for name in starts}
         proxies = {name: start() for name, start in starts.items()}
         plain, tls = bench.plain + "/orders/7", bench.tls + "/orders/7"
         runs = {"direct": bench.wrk(None, plain, connections=1)}

@@ -73,7 +73,6 @@ def table(headings, rows):
 class Server:
     process: subprocess.Popen
     port: int
-    ready_ms: float
     admin: str = ""
 
     def stop(self):
@@ -118,7 +117,6 @@ class Rig:
         self.start([program("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"], plain)
 
     def start(self, command, port, env=None):
-        started = time.perf_counter()
         process = subprocess.Popen(
             command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=os.environ | (env or {})
         )
@@ -127,7 +125,7 @@ class Rig:
         while process.poll() is None:
             with socket.socket() as probe:
                 if not probe.connect_ex(("127.0.0.1", port)):
-                    return Server(process, port, (time.perf_counter() - started) * 1000)
+                    return Server(process, port)
             time.sleep(0.005)
         sys.exit(f"{command[0]} did not start")
 

@@ -6,7 +6,7 @@ Calls and answers are never edited, headers included: a guard that changes one p
 import random
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -16,6 +16,7 @@ from pillion.wire.headers import Headers
 from pillion.wire.mcp import Message, Rpc
 from pillion.wire.stream import Stream
 from pillion.wire.url import Url
+from pillion.wire.values import frozen
 
 Body = bytes | Stream
 SERVED = "pillion"  # the scheme of a call that names a capability, and no URL
@@ -73,8 +74,9 @@ class Trail:
         return str(self.claims.get("sub", "")) if self.claims else ""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen
 class Call:
+    _: KW_ONLY
     method: str
     url: Url
     headers: Headers
@@ -108,7 +110,7 @@ class Call:
         return isinstance(self.caller, Vouched) and bool(self.caller.task_id) and not self.caller.was_a_read
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Answer:
     status: int
     headers: Headers

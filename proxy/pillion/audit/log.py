@@ -9,21 +9,19 @@ import logging
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
-
-import aiosqlite
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from pillion.audit.chain import GENESIS, Checkpoint, Link, Vouches, open_signing_key
 from pillion.audit.record import FILE_NAME, MIGRATIONS, Event, Record
 from pillion.storage.files import StoreError
-from pillion.storage.sqlite import as_store_error, open_store
+from pillion.storage.sqlite import Store, as_store_error
 
 _MAX_BATCH = 256
-_QUICK_IN_A_ROW = 200  # then the thread has a turn, and moves the WAL into the database if it has grown
+_QUICK_IN_A_ROW = 100  # then the thread has a turn, and moves the WAL into the database if it has grown
 _SLOW_SECONDS = 0.02
+_SETTINGS = "PRAGMA synchronous = NORMAL; PRAGMA cache_size = 64"
 _DURABLE = (Event.INTENT, Event.OPERATOR)  # NORMAL survives a crash of the process; these must survive the machine's
 _ADD_RECORD = f"INSERT INTO records VALUES ({','.join('?' * (len(Record._fields) + 2))})"
 _ADD_CHECKPOINT = "INSERT INTO checkpoints (kind, seq, hash, time, signature) VALUES (?, ?, ?, ?, ?)"
@@ -45,33 +43,27 @@ class _Waiting(NamedTuple):
 
 
 class AuditLog:
-    def __init__(self, path: Path, connection: aiosqlite.Connection, key: Ed25519PrivateKey) -> None:
-        self.path = path
+    def __init__(self, data: Path) -> None:
+        self.path = data / FILE_NAME
         self.head = GENESIS
         self.failure: str | None = None  # why the last commit failed, until one succeeds
         self.readers: dict[str, Callable[[], int]] = {}  # how far each place that gets a copy has come
-        self._connection = connection
-        self._key = key
+        self._key = open_signing_key(data)
+        self._store = Store(self.path, MIGRATIONS, f"{_SETTINGS}; PRAGMA wal_autocheckpoint = 2500")
+        with as_store_error(self.path):
+            self._quick = sqlite3.connect(self.path, timeout=0)
+            self._quick.executescript(f"{_SETTINGS}; PRAGMA wal_autocheckpoint = 0")
+        self._quick_left = _QUICK_IN_A_ROW
+        self._slow_until = 0.0
         self._signed = 0
         self._waiting: list[_Waiting] = []
         self._committer: asyncio.Task[None] | None = None
-        self._quick = sqlite3.connect(path, timeout=0)
-        self._quick_left = _QUICK_IN_A_ROW
-        self._slow_until = 0.0
-        self._exclusive = asyncio.Lock()
 
     @classmethod
     @asynccontextmanager
     async def open(cls, data: Path) -> AsyncIterator[Self]:
-        key = open_signing_key(data)
-        log = cls(data / FILE_NAME, await open_store(data / FILE_NAME, MIGRATIONS), key)
-        try:
-            await log.execute("PRAGMA synchronous = NORMAL")
-            await log.execute("PRAGMA cache_size = 64")
-            with as_store_error(log.path):
-                log._quick.executescript(
-                    "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0; PRAGMA cache_size = 64"
-                )
+        log = cls(data)
+        with closing(log._store), closing(log._quick):
             await log._find_head()
             [(log._signed,)] = await log.execute("SELECT coalesce(max(seq), 0) FROM checkpoints")
             yield log
@@ -80,9 +72,6 @@ class AuditLog:
                 await log._committer
             with suppress(StoreError):
                 await log.checkpoint()
-        finally:
-            log._quick.close()
-            await log._connection.close()
 
     def append(self, record: Record) -> asyncio.Future[None]:
         """Resolves once the record is committed, or raises `StoreError`."""
@@ -93,9 +82,7 @@ class AuditLog:
         return committed
 
     async def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
-        async with self._exclusive:
-            with as_store_error(self.path):
-                return list(await self._connection.execute_fetchall(sql, parameters))
+        return await self._store.run(lambda connection: connection.execute(sql, parameters).fetchall())
 
     async def checkpoint(self) -> None:
         if (head := self.head).seq > self._signed:
@@ -110,16 +97,13 @@ class AuditLog:
 
     async def drop_through(self, last: Link) -> None:
         """Removes the oldest records, and signs for where the chain now starts, in one transaction."""
-        async with self._exclusive:
-            with as_store_error(self.path):
-                try:
-                    await self._connection.execute("BEGIN IMMEDIATE")
-                    await self._connection.execute("DELETE FROM records WHERE seq <= ?", (last.seq,))
-                    await self._connection.execute("DELETE FROM checkpoints WHERE seq <= ?", (last.seq,))
-                    await self._connection.execute(_ADD_CHECKPOINT, Checkpoint.signed(Vouches.DROPPED, last, self._key))
-                    await self._connection.commit()
-                finally:
-                    await self._connection.rollback()
+
+        def drop(connection: sqlite3.Connection) -> None:
+            connection.execute("DELETE FROM records WHERE seq <= ?", (last.seq,))
+            connection.execute("DELETE FROM checkpoints WHERE seq <= ?", (last.seq,))
+            connection.execute(_ADD_CHECKPOINT, Checkpoint.signed(Vouches.DROPPED, last, self._key))
+
+        await self._store.run(drop)
 
     async def _find_head(self) -> None:
         rows = await self.execute(_HEAD)
@@ -128,7 +112,7 @@ class AuditLog:
     def _flush(self) -> None:
         if self._committer or not self._waiting:
             return
-        is_free = self._quick_left and not (self.failure or self._exclusive.locked())
+        is_free = self._quick_left and not (self.failure or self._store.pending)
         if is_free and self._slow_until < (started := time.monotonic()) and self._commit_quickly():
             self._quick_left -= 1
             if (ended := time.monotonic()) - started > _SLOW_SECONDS:
@@ -155,7 +139,7 @@ class AuditLog:
         try:
             await self._commit(batch)
             self.failure = None
-        except (StoreError, sqlite3.Error, ValueError) as error:
+        except (StoreError, ValueError) as error:
             if not self.failure:
                 logger.error("audit cannot be written, so calls are refused", extra={"cause": str(error)})
             self.failure = str(error)
@@ -168,13 +152,15 @@ class AuditLog:
         if self.failure:
             await self._find_head()  # a commit that failed may still have been written
         head, rows = self._rows(batch)
-        if to_disk := any(waiting.record.event in _DURABLE for waiting in batch):
-            await self.execute("PRAGMA synchronous = FULL")
-        more = ("," + _ADD_RECORD.rpartition(" ")[2]) * (len(rows) - 1)  # one statement is one trip, and one commit
-        await self.execute(_ADD_RECORD + more, [value for row in rows for value in row])
+        is_durable = any(waiting.record.event in _DURABLE for waiting in batch)
+
+        def add(connection: sqlite3.Connection) -> None:
+            connection.execute(f"PRAGMA synchronous = {'FULL' if is_durable else 'NORMAL'}")
+            more = ("," + _ADD_RECORD.rpartition(" ")[2]) * (len(rows) - 1)  # each statement waits for the GIL anew
+            connection.execute(_ADD_RECORD + more, [value for row in rows for value in row])
+
+        await self._store.run(add)
         self.head = head
-        if to_disk:
-            await self.execute("PRAGMA synchronous = NORMAL")
 
     def _rows(self, batch: list[_Waiting]) -> tuple[Link, list[tuple[object, ...]]]:
         head = self.head

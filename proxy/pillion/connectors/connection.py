@@ -154,6 +154,7 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.has_ended |= self._ends_with_the_connection and not exc and not self._error
         self._fail(Broken())
+        del self._parser  # which holds this in turn, and with it the buffers of TLS
 
     def pause_writing(self) -> None:
         self._writable.clear()

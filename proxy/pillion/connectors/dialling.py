@@ -1,19 +1,19 @@
 """Opens connections to upstreams, only at addresses that have been checked: what is checked is what is dialled."""
 
 import asyncio
-import base64
 import socket
 import ssl
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import aiohappyeyeballs
-from yarl import URL
 
-from pillion.connectors.egress import Egress
+from pillion.connectors.egress import Egress, Proxy
 from pillion.connectors.failures import Failures
 from pillion.policy.addresses import Reach, literal_address, objection
 from pillion.policy.listen import Listen
@@ -58,7 +58,7 @@ class Dialler:
         if proxy := self.egress.proxy_for(url):
             with suppress(socket.gaierror):  # the proxy resolves the name again, and may know more
                 await self._allowed(url.host, url.port, reach, all_or_none=True)
-            reader, writer = await self._to_the_proxy(proxy)
+            reader, writer = await self._to_the_proxy(proxy.url)
         else:
             reader, writer = await self._open(url.host, url.port, reach, "it refused the connection, or has no route")
         try:
@@ -71,10 +71,10 @@ class Dialler:
             raise
         return reader, writer
 
-    async def _to_the_proxy(self, proxy: URL) -> Streams:
-        host = proxy.host or ""
+    async def _to_the_proxy(self, proxy: Url) -> Streams:
+        host = proxy.host
         try:
-            reader, writer = await self._open(host, proxy.port or 0, Reach.of(host), "")
+            reader, writer = await self._open(host, proxy.port, Reach.of(host), "")
             if proxy.scheme == "https":
                 await writer.start_tls(self._trust, server_hostname=host)
         except (OSError, _Unreachable) as error:
@@ -92,7 +92,8 @@ class Dialler:
 
     async def _allowed(self, host: str, port: int, reach: Reach, *, all_or_none: bool = False) -> list[Any]:
         allowed, why = [], None
-        for found in await asyncio.shield(self._look_up(host, port)):
+        resolve = partial(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
+        for found in resolve() if literal_address(host) else await asyncio.shield(self._look_up(host, port, resolve)):
             address = literal_address(found[4][0])
             if objected := objection(address, port, reach, self._own) if address else "the host has no IP address":
                 why = objected
@@ -102,28 +103,21 @@ class Dialler:
             raise Refusal(Code.NOT_ALLOWED, f"Nothing was sent: {why}.")
         return allowed
 
-    def _look_up(self, host: str, port: int) -> asyncio.Future[Any]:
+    def _look_up(self, host: str, port: int, resolve: Callable[[], Any]) -> asyncio.Future[Any]:
         """Calls that come at once share one lookup."""
         until, lookup = self._names.pop((host, port), (0, None))
         if not lookup or (lookup.done() and (lookup.exception() or until < time.monotonic())):
             until = time.monotonic() + _NAMES_KEPT_FOR
-            lookup = asyncio.ensure_future(asyncio.to_thread(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM))
+            lookup = asyncio.ensure_future(asyncio.to_thread(resolve))
         self._names[host, port] = until, lookup
         if len(self._names) > _MAX_NAMES:
             del self._names[next(iter(self._names))]
         return lookup
 
 
-def proxy_credentials(proxy: URL) -> list[str]:
-    encoded = base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode()).decode()
-    return [f"Proxy-Authorization: Basic {encoded}"] if proxy.user else []
-
-
-async def _ask_for_a_tunnel(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, url: Url, proxy: URL) -> None:
+async def _ask_for_a_tunnel(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, url: Url, proxy: Proxy) -> None:
     target, status = replace(url, scheme="").authority, b""
-    writer.write(
-        "\r\n".join([f"CONNECT {target} HTTP/1.1", f"Host: {target}", *proxy_credentials(proxy), "", ""]).encode()
-    )
+    writer.write("\r\n".join([f"CONNECT {target} HTTP/1.1", f"Host: {target}", *proxy.headers, "", ""]).encode())
     with suppress(OSError, EOFError, asyncio.LimitOverrunError):
         status = (await reader.readuntil(b"\r\n\r\n"))[9:12]
     if not status.startswith(b"2"):

@@ -1,12 +1,12 @@
 """How calls leave a company's network: through its proxy, and with a client certificate where one is wanted."""
 
+import base64
 import ssl
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from ipaddress import ip_network
-
-from yarl import URL
+from urllib.parse import unquote_to_bytes, urlsplit
 
 from pillion.policy.addresses import literal_address
 from pillion.policy.config import Config
@@ -14,12 +14,27 @@ from pillion.policy.patterns import is_within
 from pillion.policy.problems import InvalidFiles, Place, Problem
 from pillion.policy.secrets import Secrets, secret_of
 from pillion.storage.tls import load_pair
+from pillion.wire.errors import Unreadable
 from pillion.wire.url import Url
 
 
 @dataclass(frozen=True)
+class Proxy:
+    url: Url
+    headers: tuple[str, ...]  # its credentials
+    written: str = field(repr=False)
+
+    @classmethod
+    def parse(cls, written: str) -> "Proxy":
+        parts = urlsplit(written)
+        encoded = base64.b64encode(unquote_to_bytes(f"{parts.username}:{parts.password or ''}")).decode()
+        url = Url.parse(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}")
+        return cls(url, (f"Proxy-Authorization: Basic {encoded}",) * bool(parts.username), written)
+
+
+@dataclass(frozen=True)
 class Egress:
-    proxy: URL | None = None
+    proxy: Proxy | None = None
     no_proxy: Sequence[str] = ()
     identities: Sequence[tuple[tuple[str, int | None], ssl.SSLContext]] = ()
 
@@ -35,13 +50,13 @@ class Egress:
                     Problem(place, f"{each.key_file} is not the key of a certificate in {each.cert}")
                 ) from None
         if chained and (written := chained.url or secrets.get(secret_of(chained, "url"))):
-            with suppress(ValueError):
-                proxy = URL(str(written))
-            if not proxy or proxy.scheme not in ("http", "https") or not proxy.host:
+            with suppress(ValueError, Unreadable):
+                proxy = Proxy.parse(str(written))
+            if not proxy:
                 raise InvalidFiles(Problem(place, "upstream_proxy needs a URL like http://USER:PASSWORD@HOST:3128"))
         return cls(proxy, " ".join(chained.no_proxy if chained else ()).replace(",", " ").split(), tuple(identities))
 
-    def proxy_for(self, url: Url) -> URL | None:
+    def proxy_for(self, url: Url) -> Proxy | None:
         return self.proxy and (None if any(_excepts(entry, url) for entry in self.no_proxy) else self.proxy)
 
     def identity_for(self, url: Url) -> ssl.SSLContext | None:

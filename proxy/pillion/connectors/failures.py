@@ -1,12 +1,11 @@
 """What went wrong with an upstream, as a refusal that says whether anything can have happened."""
 
-from dataclasses import dataclass
-
 from pillion.call import Effect
 from pillion.refusal import Code, Refusal
+from pillion.wire.values import frozen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Failures:
     upstream: str
     effect: Effect

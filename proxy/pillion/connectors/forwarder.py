@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pillion.call import Answer, Call, Effect
 from pillion.connectors.connection import Broken, Connection
-from pillion.connectors.dialling import Dialler, proxy_credentials
+from pillion.connectors.dialling import Dialler
 from pillion.connectors.failures import Failures
 from pillion.policy.addresses import Reach
 from pillion.policy.capability import Timeout
@@ -107,7 +107,7 @@ class Forwarder:
             headers = headers if is_true else edited(headers, put={"Content-Length": str(length)})
         lines = [f"{call.method} {url.origin if proxy else ''}{target} HTTP/1.1", f"Host: {url.authority}"]
         lines += map(": ".join, headers.items())
-        lines += proxy_credentials(proxy) if proxy else ()
+        lines += proxy.headers if proxy else ()
         if " " in target or _CONTROL.search("".join(lines)):
             raise Refusal(Code.BAD_REQUEST, "Nothing was sent: a header or the URL holds a control character.")
         return ("\r\n".join(lines) + "\r\n\r\n").encode(errors="surrogateescape"), length

@@ -31,7 +31,7 @@ async def read_call(exchange: Exchange) -> Call:
         fault = fault or Refusal(Code.BAD_REQUEST, f"This request cannot be read: {error}.")
     except Refusal as refusal:
         fault = refusal
-    headers = end_to_end(sent.items())
+    headers = end_to_end(sent)
     headers.popall("host", None)  # RFC 9112 §3.2.2: a proxy writes its own
     headers.popall("expect", None)
     caller = tunnel.caller if tunnel else credentials(exchange, sent.getall("proxy-authorization", []))

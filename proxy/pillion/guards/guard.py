@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar, Self, TypeVar
 
 from pillion.call import Answer, Call, Effect
@@ -18,6 +18,7 @@ from pillion.wire.arguments import Arguments
 from pillion.wire.codings import decoded
 from pillion.wire.errors import TooLarge, Unreadable
 from pillion.wire.headers import MediaType, for_new_body
+from pillion.wire.values import frozen
 
 _QUICK_BYTES = 32 * 1024
 _WORKERS = ThreadPoolExecutor(3, "bodies")  # apart from the default pool, which resolves names
@@ -25,10 +26,11 @@ _WORKERS = ThreadPoolExecutor(3, "bodies")  # apart from the default pool, which
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen
 class Permitted(Call):
     """A call that the allowlist has let in. No later guard can be reached with anything else."""
 
+    _: KW_ONLY
     agent: Agent
     capability: Capability
     effect: Effect

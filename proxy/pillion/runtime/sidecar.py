@@ -7,7 +7,7 @@ import resource
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -39,6 +39,8 @@ from pillion.storage.files import claimed
 if TYPE_CHECKING:
     from pillion.doors.grpc import GrpcDoor
 
+_COLLECT_EVERY = 3  # seconds: a closed connection is few objects to the collector, and holds much memory
+
 logger = logging.getLogger(__name__)
 
 
@@ -59,7 +61,10 @@ async def _serve(files: Files, snapshot: Snapshot, loaded: Loaded) -> None:
         gc.set_threshold(20_000)  # calls in flight are not garbage, and the default walks them all the time
         gc.freeze()  # what start-up made lives for good, and need not be walked again
         logger.info("ready", extra={"listen": str(config.listen), "admin": str(config.admin.listen)})
-        await stop.wait()
+        while not stop.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), _COLLECT_EVERY)
+            gc.collect()
         logger.info("draining", extra={"seconds": config.drain})
     logger.info("stopped")
 

@@ -19,8 +19,9 @@ from pillion.runtime.upkeep import LAST_EXPORT_SECONDS, every, in_background
 from pillion.storage.files import StoreError
 from pillion.storage.keys import DataKey
 from pillion.tasks.ledger import LEASE, Ledger
+from pillion.tasks.local import LocalDatabase
 from pillion.tasks.spending import Spending, StoredSpending
-from pillion.tasks.store import Database, LocalDatabase, TaskStore
+from pillion.tasks.store import TaskStore
 
 if TYPE_CHECKING:
     from pillion.fleet.postgres import SharedDatabase
@@ -53,7 +54,8 @@ async def open_stores(
     is_up = Gauge("pillion_shared_up", "0 while a shared store is down.", ["store"], registry=registry)
     async with AsyncExitStack() as stack:
         shared = shared_database(config.shared.postgres) if config.shared.postgres else None
-        database: Database = shared or await stack.enter_async_context(LocalDatabase.open(config.data))
+        database = shared or LocalDatabase(config.data)
+        stack.push_async_callback(database.close)
         ledger, records = Ledger(TaskStore(database, key), key), shared.search if shared else local(audit.path)
         stores = Stores(ledger, records, partial(StoredSpending, database), Rates(), Degradations(config.data))
         if shared:
@@ -64,7 +66,6 @@ async def open_stores(
             backlog = Gauge("pillion_audit_shared_backlog", "Records not yet in the fleet's table.", registry=registry)
             backlog.set_function(lambda: audit.head.seq - shipper.shipped)
             audit.readers["shared.postgres"] = lambda: shipper.shipped
-            stack.push_async_callback(shared.close)
             stack.push_async_callback(shipper.finish, LAST_EXPORT_SECONDS)
             ship, renew = (partial(shared.ahead_of_calls, job) for job in (shipper.catch_up, ledger.renew_leases))
             await stack.enter_async_context(in_background(every(0.5, ship), every(LEASE / 4, renew)))

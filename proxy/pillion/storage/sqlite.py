@@ -1,15 +1,18 @@
 """Opens a SQLite store at its newest format. `PRAGMA user_version` counts the migrations that it has had."""
 
+import asyncio
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
-
-import aiosqlite
+from typing import TypeVar
 
 from pillion.storage.files import StoreError
 
 _BUSY_SECONDS = 2
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -20,16 +23,37 @@ def as_store_error(path: Path) -> Iterator[None]:
         raise StoreError(f"{path.name}: {error}") from None
 
 
-async def open_store(path: Path, migrations: Sequence[str]) -> aiosqlite.Connection:
-    """In autocommit mode: each statement is one commit, and one trip to the connection's thread."""
-    path.touch(mode=0o600)
-    with as_store_error(path):
-        with closing(sqlite3.connect(path, timeout=_BUSY_SECONDS)) as setup:
-            version = _version(setup, path, len(migrations))
-            setup.execute("PRAGMA journal_mode = WAL")
+class Store:
+    """A connection with a thread of its own, which does one piece of work at a time, each as one transaction."""
+
+    def __init__(self, path: Path, migrations: Sequence[str], settings: str) -> None:
+        path.touch(mode=0o600)
+        self.path, self.pending = path, 0
+        self._thread = ThreadPoolExecutor(1, path.name)
+        with as_store_error(path):
+            self._connection = connection = sqlite3.connect(
+                path, _BUSY_SECONDS, 0, "IMMEDIATE", check_same_thread=False
+            )
+            connection.row_factory = sqlite3.Row
+            version = _version(connection, path, len(migrations))
+            connection.executescript(f"PRAGMA journal_mode = WAL; {settings}")
             for number, script in enumerate(migrations[version:], version + 1):
-                setup.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number}; COMMIT")
-        return await aiosqlite.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
+                connection.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number}; COMMIT")
+
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        def transaction() -> T:
+            with as_store_error(self.path), self._connection:
+                return work(self._connection)
+
+        self.pending += 1
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, transaction)
+        finally:
+            self.pending -= 1
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._connection.close()
 
 
 @contextmanager

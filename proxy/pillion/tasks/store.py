@@ -1,16 +1,11 @@
 """Where tasks are kept. A commit reaches the disk before it returns: an intent must survive a machine's crash."""
 
-import sqlite3
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import fields, replace
-from pathlib import Path
-from typing import Any, Literal, Protocol, Self
-
-import aiosqlite
+from typing import Any, Literal, Protocol
 
 from pillion.storage.keys import DataKey
-from pillion.storage.sqlite import as_store_error, open_store
 from pillion.tasks.task import Reason, State, Task
 
 MIGRATIONS = (
@@ -58,34 +53,6 @@ class Database(Protocol):
     async def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]: ...
 
     def excluding_others(self, names: Sequence[str]) -> AbstractAsyncContextManager[object]: ...
-
-
-class LocalDatabase:
-    is_shared = False
-
-    def __init__(self, path: Path, connection: aiosqlite.Connection) -> None:
-        self._path = path
-        self._connection = connection
-
-    @classmethod
-    @asynccontextmanager
-    async def open(cls, data: Path) -> AsyncIterator[Self]:
-        path = data / "tasks.db"
-        database = cls(path, await open_store(path, MIGRATIONS))
-        try:
-            database._connection.row_factory = sqlite3.Row
-            await database.execute("PRAGMA synchronous = FULL")
-            await database.execute("PRAGMA foreign_keys = ON")
-            yield database
-        finally:
-            await database._connection.close()
-
-    async def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
-        with as_store_error(self._path):
-            return list(await self._connection.execute_fetchall(sql, parameters))
-
-    def excluding_others(self, names: Sequence[str]) -> AbstractAsyncContextManager[object]:
-        return nullcontext()
 
 
 class TaskStore:

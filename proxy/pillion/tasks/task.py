@@ -1,10 +1,11 @@
 """A task is one write or one async call, from before it is sent until it is forgotten."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from enum import StrEnum
 
 from pillion.call import Vouched
+from pillion.wire.values import frozen
 
 
 class State(StrEnum):
@@ -29,8 +30,9 @@ class Reason(StrEnum):
     RESOLVED = "resolved"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen
 class Task:
+    _: KW_ONLY
     id: str
     agent: str
     subject: str = ""  # a digest of its JWT's

@@ -3,6 +3,8 @@
 import json
 import re
 from collections import Counter
+from json.encoder import encode_basestring as _quoted
+from operator import itemgetter
 from typing import Any
 
 from pillion.wire.errors import Unreadable
@@ -63,14 +65,26 @@ def pairs_of(value: dict[str, Any]) -> list[tuple[str, Any]]:
 
 
 def dumps(value: Any, *, sort_keys: bool = False, depth: int = 0) -> str:
+    text = _written(value, sort_keys, depth)
+    return text if text.isascii() else _SURROGATE.sub(lambda half: f"\\u{ord(half[0]):04x}", text)
+
+
+def _written(value: Any, sort_keys: bool, depth: int) -> str:
+    if isinstance(value, str):
+        return _quoted(value)
+    if type(value) is int:
+        return str(value)
+    if isinstance(value, Number):
+        return value.text
     if depth > MAX_DEPTH:
         raise Unreadable(f"its JSON is nested more than {MAX_DEPTH} deep")
-    if isinstance(value, str):
-        return json.dumps(value, ensure_ascii=bool(_SURROGATE.search(value)))
     if isinstance(value, dict):
-        pairs = sorted(pairs_of(value), key=lambda pair: pair[0]) if sort_keys else pairs_of(value)
-        members = (f"{dumps(key)}:{dumps(item, sort_keys=sort_keys, depth=depth + 1)}" for key, item in pairs)
+        pairs = value.pairs if isinstance(value, Ambiguous) else value.items()
+        members = [
+            f"{_quoted(str(key))}:{_quoted(item) if type(item) is str else _written(item, sort_keys, depth + 1)}"
+            for key, item in (sorted(pairs, key=itemgetter(0)) if sort_keys else pairs)
+        ]
         return "{" + ",".join(members) + "}"
     if isinstance(value, list):
-        return "[" + ",".join(dumps(item, sort_keys=sort_keys, depth=depth + 1) for item in value) + "]"
-    return value.text if isinstance(value, Number) else json.dumps(value)
+        return "[" + ",".join([_written(item, sort_keys, depth + 1) for item in value]) + "]"
+    return json.dumps(value)

@@ -19,22 +19,18 @@ HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
     | {"proxy-authenticate", "proxy-authorization"}
 )
+_NOT_PASSED_ON = re.compile(rf"\n({'|'.join(HOP_BY_HOP)}|pillion[-_].*)$", re.MULTILINE)
 # Computed over a body's exact bytes, so untrue once the body is changed.
 _DIGESTS = ("etag", "content-md5", "digest", "content-digest", "repr-digest", "accept-ranges")
 
 
-def end_to_end(headers: Iterable[tuple[str, str]]) -> Headers:
+def end_to_end(headers: Headers | list[tuple[str, str]]) -> Headers:
     """The headers that a proxy passes on. Those named `Pillion-…` are Pillion's alone to set, in both directions."""
-    kept = Headers()
-    named: list[str] = []
-    for name, value in headers:
-        lowered = name.lower()
-        if lowered == "connection":
-            named += value.split(",")
-        elif lowered not in HOP_BY_HOP and not lowered.startswith(("pillion-", "pillion_")):
-            kept.add(name, value)
-    for name in named:
-        kept.popall(name.strip(), None)
+    kept = Headers(headers)
+    for name in _NOT_PASSED_ON.findall("\n" + "\n".join(kept).lower()):
+        values = kept.popall(name, ())
+        for named in ",".join(values).split(",") if name == "connection" else ():
+            kept.popall(named.strip(), None)
     return kept
 
 

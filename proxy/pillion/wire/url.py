@@ -3,11 +3,11 @@
 import ipaddress
 import re
 import socket
-from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import quote, unquote
 
 from pillion.wire.errors import Unreadable
+from pillion.wire.values import frozen
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
 SCHEMES = {"http": "http", "https": "https", "ws": "http", "wss": "https"}
@@ -22,7 +22,7 @@ _NOT_IN_QUERY = re.compile(r"[^!-~]+")
 _DISGUISED_DOTS = re.compile(r"/\.\.?(?:;|%3B|%20)")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Url:
     scheme: str
     host: str  # an IPv6 address has no brackets here

@@ -64,7 +64,8 @@ class HttpConnector(Connector):
         base = self.config.base_url
         if not self.config.health:
             proxy = self._around.forwarder.dialler.egress.proxy_for(base)
-            (await asyncio.open_connection((proxy or base).host, (proxy or base).port))[1].close()
+            first = proxy.url if proxy else base
+            (await asyncio.open_connection(first.host, first.port))[1].close()
             return
         call = Call(
             method="GET", url=replace(base, path=self.config.health), headers=Headers(), body=b"", caller=Vouched("")

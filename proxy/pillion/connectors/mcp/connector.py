@@ -176,7 +176,7 @@ class McpConnector(Connector):
             proxy = config.url and around.forwarder.dialler.egress.proxy_for(config.url)
             return httpx2.AsyncClient(
                 headers=headers,
-                proxy=str(proxy) if proxy else None,
+                proxy=proxy.written if proxy else None,
                 verify=around.own_trust(),
                 trust_env=False,
                 timeout=httpx2.Timeout(10, read=None),

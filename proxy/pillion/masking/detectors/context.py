@@ -30,7 +30,9 @@ _OTHER_CHINESE = re.compile(
 )
 _UNIT = re.compile(r" ?(?:元|(?:dollars|euros|yuan|usd|eur|rmb|cny|bytes)\b(?! ?[:=]))", re.IGNORECASE)
 _SENTENCE_END = re.compile(
-    r"(?<!\bno)(?<!\bnr)(?<!\bnum)(?<!\bref)\.\s|[!?;]\s|。|(?<=[\u4e00-\u9fff])[,;!?]|(?<=\w)\r?\n", re.IGNORECASE
+    r"[.!?;。,\r\n](?:"  # which lets the search skip ahead
+    r"(?<=\.)(?i:(?<!\bno.)(?<!\bnr.)(?<!\bnum.)(?<!\bref.))\s|(?<=[!?;])\s|(?<=。)|(?<=[\u4e00-\u9fff][,;!?])"
+    r"|(?<=\w\n)|(?<=\w\r)\n)"
 )
 
 _CARD = re.compile(r"(?:card|\bcc\b|\bpan\b|visa|amex|maestro|卡)[^0-9{}]{0,24}\Z", re.IGNORECASE)

@@ -27,7 +27,10 @@ def find_emails(text: str) -> list[Hit]:
             name = _CHINESE_NAME_BACKWARDS.match(backwards)
         if not name or name[0][::-1] == "git" or domain[1].lower() in _FILE_ENDINGS:
             continue
-        is_login = _USER_OF_URL.search(text, floor, at) or _REMOTE_LOGIN.search(text, floor, at - name.end())
+        start = at - name.end()
+        is_login = _USER_OF_URL.search(text, floor, at) or (
+            text[start - 1 : start] == " " and _REMOTE_LOGIN.search(text, floor, start)
+        )
         if not is_login and not _REMOTE_PATH.match(text, end, end + 64):
-            hits.append((at - name.end(), end, Kind.EMAIL))
+            hits.append((start, end, Kind.EMAIL))
     return hits

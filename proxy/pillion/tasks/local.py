@@ -1,0 +1,64 @@
+"""tasks.db. Statements that arrive during one commit share the next, and each is answered once that is on the disk."""
+
+import asyncio
+import sqlite3
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pillion.storage.files import StoreError
+from pillion.storage.sqlite import Store
+from pillion.tasks.store import MIGRATIONS
+
+
+class _Statement(NamedTuple):
+    sql: str
+    parameters: Sequence[object]
+    rows: asyncio.Future[list[Any]]
+
+
+class LocalDatabase:
+    is_shared = False
+
+    def __init__(self, data: Path) -> None:
+        self._store = Store(data / "tasks.db", MIGRATIONS, "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+        self._waiting: list[_Statement] = []
+        self._committer: asyncio.Task[None] | None = None
+
+    async def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        rows = asyncio.Future[list[Any]]()
+        self._waiting.append(_Statement(sql, parameters, rows))
+        self._committer = self._committer or asyncio.create_task(self._commit_all())
+        return await rows
+
+    def excluding_others(self, names: Sequence[str]) -> AbstractAsyncContextManager[object]:
+        return nullcontext()
+
+    async def close(self) -> None:
+        if self._committer:
+            await self._committer
+        self._store.close()
+
+    async def _commit_all(self) -> None:
+        while self._waiting:
+            batch, self._waiting = self._waiting, []
+            try:
+                results = await self._store.run(partial(_run, batch))
+            except StoreError as error:
+                results = [error] * len(batch)
+            for (_, _, rows), result in zip(batch, results, strict=True):
+                if not rows.done():
+                    rows.set_exception(result) if isinstance(result, StoreError) else rows.set_result(result)
+        self._committer = None
+
+
+def _run(batch: list[_Statement], connection: sqlite3.Connection) -> list[list[Any] | StoreError]:
+    results: list[list[Any] | StoreError] = []
+    for sql, parameters, _ in batch:
+        try:
+            results.append(connection.execute(sql, parameters).fetchall())
+        except (sqlite3.IntegrityError, ValueError, OverflowError) as error:  # this statement's own fault
+            results.append(StoreError(f"tasks.db: {type(error).__name__}"))
+    return results
