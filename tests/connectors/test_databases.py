@@ -200,7 +200,8 @@ async def test_wide_rows_are_cut_without_being_loaded(sidecar, db):
     tracemalloc.stop()
 
     assert rows(answer) and answer.json()["result"]["truncated"]
-    assert peak < 20_000_000
+    # MySQL's result is 900 MB, and its driver buffers whatever arrives before the connection is dropped.
+    assert peak < {"postgres": 20e6, "mysql": 90e6}[db.kind]
 
 
 @SERVERS

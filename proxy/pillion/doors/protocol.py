@@ -148,6 +148,8 @@ class ProxyProtocol(HttpToolsProtocol):
             self._serving.hung_up()
         if self.transport:
             super().connection_lost(exc)
+        if self.tunnel and self.cycle and self.cycle.response_complete:  # a cycle would keep the buffers of TLS
+            self._serving = self.cycle = None  # type: ignore[assignment]
 
     def data_received(self, data: bytes) -> None:
         if not self.transport:

@@ -77,12 +77,12 @@ async def running(files: Files, snapshot: Snapshot, loaded: Loaded) -> AsyncIter
         stack.enter_context(claimed(config.data))
         agents = stack.enter_context(bind(config.listen, "listen"))
         operators = stack.enter_context(bind(config.admin.listen, "admin.listen"))
-        trust, keys = upstream_trust(config.tls.upstream_ca), Rotating(config)
+        trust, keys = partial(upstream_trust, config.tls.upstream_ca), Rotating(config)
 
         audit = await start(AuditLog.open(config.data))
         await start(audit_upkeep(audit, config, trust, registry))
         stores = await start(open_stores(config, keys.key, audit, registry))
-        hub, ledger = Hub(partial(upstream_trust, config.tls.upstream_ca), loaded.policy.own_listeners), stores.ledger
+        hub, ledger = Hub(trust, loaded.policy.own_listeners), stores.ledger
         stack.push_async_callback(hub.close)
         metrics, key_sets = CallMetrics(registry), KeySets(hub.forwarder)
         lasting = Lasting(audit, ledger, hub, metrics, stores.degradations, key_sets, stores.rates, stores.budgets)

@@ -46,7 +46,7 @@ async def every(seconds: float, job: Callable[[], Awaitable[None]], after: float
 
 @asynccontextmanager
 async def audit_upkeep(
-    log: AuditLog, config: Config, trust: ssl.SSLContext, registry: CollectorRegistry
+    log: AuditLog, config: Config, trust: Callable[[], ssl.SSLContext], registry: CollectorRegistry
 ) -> AsyncIterator[None]:
     lost = Counter("pillion_audit_records_lost", "Records that will never reach the collector.", registry=registry)
     writable = Gauge("pillion_audit_writable", "0 while audit cannot be written.", registry=registry)
@@ -60,7 +60,7 @@ async def audit_upkeep(
         if config.audit.otlp:
             from pillion.audit.export import Exporter  # protobuf and httpx take 6 MB
 
-            exporter = Exporter(log, config.audit.otlp, config.instance, trust, lost.inc)
+            exporter = Exporter(log, config.audit.otlp, config.instance, trust(), lost.inc)
             backlog = Gauge(
                 "pillion_audit_export_backlog", "Records that the collector has yet to take.", registry=registry
             )
