@@ -1,7 +1,7 @@
 """One HTTP/1.1 connection to an upstream, read by llhttp. It carries one exchange at a time, and repeats nothing.
 
-It is used again only if its last request went out whole, and the answer ended exactly where the bytes did: anything
-left over would be taken for the next agent's answer.
+It is used again only if its last request went out whole before the answer began, and the answer ended exactly where
+the bytes did: anything left over would be taken for the next agent's answer.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ import time
 import httptools
 
 from pillion.call import Body
-from pillion.connectors.dialling import Streams
+from pillion.connectors.dialling import Link
 from pillion.wire.stream import Stream
 
 MAX_HEAD = 64 * 1024
@@ -22,11 +22,11 @@ class Broken(Exception):
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, streams: Streams) -> None:
-        self.streams = streams
-        self.is_open = not streams[0].at_eof()
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.is_open = not (link.reader.at_eof() or link.writer.is_closing())
         self.idle_since = time.monotonic()
-        self._transport: asyncio.Transport = streams[1].transport  # type: ignore[assignment]
+        self._transport: asyncio.Transport = link.writer.transport  # type: ignore[assignment]
         self._stream_protocol: asyncio.Protocol = self._transport.get_protocol()  # type: ignore[assignment]
         self._transport.set_protocol(self)
         self._loop = asyncio.get_running_loop()
@@ -52,8 +52,6 @@ class Connection(asyncio.Protocol):
     async def ask(self, method: str, head: bytes, body: Body, length: int | None, within: float) -> None:
         """Sends a request, and waits for its answer's head. A body without a `length` goes in chunks."""
         self._reset(method)
-        if not self.is_open:
-            raise Broken
         if isinstance(body, bytes) and len(body) <= PIECE:
             self._transport.write(head + body)
         else:
@@ -73,13 +71,13 @@ class Connection(asyncio.Protocol):
 
     def take(self) -> bytes:
         if self._buffered >= PIECE and self.is_open:
-            self._transport.resume_reading()
+            self.link.tcp.resume_reading()
         data, self._chunks, self._buffered = b"".join(self._chunks), [], 0
         return data
 
     @property
     def is_reusable(self) -> bool:
-        return self.is_open and self.has_ended and self._keeps_alive and not (self._upload or self._chunks)
+        return self.is_open and self.has_ended and self._keeps_alive and not self._chunks
 
     def close(self) -> None:
         self.is_open = False
@@ -104,6 +102,7 @@ class Connection(asyncio.Protocol):
                 if length is not None and (length := length - len(chunk)) < 0:
                     raise Broken
                 for piece in (chunk[start : start + PIECE] for start in range(0, len(chunk), PIECE)):
+                    await asyncio.sleep(0)  # RFC 9112 §9.5: an early answer is lost if a write fails before it is read
                     async with asyncio.timeout(within):
                         await self._writable.wait()
                     if not self.is_open:
@@ -139,21 +138,27 @@ class Connection(asyncio.Protocol):
         self._unparsed += len(data)
         try:
             self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:  # `streams` take over again
+        except httptools.HttpParserUpgrade as upgrade:  # the link's streams take over again
             self._transport.set_protocol(self._stream_protocol)
             self._stream_protocol.data_received(data[upgrade.args[0] :])
         except httptools.HttpParserError:
             self._fail(Broken())
         if self._unparsed > MAX_HEAD:
             self._fail(Broken())
-        elif self._buffered >= PIECE and self.is_open:
-            self._transport.pause_reading()
+        elif self._buffered >= PIECE and self.is_open and not self.has_ended:
+            self.link.tcp.pause_reading()  # a paused TLS reads on, and drops what it holds when the upstream leaves
         if self.status:
             self._wake()
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.has_ended |= self._ends_with_the_connection and not exc and not self._error
+    def eof_received(self) -> None:
+        self.has_ended |= self._ends_with_the_connection and not self._error
         self._fail(Broken())
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if exc:
+            self._fail(Broken())
+        else:  # many servers end TLS without its goodbye
+            self.eof_received()
         del self._parser  # which holds this in turn, and with it the buffers of TLS
 
     def pause_writing(self) -> None:
@@ -176,20 +181,26 @@ class Connection(asyncio.Protocol):
         if (status := self._parser.get_status_code()) < 200 and status != 101:
             self.headers = []
             return
-        size, has_length, codings = 0, False, []
+        size, length, codings = 0, None, []
         for name, value in self.headers:
             size += len(name) + len(value)
-            has_length |= (name := name.lower()) == "content-length"
-            codings += [value.lower()] * (name == "transfer-encoding")
+            if (name := name.lower()) == "content-length":
+                length = value
+            elif name == "transfer-encoding":
+                codings.append(value.lower())
         if size > MAX_HEAD or codings not in ([], ["chunked"]):
             raise Broken
         self.status, self._unparsed = status, 0
-        self._ends_with_the_connection = not has_length and not codings
-        self._keeps_alive = self._parser.should_keep_alive() and status != 101
+        self._ends_with_the_connection = length is None and not codings
+        self._keeps_alive = self._parser.should_keep_alive() and status != 101 and not self._upload
         if self._method == "HEAD":  # the parser cannot be told so, and would wait for a body
             self.has_ended, self._keeps_alive = True, False
+        elif status in (204, 304) and (codings or length not in (None, "0")):  # some servers do send that body
+            self._keeps_alive = False
 
     def on_body(self, body: bytes) -> None:
+        if not self.status:
+            raise Broken
         if not self.has_ended:
             self._chunks.append(body)
             self._buffered, self._unparsed = self._buffered + len(body), 0

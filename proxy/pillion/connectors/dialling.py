@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohappyeyeballs
 
@@ -23,8 +23,19 @@ from pillion.wire.url import Url
 
 _NAMES_KEPT_FOR = 10
 _MAX_NAMES = 1024
+_FLUSH_WITHIN = 5
 
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+class Link(NamedTuple):
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+    tcp: asyncio.Transport  # below any TLS
+
+    def close(self) -> None:
+        """What is still unsent has a while to go out. An upstream that reads nothing would keep the socket for ever."""
+        self.writer.close()
+        if self.tcp.get_write_buffer_size():
+            asyncio.get_running_loop().call_later(_FLUSH_WITHIN, self.tcp.abort)
 
 
 class _Unreachable(Exception):
@@ -37,7 +48,7 @@ class Dialler:
         self._trust, self._own = trust, own
         self._names: dict[tuple[str, int], tuple[float, asyncio.Future[Any]]] = {}
 
-    async def dial(self, url: Url, reach: Reach, within: float, failures: Failures, *, raw: bool = False) -> Streams:
+    async def dial(self, url: Url, reach: Reach, within: float, failures: Failures, *, raw: bool = False) -> Link:
         """To the URL's origin; or for plain HTTP, to the company's proxy if there is one. `raw` is without TLS."""
         try:
             async with asyncio.timeout(within):
@@ -54,41 +65,41 @@ class Dialler:
             cause = "the TLS handshake failed"
         raise failures.unreachable(cause)
 
-    async def _dial(self, url: Url, reach: Reach, raw: bool) -> Streams:
+    async def _dial(self, url: Url, reach: Reach, raw: bool) -> Link:
         if proxy := self.egress.proxy_for(url):
             with suppress(socket.gaierror):  # the proxy resolves the name again, and may know more
                 await self._allowed(url.host, url.port, reach, all_or_none=True)
-            reader, writer = await self._to_the_proxy(proxy.url)
+            link = await self._to_the_proxy(proxy.url)
         else:
-            reader, writer = await self._open(url.host, url.port, reach, "it refused the connection, or has no route")
+            link = await self._open(url.host, url.port, reach)
         try:
             if proxy and url.scheme == "https":
-                await _ask_for_a_tunnel(reader, writer, url, proxy)
+                await _ask_for_a_tunnel(link, url, proxy)
             if url.scheme == "https" and not raw:
-                await writer.start_tls(self.egress.identity_for(url) or self._trust, server_hostname=url.host)
+                await _secure(link, self.egress.identity_for(url) or self._trust, url.host)
         except BaseException:
-            writer.transport.abort()
+            link.tcp.abort()
             raise
-        return reader, writer
+        return link
 
-    async def _to_the_proxy(self, proxy: Url) -> Streams:
-        host = proxy.host
+    async def _to_the_proxy(self, proxy: Url) -> Link:
         try:
-            reader, writer = await self._open(host, proxy.port, Reach.of(host), "")
+            link = await self._open(proxy.host, proxy.port, Reach.of(proxy.host))
             if proxy.scheme == "https":
-                await writer.start_tls(self._trust, server_hostname=host)
+                await _secure(link, self._trust, proxy.host)
         except (OSError, _Unreachable) as error:
             trusts = not isinstance(error, ssl.SSLCertVerificationError)
             raise _Unreachable(f"the upstream proxy {'takes no connection' if trusts else 'is not trusted'}") from None
-        return reader, writer
+        return link
 
-    async def _open(self, host: str, port: int, reach: Reach, otherwise: str) -> Streams:
+    async def _open(self, host: str, port: int, reach: Reach) -> Link:
         addresses = await self._allowed(host, port, reach)
         try:
             connected = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=0.25, interleave=1)
-            return await asyncio.open_connection(sock=connected)
+            reader, writer = await asyncio.open_connection(sock=connected)
         except OSError:
-            raise _Unreachable(otherwise) from None
+            raise _Unreachable("it refused the connection, or has no route") from None
+        return Link(reader, writer, writer.transport)  # type: ignore[arg-type]
 
     async def _allowed(self, host: str, port: int, reach: Reach, *, all_or_none: bool = False) -> list[Any]:
         allowed, why = [], None
@@ -115,11 +126,21 @@ class Dialler:
         return lookup
 
 
-async def _ask_for_a_tunnel(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, url: Url, proxy: Proxy) -> None:
+async def _secure(link: Link, context: ssl.SSLContext, host: str) -> None:
+    try:
+        if link.reader._buffer:  # type: ignore[attr-defined]  # it would be read as if it had come inside TLS
+            raise ConnectionError
+        await link.writer.start_tls(context, server_hostname=host)
+    except BaseException:
+        link.tcp.abort()
+        raise
+
+
+async def _ask_for_a_tunnel(link: Link, url: Url, proxy: Proxy) -> None:
     target, status = replace(url, scheme="").authority, b""
-    writer.write("\r\n".join([f"CONNECT {target} HTTP/1.1", f"Host: {target}", *proxy.headers, "", ""]).encode())
+    link.writer.write("\r\n".join([f"CONNECT {target} HTTP/1.1", f"Host: {target}", *proxy.headers, "", ""]).encode())
     with suppress(OSError, EOFError, asyncio.LimitOverrunError):
-        status = (await reader.readuntil(b"\r\n\r\n"))[9:12]
+        status = (await link.reader.readuntil(b"\r\n\r\n"))[9:12]
     if not status.startswith(b"2"):
         raise _Unreachable(f"the upstream proxy answered {status.decode() if status.isdigit() else 'wrongly'}")
 

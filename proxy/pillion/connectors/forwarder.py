@@ -8,6 +8,7 @@ from dataclasses import replace
 from pillion.call import Answer, Call, Effect
 from pillion.connectors.connection import Broken, Connection
 from pillion.connectors.dialling import Dialler
+from pillion.connectors.egress import Proxy
 from pillion.connectors.failures import Failures
 from pillion.policy.addresses import Reach
 from pillion.policy.capability import Timeout
@@ -15,6 +16,7 @@ from pillion.policy.listen import Listen
 from pillion.refusal import Code, Refusal
 from pillion.wire.headers import MediaType, declared_length, edited, end_to_end
 from pillion.wire.stream import Chunks, Stream
+from pillion.wire.url import Url
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _READ_WHOLE_UP_TO = 256 * 1024
@@ -30,38 +32,31 @@ class Forwarder:
         # By reach too, so that no call rides a connection that its own rule could not have opened. The freshest last.
         self._idle: dict[object, list[Connection]] = {}
 
-    async def send(self, call: Call, effect: Effect, reach: Reach, timeout: Timeout) -> Answer:
+    async def send(self, call: Call, effect: Effect, reach: Reach, timeout: Timeout, *, pooled: bool = True) -> Answer:
         url, egress = call.url, self.dialler.egress
-        failures, (head, length) = Failures(url.authority, effect), self._head(call)
-        route = (
-            reach.allowed,
-            url.scheme,
-            url.host,
-            url.port,
-            egress.proxy,
-            egress.identities and egress.identity_for(url),
-        )
+        proxy, identity = egress.proxy_for(url), egress.identities and egress.identity_for(url)
+        failures, (head, length) = Failures(url.authority, effect), _head(call, proxy)
+        route = reach.allowed, url.scheme, url.host, url.port, proxy, identity
         may_repeat = effect is Effect.READ and call.method in ("GET", "HEAD") and isinstance(call.body, bytes)
-        connection = self._take(route, _IDLE_FOR_GET if may_repeat else _IDLE_OTHERWISE)
-        may_repeat &= bool(connection)
-        while True:
-            connection = connection or Connection(await self.dialler.dial(url, reach, timeout.connect, failures))
-            try:
-                await connection.ask(call.method, head, call.body, length, timeout.read)
-                return await self._answer(connection, route, call, timeout, failures)
-            except BaseException as error:
-                connection.close()
-                if not (may_repeat and isinstance(error, Broken) and not connection.has_heard):
-                    raise _refusal(error, failures, timeout.read) from None
-            connection, may_repeat = None, False  # it had been closed while it was idle
+        idle = self._take(route, _IDLE_FOR_GET if may_repeat else _IDLE_OTHERWISE) if pooled else None
+        connection = idle or await self._connect(url, reach, timeout, failures)
+        try:
+            await connection.ask(call.method, head, call.body, length, timeout.read)
+            return await self._answer(connection, route, call, timeout, failures)
+        except BaseException as error:
+            connection.close()
+            if not (idle and may_repeat and isinstance(error, Broken) and not connection.has_heard):
+                raise _refusal(error, failures, timeout.read) from None
+        return await self.send(call, effect, reach, timeout, pooled=False)  # it had been closed while it was idle
 
     async def upgrade(self, call: Call, messages: Stream, reach: Reach, timeout: Timeout, max_message: int) -> Answer:
         """Any answer but 101 goes back to the agent."""
         from pillion.connectors.websockets import Handshake  # few sidecars need wsproto
 
         failures, handshake = Failures(call.url.authority, Effect.READ), Handshake()
-        head, _ = self._head(replace(call, headers=edited(call.headers, put=handshake.headers), body=b""))
-        connection = Connection(await self.dialler.dial(call.url, reach, timeout.connect, failures))
+        asking = replace(call, headers=edited(call.headers, put=handshake.headers), body=b"")
+        head, _ = _head(asking, self.dialler.egress.proxy_for(call.url))
+        connection = await self._connect(call.url, reach, timeout, failures)
         try:
             await connection.ask("GET", head, b"", 0, timeout.read)
             if connection.status == 101:
@@ -80,6 +75,13 @@ class Forwarder:
             if not connections:
                 del self._idle[route]
 
+    async def _connect(self, url: Url, reach: Reach, timeout: Timeout, failures: Failures) -> Connection:
+        connection = Connection(await self.dialler.dial(url, reach, timeout.connect, failures))
+        if not connection.is_open:
+            connection.close()
+            raise failures.unreachable("it closed the connection at once")
+        return connection
+
     def _take(self, route: object, idle_for: float) -> Connection | None:
         connections, since = self._idle.get(route), time.monotonic() - idle_for
         while connections and connections[-1].idle_since > since:
@@ -93,24 +95,6 @@ class Forwarder:
             self._idle.setdefault(route, []).append(connection)
         else:
             connection.close()
-
-    def _head(self, call: Call) -> tuple[bytes, int | None]:
-        """The request's line and headers, and its body's length unless that goes in chunks."""
-        url, headers, body = call.url, call.headers, call.body
-        target = url.path if url.query is None else f"{url.path}?{url.query}"
-        proxy = self.dialler.egress.proxy_for(url) if url.scheme == "http" else None
-        length = len(body) if isinstance(body, bytes) else declared_length(headers)
-        if length is None:
-            headers = edited(headers, drop=["content-length"], put={"Transfer-Encoding": "chunked"})
-        elif length or call.method not in ("GET", "HEAD", "OPTIONS") or "content-length" in headers:
-            is_true = headers.getall("content-length", ()) == [str(length)]
-            headers = headers if is_true else edited(headers, put={"Content-Length": str(length)})
-        lines = [f"{call.method} {url.origin if proxy else ''}{target} HTTP/1.1", f"Host: {url.authority}"]
-        lines += map(": ".join, headers.items())
-        lines += proxy.headers if proxy else ()
-        if " " in target or _CONTROL.search("".join(lines)):
-            raise Refusal(Code.BAD_REQUEST, "Nothing was sent: a header or the URL holds a control character.")
-        return ("\r\n".join(lines) + "\r\n\r\n").encode(errors="surrogateescape"), length
 
     async def _answer(
         self, connection: Connection, route: object, call: Call, timeout: Timeout, failures: Failures
@@ -145,6 +129,25 @@ class Forwarder:
             self._release(connection, route)
 
         return Answer(status, headers, Stream(chunks(), close))
+
+
+def _head(call: Call, proxy: Proxy | None) -> tuple[bytes, int | None]:
+    """The request's line and headers, and its body's length unless that goes in chunks."""
+    url, headers, body = call.url, call.headers, call.body
+    target = url.path if url.query is None else f"{url.path}?{url.query}"
+    proxy = proxy if url.scheme == "http" else None  # in a tunnel, the request is the upstream's to read
+    length = len(body) if isinstance(body, bytes) else declared_length(headers)
+    if length is None:
+        headers = edited(headers, drop=["content-length"], put={"Transfer-Encoding": "chunked"})
+    elif length or call.method not in ("GET", "HEAD", "OPTIONS") or "content-length" in headers:
+        is_true = headers.getall("content-length", ()) == [str(length)]
+        headers = headers if is_true else edited(headers, put={"Content-Length": str(length)})
+    lines = [f"{call.method} {url.origin if proxy else ''}{target} HTTP/1.1", f"Host: {url.authority}"]
+    lines += map(": ".join, headers.items())
+    lines += proxy.headers if proxy else ()
+    if " " in target or _CONTROL.search("".join(lines)):
+        raise Refusal(Code.BAD_REQUEST, "Nothing was sent: a header or the URL holds a control character.")
+    return ("\r\n".join(lines) + "\r\n\r\n").encode(errors="surrogateescape"), length
 
 
 def _refusal(

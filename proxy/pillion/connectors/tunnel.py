@@ -15,7 +15,8 @@ from pillion.wire.stream import Chunks, Stream
 
 async def pass_through(call: Call, reach: Reach, timeout: Timeout, dialler: Dialler) -> Answer:
     failures = Failures(call.url.authority, Effect.READ)
-    reader, writer = await dialler.dial(call.url, reach, timeout.connect, failures, raw=True)
+    link = await dialler.dial(call.url, reach, timeout.connect, failures, raw=True)
+    reader, writer = link.reader, link.writer
 
     async def outbound() -> None:
         try:
@@ -38,6 +39,6 @@ async def pass_through(call: Call, reach: Reach, timeout: Timeout, dialler: Dial
             sender.cancel()
 
     async def close() -> None:
-        writer.close()
+        link.close()
 
     return Answer(200, Headers(), Stream(inbound(), close))

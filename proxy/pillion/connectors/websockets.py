@@ -35,11 +35,12 @@ class Handshake:
             or "upgrade" not in said.get("connection", "").lower()
         ):
             raise failures.broken("answered 101, and is no WebSocket server")
-        upstream, writer = Peer(*connection.streams, ConnectionType.CLIENT), connection.streams[1]
+        link = connection.link
+        upstream = Peer(link.reader, link.writer, ConnectionType.CLIENT)
         refusals: list[Refusal] = []  # of a message from the agent
 
         async def leave(code: int) -> None:
-            with closing(writer), suppress(OSError):
+            with closing(link), suppress(OSError):
                 await asyncio.wait_for(upstream.send(Close.of(code)), _GOODBYE_SECONDS)
 
         async def outbound() -> None:

@@ -1,11 +1,11 @@
 """An HTTP service at a base URL, with credentials that the agent never holds."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from pillion.call import Answer, Call, Effect, Vouched
 from pillion.connectors.connector import Connector, Invocation
+from pillion.connectors.failures import Failures
 from pillion.connectors.http.requests import build
 from pillion.connectors.http.tokens import ClientCredentials, signed_for
 from pillion.connectors.kinds import Surroundings
@@ -18,6 +18,8 @@ from pillion.refusal import Code, Refusal
 from pillion.wire.codings import accepting_only_readable
 from pillion.wire.headers import Headers, edited
 from pillion.wire.stream import discard
+
+_CONNECT_WITHIN = 3
 
 
 class HttpConnector(Connector):
@@ -61,16 +63,15 @@ class HttpConnector(Connector):
 
     async def health(self) -> None:
         """With no `health` path, only that it takes a connection: Pillion makes no request that nobody asked for."""
-        base = self.config.base_url
+        base, forwarder = self.config.base_url, self._around.forwarder
         if not self.config.health:
-            proxy = self._around.forwarder.dialler.egress.proxy_for(base)
-            first = proxy.url if proxy else base
-            (await asyncio.open_connection(first.host, first.port))[1].close()
+            failures = Failures(base.authority, Effect.READ)
+            (await forwarder.dialler.dial(base, self._reach, _CONNECT_WITHIN, failures, raw=True)).close()
             return
         call = Call(
             method="GET", url=replace(base, path=self.config.health), headers=Headers(), body=b"", caller=Vouched("")
         )
-        answer = await self._around.forwarder.send(call, Effect.READ, self._reach, Timeout())
+        answer = await forwarder.send(call, Effect.READ, self._reach, Timeout())
         await discard(answer.body)
         if answer.status >= 400:
             raise ConnectionError
