@@ -178,3 +178,14 @@ async def test_a_damaged_or_sprawling_workbook_is_refused_without_a_cell_being_q
 
     detail = (await select(sidecar))["detail"]
     assert "is damaged" in detail and "salary" not in detail
+
+
+async def test_a_file_that_cannot_be_read_keeps_giving_its_mend_and_works_once_mended(sidecar):
+    (sidecar.folder / "output.csv").write_text("day,n\n03/04/2026,1\n")
+    await start(sidecar)
+
+    for number in range(12):
+        detail = (await select(sidecar, f"SELECT {number} FROM output"))["detail"]
+        assert "set date_order" in detail and "reached" not in detail
+    (sidecar.folder / "output.csv").write_text(CLEAN)
+    assert await select(sidecar) == ROWS

@@ -11,7 +11,7 @@ from typing import Any
 from pillion.call import Answer, Effect
 from pillion.connectors.breaker import SICK_STATUSES, Circuit
 from pillion.connectors.connector import Connector, Invocation, Offer, Source, ToolError, Unavailable
-from pillion.connectors.failures import Failures
+from pillion.connectors.failures import Failures, Unusable
 from pillion.connectors.results import as_answer
 from pillion.connectors.subscriptions import as_events
 from pillion.policy.connectors import ConnectorConfig
@@ -61,6 +61,8 @@ class Slot:
         except ToolError as error:
             self.circuit.note(breaker, failed=False)
             return Answer.of_json(str(error), TURNED_DOWN)
+        except Unusable:
+            raise
         except Refusal as refusal:
             if refusal.blames_upstream:  # one slow tool or query says nothing of the others
                 self.circuit.note(breaker, failed=not refusal.sent or grace is None or self.health == "down")

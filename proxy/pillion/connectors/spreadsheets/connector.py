@@ -6,9 +6,10 @@ import sqlite3
 import threading
 from collections.abc import Mapping, Sequence
 
-from pillion.connectors.connector import Offer, Unavailable
+from pillion.connectors.connector import Offer
 from pillion.connectors.databases.database import Job, Rejected
 from pillion.connectors.databases.sqlite import Sqlite
+from pillion.connectors.failures import Unusable
 from pillion.connectors.kinds import Surroundings
 from pillion.connectors.spreadsheets.files import read_grids
 from pillion.connectors.spreadsheets.tables import columns_of
@@ -35,7 +36,7 @@ class Spreadsheet(Sqlite):
     def connect(self, *, writing: bool, timeout: float) -> sqlite3.Connection:
         with self._loading:
             if fault := self._refresh():
-                raise Unavailable(fault)
+                raise Unusable(fault)
             connection = sqlite3.connect(self._uri, timeout, uri=True)
         connection.execute("PRAGMA query_only = ON")
         return connection
@@ -45,7 +46,7 @@ class Spreadsheet(Sqlite):
             await super().run(job)
         except Rejected as error:
             if fault := self._left_out.get(str(error).removeprefix("no such table: ").removeprefix("main.").lower()):
-                raise Unavailable(fault) from None
+                raise Unusable(fault) from None
             raise
 
     async def capabilities(self) -> Sequence[Offer]:
