@@ -116,3 +116,46 @@ async def test_no_message_ends_a_stream_s_subscription_and_its_consumer_goes_wit
     finally:
         await streams.delete_stream(topic)
         await connection.close()
+
+
+async def test_a_message_that_only_some_queues_took_is_not_published_again(sidecar, topic):
+    async with await aio_pika.connect(broker(sidecar, "amqp")) as connection:
+        channel = await connection.channel()
+        full = await channel.declare_queue(
+            exclusive=True, arguments={"x-max-length": 0, "x-overflow": "reject-publish"}
+        )
+        roomy = await channel.declare_queue(topic, exclusive=True)
+        await full.bind("amq.topic", topic), await roomy.bind("amq.topic", topic)
+        await sidecar.start(tell=served("bus", publish={"subjects": topic, "exchange": "amq.topic"}, approval="none"))
+
+        codes = [(await sidecar.invoke("tell", message="x")).json().get("code") for _ in range(2)]
+
+        assert codes == ["upstream_failed", "outcome_unknown"]
+        assert (await roomy.declare()).message_count == 1
+
+
+async def test_a_subscription_ends_when_its_queue_is_deleted(sidecar, topic):
+    async with await aio_pika.connect(broker(sidecar, "amqp")) as connection:
+        queue = await (await connection.channel()).declare_queue(topic, arguments={"x-expires": 60_000})
+        await sidecar.start(hear=served("bus", subscribe={"queue": topic}))
+
+        async with sidecar.subscribed("hear") as event:
+            await queue.delete(if_unused=False)
+            assert (await event())["error"]["code"] == "upstream_failed"
+
+
+async def test_a_message_is_not_called_published_before_the_server_has_answered_after_it(sidecar, monkeypatch):
+    async def freezes_at_a_message(reader, writer):
+        writer.write(b'INFO {"headers": true, "max_payload": 65536}\r\n')
+        while (line := await reader.readline()) and not line.startswith(b"HPUB"):
+            writer.write(b"PONG\r\n" * line.startswith(b"PING"))
+        await reader.read()
+        writer.close()
+
+    async with await asyncio.start_server(freezes_at_a_message, "127.0.0.1", 0) as server:
+        monkeypatch.setenv("SERVER_URL", f"nats://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        sidecar.configure(connectors={"bus": {"type": "nats", "url_env": "SERVER_URL"}})
+        await sidecar.start(tell=served("bus", publish={"subjects": "a"}, approval="none", timeout={"read": "300ms"}))
+
+        assert (await sidecar.invoke("tell", message="x")).json().get("code") == "upstream_timeout"
+        await sidecar.stop()

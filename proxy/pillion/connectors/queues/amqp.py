@@ -8,7 +8,7 @@ from typing import Any
 
 import aio_pika
 from aio_pika.abc import AbstractIncomingMessage
-from aiormq.exceptions import ChannelAccessRefused, ChannelNotFoundEntity, DeliveryError
+from aiormq.exceptions import ChannelAccessRefused, ChannelNotFoundEntity, DeliveryError, PublishError
 
 from pillion.connectors.connector import Delivery, Invocation, ToolError, Unavailable
 from pillion.connectors.queues.broker import Broker
@@ -46,7 +46,9 @@ class Amqp(Broker):
                 await channel.get_exchange(rule.exchange, ensure=False) if rule.exchange else channel.default_exchange
             )
             await exchange.publish(message, subject, mandatory=True)
-        except DeliveryError:
+        except DeliveryError as error:
+            if rule.exchange and not isinstance(error, PublishError):  # one queue's nack: others may have taken it
+                raise
             raise ToolError("No queue took the message, so it was not published.") from None
         except (ChannelNotFoundEntity, ChannelAccessRefused):
             raise ToolError("The exchange does not exist or is closed to Pillion, so nothing was published.") from None
@@ -62,6 +64,8 @@ class Amqp(Broker):
         arrived: asyncio.Queue[AbstractIncomingMessage | None] = asyncio.Queue()  # the prefetch bounds it
         try:
             channel.close_callbacks.add(lambda *_: arrived.put_nowait(None))
+            underlay = await channel.get_underlay_channel()
+            underlay.on_consumer_cancel_callbacks.add(lambda _: arrived.put_nowait(None))  # the queue is gone
             await channel.set_qos(prefetch_count=_PREFETCH)
             if rule.queue:
                 queue = await channel.get_queue(rule.queue)

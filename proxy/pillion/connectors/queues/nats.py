@@ -54,7 +54,7 @@ class Nats(Broker):
             if not rule.jetstream:
                 before = connection.last_error
                 await connection.publish(subject, body, headers=headers)
-                await connection.flush(invocation.timeout)
+                await _confirm(connection, invocation.timeout)
                 if (error := connection.last_error) is not before and f'"{subject.lower()}"' in str(error).lower():
                     raise ToolError("The server does not let Pillion publish there, so nothing was published.")
                 return {}
@@ -86,13 +86,19 @@ class Nats(Broker):
                     async for delivery in stored:
                         yield delivery
             await connection.subscribe(subject, cb=take)
-            await connection.flush()
+            await _confirm(connection, invocation.timeout)
             yield None
             while True:
                 yield await inbox.take()
         finally:
             with suppress(Exception):
                 await connection.close()
+
+
+async def _confirm(connection: Any, within: float) -> None:
+    """The driver writes a PING ahead of the commands that it still holds, so only a second one vouches for them."""
+    await connection.flush(within)
+    await connection.flush(within)
 
 
 async def _stored(connection: Any, subject: str, after: str | None) -> AsyncGenerator[Delivery | None, None]:
