@@ -231,3 +231,21 @@ async def test_rules_can_be_tested_by_tool_and_ties_do_not_load(sidecar):
 def test_a_pin_ignores_key_order_only():
     tool = {"name": "a", "inputSchema": {"type": "object", "required": []}}
     assert pin_of(tool) == pin_of(dict(reversed(tool.items()))) != pin_of(tool | {"description": "x"})
+
+
+async def test_a_server_that_is_polled_may_have_nothing_new_to_say(sidecar, shop):
+    response = json.dumps({"jsonrpc": "2.0", "id": 1, "result": {"content": []}}, separators=",:")
+    streams = iter(["id: 7\nretry: 10\ndata:\n\n", ": nothing yet\n\n", f"id: 8\ndata: {response}\n\n"])
+
+    async def polled(_):
+        return web.Response(text=next(streams), content_type="text/event-stream")
+
+    shop.on("/mcp", polled)
+    agent = await sidecar.start(slow=mcp_rule(shop.url("/mcp"), "slow", approval="none"))
+
+    assert response in (await agent.post(shop.url("/mcp"), json=call("slow"))).text
+    assert [(seen.method, seen.headers.get("last-event-id")) for seen in shop.requests] == [
+        ("POST", None),
+        ("GET", "7"),
+        ("GET", "7"),
+    ]

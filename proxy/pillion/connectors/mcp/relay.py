@@ -135,8 +135,8 @@ class _Exchange:
             return replace(answer, body=body)
 
     async def _from_stream(self, call: Call, answer: Answer, sent_id: object) -> Message:
+        last_id, pause = None, 0.0  # both outlast a connection (HTML §9.2.3)
         for _ in range(_RESUMPTIONS):
-            last_id, pause = None, 0.0
             async with aclosing(events_of(answer, self._limit)) as events:
                 async for event in events:
                     last_id = field_of(event, "id") or last_id
@@ -154,6 +154,9 @@ class _Exchange:
             try:
                 answer = await self._forward(replace(call, method="GET", headers=headers, body=b""))
             except Refusal:
+                break
+            if not MediaType.of(answer.headers).is_event_stream:
+                await discard(answer.body)
                 break
         raise self.failures.broken("ended its stream without a response")
 
