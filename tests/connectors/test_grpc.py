@@ -78,7 +78,11 @@ async def test_the_grpc_door_means_what_invoke_means(sidecar, shop, generated):
     address = f"127.0.0.1:{free_port()}"
     sidecar.configure(grpc={"listen": address}, connectors={"shop": {"type": "http", "base_url": shop.origin}})
     write = {"request": {"method": "POST", "path": "/t"}, "params": {"n": {"type": "integer"}}}
-    await sidecar.start(add=served("shop", **write, approval="none"), held=served("shop", **write))
+    await sidecar.start(
+        add=served("shop", **write, approval="none"),
+        missing=served("shop", **write, effect="read"),
+        held=served("shop", **write),
+    )
 
     async with grpc.aio.insecure_channel(address) as channel:
 
@@ -90,11 +94,13 @@ async def test_the_grpc_door_means_what_invoke_means(sidecar, shop, generated):
                     (await stub.Invoke(request, metadata=[("authorization", f"Bearer {token}")])).result
                 )
             except grpc.aio.AioRpcError as error:
-                return error.code().name, error.trailing_metadata()["pillion-code"]
+                return error.code().name, error.trailing_metadata().get("pillion-code")
 
         assert await invoke("add") == (await sidecar.invoke("add", n=7)).json()["result"] == {"count": 1}
         assert await invoke("held") == ("FAILED_PRECONDITION", "approval_pending")
         assert await invoke("add", "wrong") == ("UNAUTHENTICATED", "unknown_agent")
+        shop.answers("/t", {"error": "库存不足" * 1000}, status=404)
+        assert await invoke("missing") == ("NOT_FOUND", None)
 
 
 async def test_a_method_that_the_server_gains_is_found_without_a_reload(sidecar, generated):

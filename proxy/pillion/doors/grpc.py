@@ -85,10 +85,8 @@ class GrpcDoor:
             await server.stop(config.drain)
 
     async def _invoke(self, request: Any, context: Any) -> Any:
-        pipeline, headers = (
-            self._current(),
-            Headers((k, v) for k, v in context.invocation_metadata() if isinstance(v, str)),
-        )
+        pipeline = self._current()
+        headers = Headers((name, value) for name, value in context.invocation_metadata() if isinstance(value, str))
         token = bearer_token(headers["authorization"]) or "" if "authorization" in headers else None
         source = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
         caller = Credentials(token, on_loopback=source.startswith("127.") or source == "::1", source=source)
@@ -115,17 +113,23 @@ class GrpcDoor:
             trailers += [("pillion-task-id", refusal.task_id)] if refusal.task_id else []
             status = 400 if refusal.code is Code.BAD_ARGUMENTS else refusal.status
             name = _STATUSES.get(status, "UNAVAILABLE" if refusal.retryable else "INTERNAL")
-            await context.abort(grpc.StatusCode[name], f"{refusal.code}: {refusal.detail}", tuple(trailers))
+            await _abort(context, name, f"{refusal.code}: {refusal.detail}", trailers)
         text = exact_json.dumps(outcome.result)
         if outcome.on_given:
             outcome.on_given()
         if outcome.status >= 300:
-            await context.abort(grpc.StatusCode[_STATUSES.get(outcome.status, "UNKNOWN")], text[:2000], tuple(trailers))
+            await _abort(context, _STATUSES.get(outcome.status, "UNKNOWN"), text, trailers)
         context.set_trailing_metadata((*trailers, *outcome.headers.items()))
         response: Any = self._response()
         response.result_json = text
         json_format.Parse(text, response.result)
         return response
+
+
+async def _abort(context: Any, status: str, detail: str, trailers: list[tuple[str, str]]) -> None:
+    """Percent-encoding may triple the detail, and clients drop trailers of more than 8 KB, the status with them."""
+    cut = detail.encode(errors="replace")[:2000].decode(errors="ignore")
+    await context.abort(grpc.StatusCode[status], cut, tuple(trailers))
 
 
 def _whole(value: Any) -> Any:
