@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pillion.call import Answer, Call, Trail
-from pillion.connectors.mcp.relay import NOT_RUN, STREAMED
+from pillion.connectors.mcp.exchange import NOT_RUN, STREAMED
 from pillion.connectors.mcp.streams import SseSession, endpoint_of, messages_in
 from pillion.doors.mcp import messages
 from pillion.doors.mcp.asides import Asides, until_done
@@ -44,11 +44,9 @@ class McpRequest:
         self._view = View(pipeline, agent, call.url)
         if call.method != "POST":
             answer = await pipeline.handle(call)
-            return (
-                replace(answer, body=answer.body.through(self._screened))
-                if isinstance(answer.body, Stream) and answer.status == 200
-                else answer
-            )
+            if isinstance(answer.body, Stream) and answer.status == 200:
+                return replace(answer, body=answer.body.through(self._screened))
+            return answer
         try:
             parsed = await messages.read_json(call, pipeline.policy.config.max_body)
             if isinstance(parsed, list) and not 0 < len(parsed) <= messages.MAX_BATCH:
@@ -74,10 +72,8 @@ class McpRequest:
             if not rpc or not isinstance(answer.body, bytes):
                 return answer
             if MediaType.of(answer.headers).name == MEDIA_TYPE:
-                response = {
-                    **exact_json.loads(answer.body.decode()),
-                    "id": rpc.envelope["id"],
-                }  # a replay has an old one
+                response = exact_json.loads(answer.body.decode())
+                response = {**response, "id": rpc.envelope["id"]}  # a replay has an old one
                 if isinstance(response.get("result"), dict):
                     response = messages.result(rpc, self._view.incoming(rpc, response["result"]))
             elif "pillion-replayed" in answer.headers:  # an operator resolved it, or an HTTP error ended it
@@ -174,14 +170,10 @@ class McpRequest:
 def _framed(answer: Answer, response: Message) -> Answer:
     is_replay = "pillion-replayed" in answer.headers
     status = 200 if answer.status == NOT_RUN or is_replay else answer.status
-    body, media = (
-        (as_event(response), _EVENTS)
-        if STREAMED in answer.headers
-        else (exact_json.dumps(response).encode(), "application/json")
-    )
-    headers = edited(
-        for_new_body(answer.headers, body),
-        drop=[STREAMED, *["mcp-session-id"] * is_replay],
-        put={"content-type": media},
-    )
+    if STREAMED in answer.headers:
+        body, media = as_event(response), _EVENTS
+    else:
+        body, media = exact_json.dumps(response).encode(), "application/json"
+    stale = [STREAMED, "mcp-session-id"] if is_replay else [STREAMED]
+    headers = edited(for_new_body(answer.headers, body), drop=stale, put={"content-type": media})
     return Answer(status, headers, body, answer.on_given)
