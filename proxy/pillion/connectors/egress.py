@@ -21,7 +21,7 @@ from pillion.wire.url import Url
 @dataclass(frozen=True)
 class Proxy:
     url: Url
-    headers: tuple[str, ...]  # its credentials
+    headers: tuple[str, ...] = field(repr=False)  # its credentials
     written: str = field(repr=False)
 
     @classmethod
@@ -29,7 +29,7 @@ class Proxy:
         parts = urlsplit(written)
         encoded = base64.b64encode(unquote_to_bytes(f"{parts.username}:{parts.password or ''}")).decode()
         url = Url.parse(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}")
-        return cls(url, (f"Proxy-Authorization: Basic {encoded}",) * bool(parts.username), written)
+        return cls(url, (f"Proxy-Authorization: Basic {encoded}",) if parts.username else (), written)
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,11 @@ class Egress:
                 proxy = Proxy.parse(str(written))
             if not proxy:
                 raise InvalidFiles(Problem(place, "upstream_proxy needs a URL like http://USER:PASSWORD@HOST:3128"))
-        return cls(proxy, " ".join(chained.no_proxy if chained else ()).replace(",", " ").split(), tuple(identities))
+        no_proxy = " ".join(chained.no_proxy).replace(",", " ").split() if chained else ()
+        return cls(proxy, no_proxy, tuple(identities))
 
     def proxy_for(self, url: Url) -> Proxy | None:
-        return self.proxy and (None if any(_excepts(entry, url) for entry in self.no_proxy) else self.proxy)
+        return None if self.proxy and any(_excepts(entry, url) for entry in self.no_proxy) else self.proxy
 
     def identity_for(self, url: Url) -> ssl.SSLContext | None:
         return next((context for host, context in self.identities if is_within(host, url.host, url.port)), None)

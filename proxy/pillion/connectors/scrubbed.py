@@ -19,10 +19,8 @@ async def scrubbed(answer: Answer, scrubber: Scrubber, limit: int, aftermath: st
         if answer.status == 101:
             return replace(answer, body=body.through(lambda messages: _messages(messages, scrubber)))
         if is_encoded:
-            answer, body = (
-                replace(answer, headers=for_new_body(answer.headers, None)),
-                decoded_stream(answer.headers, body),
-            )
+            body = decoded_stream(answer.headers, body)
+            answer = replace(answer, headers=for_new_body(answer.headers, None))
         return replace(answer, body=body.through(lambda chunks: _chunks(chunks, scrubber, aftermath)))
     try:
         plain = await asyncio.to_thread(decoded, answer.headers, body, limit) if is_encoded else body

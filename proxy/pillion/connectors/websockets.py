@@ -12,19 +12,22 @@ from pillion.connectors.failures import Failures
 from pillion.refusal import Refusal
 from pillion.wire.errors import TooLarge
 from pillion.wire.headers import Headers
-from pillion.wire.messages import Close
+from pillion.wire.messages import GOING_AWAY, POLICY_VIOLATION, Close
 from pillion.wire.stream import Chunks, Stream
 from pillion.wire.websockets import Peer
 
-_GOING_AWAY, _POLICY_VIOLATION = 1001, 1008
 _GOODBYE_SECONDS = 1
 
 
 class Handshake:
     def __init__(self) -> None:
         self._key = generate_nonce()
-        self.headers = {"Upgrade": "websocket", "Connection": "Upgrade", "Sec-WebSocket-Version": "13"}
-        self.headers["Sec-WebSocket-Key"] = self._key.decode()
+        self.headers = {
+            "Upgrade": "websocket",
+            "Connection": "Upgrade",
+            "Sec-WebSocket-Version": "13",
+            "Sec-WebSocket-Key": self._key.decode(),
+        }
 
     def relayed(self, connection: Connection, outgoing: Stream, limit: int, failures: Failures) -> Answer:
         said = Headers(connection.headers)
@@ -50,7 +53,7 @@ class Handshake:
                         await upstream.send(message)
             except Refusal as refusal:
                 refusals.append(refusal)
-            await leave(_POLICY_VIOLATION if refusals else _GOING_AWAY)
+            await leave(POLICY_VIOLATION if refusals else GOING_AWAY)
 
         async def inbound() -> Chunks:
             sender, message = asyncio.create_task(outbound()), b""
@@ -67,4 +70,4 @@ class Handshake:
                 sender.cancel()
 
         headers = Headers({name: said[name] for name in ["sec-websocket-protocol"] if name in said})
-        return Answer(101, headers, Stream(inbound(), lambda: leave(_GOING_AWAY)))
+        return Answer(101, headers, Stream(inbound(), lambda: leave(GOING_AWAY)))

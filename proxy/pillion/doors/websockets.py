@@ -16,11 +16,9 @@ from pillion.pipeline import Pipeline
 from pillion.refusal import Code, Refusal
 from pillion.wire.errors import TooLarge
 from pillion.wire.headers import edited
-from pillion.wire.messages import Close
+from pillion.wire.messages import FAILED, POLICY_VIOLATION, Close
 from pillion.wire.stream import Chunks, Stream, discard
 from pillion.wire.websockets import Peer
-
-_POLICY_VIOLATION, _FAILED = 1008, 1011
 
 
 class WebSocket:
@@ -52,22 +50,16 @@ class WebSocket:
             "connection": "Upgrade",
             "sec-websocket-accept": generate_accept_token(self._key).decode(),
         }
+        switching = replace(answer, headers=edited(answer.headers, put=accepted))
         with closing(writer), suppress(OSError, RuntimeError, LocalProtocolError):
-            writer.write(
-                raw_head(
-                    replace(answer, headers=edited(answer.headers, put=accepted)), self.call, "Switching Protocols"
-                )
-            )
+            writer.write(raw_head(switching, self.call, "Switching Protocols"))
             try:
                 async with aclosing(self._watch.checked(answer.body)) as messages:
                     async for message in messages:
                         await self._agent.send(message)
             except Refusal as refusal:
-                await self._agent.send(
-                    Close.of(
-                        _FAILED if refusal.blames_upstream else _POLICY_VIOLATION, f"{refusal.code}: {refusal.detail}"
-                    )
-                )
+                code = FAILED if refusal.blames_upstream else POLICY_VIOLATION
+                await self._agent.send(Close.of(code, f"{refusal.code}: {refusal.detail}"))
 
     async def _from_agent(self) -> Chunks:
         try:

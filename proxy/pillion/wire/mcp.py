@@ -43,9 +43,7 @@ class Rpc:
     """A message without its arguments, which travel as the call's body so that every guard can read them."""
 
     envelope: Message
-    mirrors: dict[str, list[str]] = field(
-        default_factory=dict
-    )  # each Mcp-Param header, and the argument that it copies
+    mirrors: dict[str, list[str]] = field(default_factory=dict)  # each Mcp-Param header, and the argument it copies
     endpoint: str | None = None  # where an HTTP+SSE server takes this session's messages
 
     @classmethod
@@ -104,11 +102,8 @@ class Rpc:
             return kind, self.params.get(key, MISSING)
         if self.method == "completion/complete":
             ref = member(self.params, "ref")
-            return (
-                ("prompt", member(ref, "name"))
-                if member(ref, "type") == "ref/prompt"
-                else ("resource", member(ref, "uri"))
-            )
+            kind, key = ("prompt", "name") if member(ref, "type") == "ref/prompt" else ("resource", "uri")
+            return kind, member(ref, key)
         return None if _PROTOCOLS_OWN.fullmatch(self.method) else ("mcp", self.method)
 
     @property

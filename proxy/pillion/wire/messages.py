@@ -1,5 +1,8 @@
 """WebSocket messages. In a stream of them each chunk is one whole message, and its type says which sort."""
 
+NORMAL, GOING_AWAY, POLICY_VIOLATION, FAILED = 1000, 1001, 1008, 1011
+_NEVER_SENT = {0: NORMAL, 1005: NORMAL, 1006: FAILED}  # "no code" and "broken" (RFC 6455 §7.4.1)
+
 
 class Message(bytes):
     pass
@@ -18,7 +21,7 @@ class Close(Message):
 
     @classmethod
     def of(cls, code: int, reason: str = "") -> "Close":
-        return cls((1000 if code in (0, 1005) else 1011 if code == 1006 else code).to_bytes(2) + reason.encode())
+        return cls(_NEVER_SENT.get(code, code).to_bytes(2) + reason.encode())
 
     @property
     def code(self) -> int:

@@ -67,10 +67,11 @@ class Job:
     def records(self) -> list[dict[str, Any]]:
         names: dict[str, None] = {}
         for column in self.columns:
-            numbered = (f"{column}_{number}" for number in range(2, 2 * len(self.columns) + 2))
-            names[
-                next(n for n in numbered if n not in names and n not in self.columns) if column in names else column
-            ] = None
+            name, number = column, 1
+            while name in names or (number > 1 and name in self.columns):
+                number += 1
+                name = f"{column}_{number}"
+            names[name] = None
         return [dict(zip(names, row, strict=True)) for row in self.rows]
 
 

@@ -32,7 +32,8 @@ def _modules(folder: Path | None, package: str | None) -> Iterator[ModuleType]:
         spec = ModuleSpec(package := f"pillion_functions_{next(_packages)}", None, is_package=True)
         spec.submodule_search_locations = [str(home := folder if folder.is_dir() else folder.parent)]
         sys.modules[package] = module_from_spec(spec)
-        sys.path += [str(home)] * (str(home) not in sys.path)  # so that its files can import each other by name
+        if str(home) not in sys.path:  # so that its files can import each other by name
+            sys.path.append(str(home))
         for path in sorted(folder.rglob("*.py")) if folder.is_dir() else [folder]:
             parts = path.relative_to(home).with_suffix("").parts
             if not any(part.startswith((".", "_")) and part != "__init__" for part in parts):

@@ -54,11 +54,12 @@ class HttpConnector(Connector):
             secrets.append(await self._oauth.token(invocation.rule.timeout))
         if not secrets:
             return await send(call)
-        credentials |= {"authorization": f"Bearer {secrets[-1]}"} if config.jwt or config.oauth else {}
+        if config.jwt or config.oauth:
+            credentials["authorization"] = f"Bearer {secrets[-1]}"
         answer = await send(replace(call, headers=accepting_only_readable(edited(call.headers, put=credentials))))
         if answer.status == 401 and self._oauth:
             self._oauth.forget()
-        happened = " The write did happen: do not send it again." * (invocation.is_write and answer.status < 400)
+        happened = " The write did happen: do not send it again." if invocation.is_write and answer.status < 400 else ""
         return await scrubbed(answer, Scrubber(filter(None, secrets)), invocation.policy.config.max_body, happened)
 
     async def health(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 import shutil
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -30,6 +31,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
 _START_WITHIN = 60
 _MAX_PAGES = 100
 _TURNED_DOWN = (-32601, -32602)
+_LOST = re.compile("[Ss]ession|[Cc]onnection")  # servers and the SDK have no one code for it
 
 logger = logging.getLogger(__name__)
 logging.getLogger("mcp").setLevel(logging.CRITICAL)  # its messages quote what servers send
@@ -94,7 +96,7 @@ class McpConnector(Connector):
         try:
             yield
         except Exception as error:
-            is_lost = not isinstance(error, ToolError | MCPError) or "ession" in str(error) or "onnection" in str(error)
+            is_lost = not isinstance(error, ToolError | MCPError) or _LOST.search(str(error))
             if is_lost and ended is self._ended:
                 self._client = None
                 ended.set()
