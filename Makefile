@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PEERS := benchmarks/.peers
+FUZZERS := drills/.fuzzers
+FUZZ_SECONDS ?= 120
 
-.PHONY: demo test test-models lint bench clean
+.PHONY: demo test test-models drill fuzz lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/pillion demo
@@ -16,6 +18,18 @@ test: $(VENV)/.dev tests/node/node_modules .tools
 test-models: $(VENV)/.dev .tools
 	$(BIN)/pytest -q tests/real_models/*.py $(ARGS)
 
+# About 20 minutes; ONLY=--quick takes two, and ONLY=name runs one. Needs unshare and prlimit.
+drill: $(VENV)/.dev
+	$(BIN)/python -m compileall -q proxy
+	$(BIN)/python -m drills $(ONLY)
+
+# FUZZ_SECONDS for each parser, and then the direct routes.
+fuzz: $(VENV)/.dev $(FUZZERS)/bin/schemathesis
+	for target in target patterns events masking; do \
+		$(FUZZERS)/bin/python -m drills.fuzz.parsers $$target -max_total_time=$(FUZZ_SECONDS) -max_len=160 -len_control=0 -timeout=2 \
+			-artifact_prefix=$(FUZZERS)/ || exit; done
+	$(BIN)/python -m drills.fuzz.routes $(FUZZERS)/bin/schemathesis
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -23,12 +37,12 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 	$(BIN)/hadolint Dockerfile
 
-# Needs wrk, nginx and socat on the PATH, and Python 3.12 or later for mitmproxy. ONLY=name runs one benchmark.
+# Needs wrk, nginx, socat and squid on the PATH, and Python 3.12 or later for mitmproxy. ONLY=name runs one benchmark.
 bench: $(VENV)/.dev $(PEERS)/bin/mitmdump
 	$(BIN)/python -m benchmarks $(ONLY)
 
 clean:
-	rm -rf $(VENV) $(PEERS) .tools .models tests/node/node_modules
+	rm -rf $(VENV) $(PEERS) $(FUZZERS) .tools .models tests/node/node_modules
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -49,6 +63,11 @@ tests/node/node_modules: tests/node/package-lock.json
 	if command -v micromamba >/dev/null; then \
 		micromamba create -qy -p $(CURDIR)/$@ -c conda-forge kubernetes-helm kustomize docker-compose \
 		postgresql pgvector llama.cpp; fi
+
+# Apart, since schemathesis holds one of Pillion's own dependencies to an older version.
+$(FUZZERS)/bin/schemathesis: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --python $(BIN)/python $(FUZZERS)
+	$(BIN)/uv pip install --quiet --python $(FUZZERS)/bin/python --editable . atheris schemathesis
 
 PEER_PYTHON ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.1[2-9]*/bin/python) >=3.12)
 

@@ -87,7 +87,15 @@ def build_chain(setting: Setting, make: Callable[[type[Guard], Handler], Handler
 class Pipeline:
     """Serves calls under one version of the rules and secrets. A reload builds another."""
 
-    def __init__(self, policy: Policy, secrets: Secrets, lasting: Lasting, flows: Mapping[str, RunFlow]) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        secrets: Secrets,
+        lasting: Lasting,
+        flows: Mapping[str, RunFlow],
+        latest: Callable[[], "Pipeline"],
+    ) -> None:
+        self._latest = latest
         self.policy = policy
         self.flows = flows
         self.identities = Identities(policy, secrets, lasting.key_sets)
@@ -96,16 +104,12 @@ class Pipeline:
         self.degradations = lasting.degradations
         self.ledger = lasting.ledger
         self.hub = lasting.hub
-        self.successor: Pipeline | None = None  # set by a reload
         self._audited = Audited(self.services, policy)
         self._chains = {id(capability): self._chain(capability) for capability in policy.capabilities.values()}
 
     @property
     def latest(self) -> "Pipeline":
-        pipeline = self
-        while pipeline.successor:
-            pipeline = pipeline.successor
-        return pipeline
+        return self._latest()
 
     def handle(self, call: Call) -> Awaitable[Answer]:
         return self._audited(call, self.judge)

@@ -80,6 +80,8 @@ async def run(*command, cwd=None, env=None, stdin=None):
 
 
 class Sidecar:
+    launcher = ()  # a command that `spawn` runs it under
+
     def __init__(self, folder, upstream_ca):
         self.folder = folder
         self.port, self.admin_port = free_port(), free_port()
@@ -122,7 +124,7 @@ class Sidecar:
         if rules or capabilities or not self.rules.exists():
             self.write(rules, **capabilities)
         with (self.folder / "log").open("a") as log:
-            command = sys.executable, "-m", "pillion", "run"
+            command = *self.launcher, sys.executable, "-m", "pillion", "run"
             self.process = await asyncio.create_subprocess_exec(*command, cwd=self.folder, stdout=log, stderr=log)
         return await self._connected()
 

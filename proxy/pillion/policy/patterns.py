@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from typing import Annotated, Any, Self, TypeVar
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import re2
 
@@ -136,7 +136,12 @@ class UrlPattern:
         filled = (
             "".join("0" if i % 2 else piece for i, piece in enumerate(s.pieces)) for s in self.segments if s.pieces
         )
-        return Url(self.scheme, self.host.replace("*", "any"), self.port, "/" + "/".join(filled))
+        return Url(
+            self.scheme,
+            self.host.replace("*", "any"),
+            self.port,
+            "/" + "/".join(quote(each, safe="!$&'()*+,;=:@") for each in filled),
+        )
 
 
 def host_and_port(authority: str) -> tuple[str, int | None]:

@@ -35,7 +35,7 @@ class Reloader:
         self, files: Files, snapshot: Snapshot, first: Loaded, lasting: Lasting, registry: CollectorRegistry
     ) -> None:
         lasting.hub.adopt(lasting.hub.prepare(first.policy, first.secrets))
-        self.pipeline = Pipeline(first.policy, first.secrets, lasting, first.flows)
+        self.pipeline = Pipeline(first.policy, first.secrets, lasting, first.flows, self.current)
         self.state = RulesState(timestamp())
         self._files = files
         self._lasting = lasting
@@ -52,6 +52,9 @@ class Reloader:
         for result in ("ok", "error"):
             self._reloads.labels(result)
         self._announce(first)
+
+    def current(self) -> Pipeline:
+        return self.pipeline
 
     async def run(self) -> None:
         while True:
@@ -115,8 +118,7 @@ class Reloader:
 
     async def _put_in_force(self, policy: Policy, secrets: Secrets, flows: Mapping[str, RunFlow]) -> None:
         prepared = await asyncio.to_thread(self._lasting.hub.prepare, policy, secrets)
-        self.pipeline.successor = await asyncio.to_thread(Pipeline, policy, secrets, self._lasting, flows)
-        self.pipeline = self.pipeline.successor
+        self.pipeline = await asyncio.to_thread(Pipeline, policy, secrets, self._lasting, flows, self.current)
         self._lasting.hub.adopt(prepared)
 
     def _announce(self, loaded: Loaded) -> None:

@@ -87,11 +87,7 @@ async def running(files: Files, snapshot: Snapshot, loaded: Loaded) -> AsyncIter
         metrics, key_sets = CallMetrics(registry), KeySets(hub.forwarder)
         lasting = Lasting(audit, ledger, hub, metrics, stores.degradations, key_sets, stores.rates, stores.budgets)
         reloader = Reloader(files, snapshot, loaded, lasting, registry)
-
-        def current() -> Pipeline:
-            return reloader.pipeline
-
-        dispatcher = Dispatcher(current)
+        dispatcher = Dispatcher(current := reloader.current)
         ledger.observers.append(dispatcher.send)
         admin = admin_app(Context(current, reloader.state, registry, dispatcher.send, stores.records, draining.is_set))
         await start(serving(refusing_faults(admin), operators, drain=1, tls=keys.operators))

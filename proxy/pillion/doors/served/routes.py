@@ -89,8 +89,8 @@ async def openapi(pipeline: Pipeline, call: Call) -> Answer:
 
 
 def _operation(tool: Tool) -> dict[str, Any]:
-    def content(properties: dict[str, Any]) -> dict[str, Any]:
-        return {"application/json": {"schema": {"type": "object", "properties": properties}}}
+    def content(properties: dict[str, Any], media: str = "application/json") -> dict[str, Any]:
+        return {media: {"schema": {"type": "object", "properties": properties}}}
 
     description, text = tool.description or tool.rule.name, {"type": "string"}
     return {
@@ -103,6 +103,10 @@ def _operation(tool: Tool) -> dict[str, Any]:
                 "description": "The result.",
                 "content": content({"result": {"description": "What the tool gave."}}),
             },
-            "default": {"description": "A refusal.", "content": content({"code": text, "detail": text})},
+            "default": {
+                "description": "The tool's own error, or a refusal.",
+                "content": content({"error": {}, "status": {"type": "integer"}})
+                | content({"code": text, "detail": text}, "application/problem+json"),
+            },
         },
     }
