@@ -5,7 +5,7 @@ PEERS := benchmarks/.peers
 FUZZERS := drills/.fuzzers
 FUZZ_SECONDS ?= 120
 
-.PHONY: demo test test-models drill fuzz lint bench clean
+.PHONY: demo test test-models drill fuzz reference lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/pillion demo
@@ -29,6 +29,9 @@ fuzz: $(VENV)/.dev $(FUZZERS)/bin/schemathesis
 		$(FUZZERS)/bin/python -m drills.fuzz.parsers $$target -max_total_time=$(FUZZ_SECONDS) -max_len=160 -len_control=0 -timeout=2 \
 			-artifact_prefix=$(FUZZERS)/ || exit; done
 	$(BIN)/python -m drills.fuzz.routes $(FUZZERS)/bin/schemathesis
+
+reference: $(VENV)/.dev
+	$(BIN)/python -m tests.support.reference
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -12,7 +12,9 @@ from pillion.policy.capability import Capability
 from pillion.policy.config import Config
 from pillion.policy.load import load
 from pillion.policy.rules import RuleFile
+from pillion.refusal import Code
 from pillion.runtime.loading import tested as run_rule_tests
+from tests.support import reference
 from tests.support.needs import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").glob("*.md"))]
@@ -77,3 +79,16 @@ def test_a_pages_links_lead_somewhere(page):
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], (
             anchor
         )
+
+
+def test_the_reference_is_what_the_schemas_say():
+    written = reference.PAGE.read_text()
+
+    assert written == reference.page(), "run make reference"
+    assert not re.findall(r"^.*\|  \|$", written, re.MULTILINE), "give each key its meaning"
+
+
+def test_each_refusal_has_its_cause_and_cure():
+    rows = re.findall(r"^\| (\d+).*? \| `(\w+)` \| .+ \| .+ \|$", (ROOT / "docs/refusals.md").read_text(), re.MULTILINE)
+
+    assert {(int(status), code) for status, code in rows} == {(code.status, code.value) for code in Code}

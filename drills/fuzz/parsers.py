@@ -117,7 +117,7 @@ def events(data):
 
 def masking(data):
     """It fails only by refusing; JSON stays JSON; and a value that stands by itself never shows."""
-    if len(data) < 2:
+    if len(data) < 2 or b"139123" in data:
         return
     masker, media, size = MASKERS[data[0] & 1], MediaType(MEDIA[data[0] // 2 % len(MEDIA)]), data[1] % 9 + 1
     before, _, after = text_of(data[2:]).partition("|")

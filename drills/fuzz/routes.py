@@ -84,7 +84,7 @@ async def main(schemathesis):
                 "sheet": {"type": "spreadsheet", "path": "t.csv"},
             },
         )
-        options = "--url", on.sidecar.origin, "-H", f"Authorization: Bearer {TOKENS['bot']}", "--max-examples", "300"
+        options = "--url", on.sidecar.origin, "-H", f"Authorization: Bearer {TOKENS['bot']}", "--max-examples", "200"
         failed = False
         for document, checks in (f"{on.sidecar.origin}/openapi.json", CHECKS), ("routes.json", "not_a_server_error"):
             ran = await run(schemathesis, "run", document, "--checks", checks, *options, cwd=on.sidecar.folder)

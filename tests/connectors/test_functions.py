@@ -119,6 +119,13 @@ async def test_the_openapi_document_is_valid_and_fit_for_dify_and_coze(sidecar):
     [(path, item)] = document["paths"].items()
     schema = item["post"]["requestBody"]["content"]["application/json"]["schema"]
     assert (path, item["post"]["summary"]) == ("/invoke/quote", "Price a parcel before it is sent.")
+    posts = [path["post"] for path in document["paths"].values()]
+    schemas = [post["requestBody"]["content"]["application/json"]["schema"] for post in posts]
+    optional = [
+        it for each in schemas for name, it in each["properties"].items() if name not in each.get("required", ())
+    ]
+    assert optional and all(it["nullable"] for it in optional)
+    assert all("application/problem+json" in post["responses"]["default"]["content"] for post in posts)
     assert document["openapi"].startswith("3.0") and document["servers"] == [{"url": sidecar.origin}]
     assert item["post"]["responses"].keys() == {"200", "default"} and "$ref" not in answer.text
     assert schema["required"] == ["weight", "to"] and schema["properties"]["weight"]["description"].startswith(

@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from pillion.policy.addresses import Reach, objection
 from pillion.policy.capability import Capability
 from pillion.policy.config import Listen
+from pillion.policy.index import matches
 from pillion.policy.matching import Matcher
+from pillion.policy.patterns import UrlPattern
 from pillion.policy.rules import Agent
 from pillion.wire.errors import Unreadable
 from pillion.wire.url import Url
@@ -76,3 +78,10 @@ def test_which_addresses_a_host_may_resolve_to(host, address, allowed):
     assert (
         objection(ipaddress.ip_address(address), 443, Reach.of(host), (Listen("127.0.0.1", 8119),)) is None
     ) == allowed
+
+
+@pytest.mark.parametrize("path", ["a%2Fb", "100%25", "汉/{id}", "a%20b/**"])
+def test_a_patterns_example_is_a_url_that_it_matches(path):
+    pattern = UrlPattern.parse(f"http://a.example/{path}")
+
+    assert matches(pattern, Url.parse(str(pattern.example())))

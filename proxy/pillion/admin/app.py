@@ -1,6 +1,7 @@
 """The admin API's routes."""
 
 from pathlib import Path
+from typing import Any
 
 from starlette.applications import Starlette
 from starlette.requests import Request
@@ -23,9 +24,14 @@ MAX_BODY = 64 * 1024
 
 
 def admin_app(context: Context) -> ASGIApp:
+    handlers: dict[Any, Any] = {Denied: _denied, StoreError: _denied}
+    return for_browsers(Starlette(routes=admin_routes(context), exception_handlers=handlers, max_body_size=MAX_BODY))
+
+
+def admin_routes(context: Context) -> list[Route | Mount]:
     status, records, tasks, hub = Status(context), Records(context), Tasks(context), HubRoutes(context)
     agents, console = Agents(context), Path(__file__).parent / "console"
-    routes = [
+    return [
         Route("/", lambda _: FileResponse(console / "index.html")),
         Mount("/console", StaticFiles(directory=console)),
         Route("/session", status.sign_in, methods=["POST"]),
@@ -52,9 +58,6 @@ def admin_app(context: Context) -> ASGIApp:
         Route("/tasks/{id}/reject", tasks.reject, methods=["POST"]),
         Route("/tasks/{id}/resolve", tasks.resolve, methods=["POST"]),
     ]
-    return for_browsers(
-        Starlette(routes=routes, exception_handlers={Denied: _denied, StoreError: _denied}, max_body_size=MAX_BODY)
-    )
 
 
 async def _denied(_: Request, error: Exception) -> Response:

@@ -21,6 +21,12 @@ class _AsWritten(GenerateJsonSchema):
     def nullable_schema(self, schema: Any) -> dict[str, Any]:
         return self.generate_inner(schema["schema"])  # a key is left out, never left empty
 
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        written = super().model_schema(schema)
+        for name in schema["cls"].filled_in:
+            written["properties"].pop(name, None)
+        return written
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 

@@ -50,7 +50,7 @@ class Placed(Model):
     """An entry that knows what it is called and where it is written."""
 
     filled_in = frozenset({"name", "place"})
-    name: SkipJsonSchema[str] = ""
+    name: str = ""
     place: SkipJsonSchema[Place] = Place()
 
     def says_the_same_as(self, other: "Placed") -> bool:
@@ -105,8 +105,10 @@ _bytes = _with_unit(
     "a size with its unit, like 512KB or 16MB",
 )
 
-Duration = Annotated[float, PlainValidator(seconds, json_schema_input_type=str)]
-Size = Annotated[int, PlainValidator(lambda value: int(_bytes(value)), json_schema_input_type=str)]
+Duration = Annotated[float, PlainValidator(seconds, json_schema_input_type=Annotated[str, Field(title="duration")])]
+Size = Annotated[
+    int, PlainValidator(lambda value: int(_bytes(value)), json_schema_input_type=Annotated[str, Field(title="size")])
+]
 Count = Annotated[int, Field(strict=True, ge=1)]
 Name = Annotated[str, matching(r"\w[\w.-]{0,127}", "a name of letters, digits, dots, dashes and underscores")]
 Role = Annotated[

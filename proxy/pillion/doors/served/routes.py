@@ -92,12 +92,15 @@ def _operation(tool: Tool) -> dict[str, Any]:
     def content(properties: dict[str, Any], media: str = "application/json") -> dict[str, Any]:
         return {media: {"schema": {"type": "object", "properties": properties}}}
 
+    schema = for_openapi(tool.schema)
+    for name in schema["properties"].keys() - set(schema.get("required", ())):  # null stands for leaving it out
+        schema["properties"][name] = {**schema["properties"][name], "nullable": True}
     description, text = tool.description or tool.rule.name, {"type": "string"}
     return {
         "operationId": tool.rule.name,
         "summary": description.partition("\n")[0],
         "description": description,
-        "requestBody": {"required": True, "content": {"application/json": {"schema": for_openapi(tool.schema)}}},
+        "requestBody": {"required": True, "content": {"application/json": {"schema": schema}}},
         "responses": {
             "200": {
                 "description": "The result.",
