@@ -126,3 +126,5 @@ async def test_a_webhook_announces_a_write_that_two_operators_approve_while_its_
     assert (await sidecar.operator.post(route)).status_code == 409 and not shop.requests
     await sidecar.operator_client("clerk").post(route)
     assert (await paying).status_code == 201 and len(shop.requests) == 1
+    assert "pillion-replayed" not in paying.result().headers
+    assert (await agent.post(shop.url("/pay?a=@all"), json={})).headers["pillion-replayed"] == "true"

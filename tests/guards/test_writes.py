@@ -2,9 +2,13 @@
 
 import asyncio
 import contextlib
+from unittest.mock import AsyncMock
 
+import httpx
 import pytest
 
+from pillion.storage.files import StoreError
+from pillion.tasks.spending import StoredSpending
 from tests.support.sidecar import eventually, free_port, rule
 from tests.support.upstream import upstream_server
 
@@ -178,3 +182,38 @@ async def test_the_ledger_survives_a_kill(sidecar, shop):
     assert (await sidecar.operator.post(f"/tasks/{held}/approve")).json()["state"] == "succeeded"
     assert [seen.target for seen in shop.requests] == ["/done", "/cut", "/held"]
     assert (await sidecar.cli("audit", "verify")).status == 0
+
+
+@pytest.mark.parametrize("media", ["application/json", "text/event-stream"])
+async def test_a_write_whose_answer_is_too_large_to_count_is_not_sent_again(start, sidecar, shop, media):
+    sidecar.configure(max_body="1KB")
+    shop.streams("/tickets", [b"data: " + b"x" * 5000], media)
+    send = await start(tokens={"max": 10**6, "per": "1h"})
+    with contextlib.suppress(httpx.TransportError):
+        await send()
+
+    assert (await send()).json()["code"] == "outcome_unknown"
+    assert len(shop.requests) == 1
+
+
+async def test_a_fault_of_pillions_within_a_streamed_answer_still_ends_its_write(start, shop, monkeypatch):
+    monkeypatch.setattr("pillion.guards.tokens._report_in", lambda _: 1 / 0)
+    shop.streams("/tickets", [b"data: {}\n\n"])
+    send = await start(tokens={"max": 10**6, "per": "1h"})
+    with contextlib.suppress(httpx.TransportError):
+        await send()
+
+    assert (await send()).json()["code"] == "outcome_unknown"
+
+
+@pytest.mark.parametrize(
+    "keys", [{"budget": {"argument": "order", "max": 100, "per": "1h"}}, {"tokens": {"max": 10**6, "per": "1h"}}]
+)
+async def test_a_write_that_its_budgets_store_stopped_is_new(start, shop, monkeypatch, keys):
+    send = await start(**keys)
+    with monkeypatch.context() as outage:
+        outage.setattr(StoredSpending, "reserve", AsyncMock(side_effect=StoreError("down")))
+        assert (await send()).json()["code"] == "store_unavailable"
+
+    assert (await send()).status_code == 201
+    assert shop.received("/tickets") == [TICKET]

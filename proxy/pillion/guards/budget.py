@@ -7,12 +7,13 @@ from decimal import Decimal
 
 from pillion.call import Answer
 from pillion.guards.guard import Permitted
-from pillion.guards.stateful import StatefulGuard
+from pillion.guards.stateful import StatefulGuard, unsent_for_want_of_a_store
 from pillion.policy.arguments import Allowance, Budget
 from pillion.policy.capability import Capability, Retry
 from pillion.policy.policy import Policy
 from pillion.refusal import Code, Refusal
 from pillion.storage.files import StoreError
+from pillion.tasks.spending import Spending
 from pillion.wire import exact_json
 from pillion.wire.arguments import member
 
@@ -52,16 +53,15 @@ class BudgetGuard(StatefulGuard):
         capability, budget = call.capability, call.capability.budget
         assert budget
         spending = self._lasting.budgets(account_of(call, budget), budget.per)
-        entry, most = call.trail.task_id or call.trail.call_id, round(budget.max * _UNITS)
-        if await spending.has(entry):  # sent again after an attempt that may have happened, and that still counts
+        entry = call.trail.task_id or call.trail.call_id
+        try:
+            is_counted = await spending.has(entry)  # by an earlier attempt, which may have happened
+            if not is_counted:
+                await _reserve(call, budget, spending, entry)
+        except StoreError:
+            raise unsent_for_want_of_a_store() from None
+        if is_counted:
             return await self._next(call)
-        if not await spending.reserve(entry, amount_of(call, budget), most):
-            left = max(most - await spending.total(), 0) / _UNITS
-            raise Refusal(
-                Code.OVER_BUDGET,
-                f'Nothing was sent: {capability.name} allows a total "{budget.argument}" of {budget.max:.15g} in '
-                f"{budget.per / 3600:.3g} h, and {left:.15g} is left. Do not split the amount; report this.",
-            )
         happened = True
         try:
             answer = await self._next(call)
@@ -74,3 +74,14 @@ class BudgetGuard(StatefulGuard):
             if not happened:
                 with suppress(StoreError):  # it then stays spent, which errs on the safe side
                     await spending.release(entry)
+
+
+async def _reserve(call: Permitted, budget: Budget, spending: Spending, entry: str) -> None:
+    most = round(budget.max * _UNITS)
+    if not await spending.reserve(entry, amount_of(call, budget), most):
+        left = max(most - await spending.total(), 0) / _UNITS
+        raise Refusal(
+            Code.OVER_BUDGET,
+            f'Nothing was sent: {call.capability.name} allows a total "{budget.argument}" of {budget.max:.15g} in '
+            f"{budget.per / 3600:.3g} h, and {left:.15g} is left. Do not split the amount; report this.",
+        )

@@ -112,13 +112,13 @@ class Guard(ABC):
 
 
 @contextmanager
-def unreadable_as(code: Code, lead: str) -> Iterator[None]:
+def unreadable_as(code: Code, lead: str, *, sent: bool = False) -> Iterator[None]:
     try:
         yield
     except TooLarge as error:
-        raise Refusal(Code.TOO_LARGE, f"{lead}: {error}.") from None
+        raise Refusal(Code.TOO_LARGE, f"{lead}: {error}.", sent=sent) from None
     except Unreadable as error:
-        raise Refusal(code, f"{lead}: {error}.") from None
+        raise Refusal(code, f"{lead}: {error}.", sent=sent) from None
 
 
 async def sized(size: int, work: Callable[[], T]) -> T:

@@ -16,6 +16,7 @@ from pillion.guards.requests import UserRequests
 from pillion.guards.streaks import Streaks
 from pillion.identity.key_sets import KeySets
 from pillion.policy.secrets import Secrets
+from pillion.refusal import Code, Refusal
 from pillion.tasks.ledger import Ledger
 from pillion.tasks.spending import Spending
 
@@ -51,3 +52,9 @@ class StatefulGuard(Guard):
         super().__init__(setting, onward)
         self._services = services
         self._lasting = services.lasting
+
+
+def unsent_for_want_of_a_store() -> Refusal:
+    """For a guard that is about to send. Of a bare `StoreError` the ledger must assume that the write went out."""
+    detail = "Nothing was sent: Pillion cannot keep its records. Make the same call again later."
+    return Refusal(Code.STORE_UNAVAILABLE, detail, retry_after=5)

@@ -13,7 +13,7 @@ from typing import Any
 from pillion.call import Answer
 from pillion.guards.budget import account_of
 from pillion.guards.guard import Permitted, sized, unreadable_as
-from pillion.guards.stateful import StatefulGuard
+from pillion.guards.stateful import StatefulGuard, unsent_for_want_of_a_store
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.refusal import Code, Refusal
@@ -48,7 +48,10 @@ class TokenGuard(StatefulGuard):
         with unreadable_as(Code.BAD_ARGUMENTS, "This call's tokens are counted, and it cannot be read"):
             plain = await sized(call.weight, lambda: call.plain_content(self._max_body))
             request, prompt = await sized(len(plain), lambda: as_document(call.headers, plain)), tokens_in(len(plain))
-        settle = await self._reserve(call, prompt + _most_output(request))
+        try:
+            settle = await self._reserve(call, prompt + _most_output(request))
+        except StoreError:
+            raise unsent_for_want_of_a_store() from None
         call = replace(call, headers=edited(call.headers, drop=["accept-encoding"]))
         asks_for_usage = call.is_served and dig(request, "stream") and not dig(request, "stream_options")
         if asks_for_usage:
@@ -59,11 +62,11 @@ class TokenGuard(StatefulGuard):
                 events = answer.body if isinstance(answer.body, Stream) else Stream.of(answer.body)
                 headers = edited(answer.headers, drop=["content-length"])
                 return replace(answer, headers=headers, body=self._counted(events, prompt, settle, asks_for_usage))
-            with unreadable_as(Code.UPSTREAM_FAILED, "The model's answer cannot be read"):
+            with unreadable_as(Code.UPSTREAM_FAILED, "The model's answer cannot be read", sent=True):
                 body = await read_whole(answer.body, self._max_body)
         except BaseException as error:
             may_have_run = not isinstance(error, Refusal) or error.sent or error.code is Code.TOO_LARGE
-            await settle(Usage(), Usage(prompt * may_have_run))
+            await settle(Usage(), Usage(prompt if may_have_run else 0))
             raise
         reported = await sized(len(body), lambda: Usage().with_report(as_document(answer.headers, body)))
         is_guessed = answer.status < 400 and not any(reported)
@@ -83,7 +86,8 @@ class TokenGuard(StatefulGuard):
         async def settle(reported: Usage, guessed: Usage) -> None:
             used = Usage(reported.input or guessed.input, max(reported.output, guessed.output))
             notes.update(input_tokens=used.input, output_tokens=used.output)
-            notes.update({"tokens_estimated": True} if used != reported else {})
+            if used != reported:
+                notes["tokens_estimated"] = True
             for direction, count in used._asdict().items():
                 self._lasting.metrics.tokens.labels(call.agent.name, call.capability.name, direction).inc(count)
             with suppress(StoreError):  # the guess then stays spent
@@ -108,11 +112,11 @@ class TokenGuard(StatefulGuard):
             try:
                 async for chunk in body:
                     kept = ""
-                    with unreadable_as(Code.UPSTREAM_FAILED, "The model's answer cannot be read"):
+                    with unreadable_as(Code.UPSTREAM_FAILED, "The model's answer cannot be read", sent=True):
                         whole = splitter.feed(chunk.decode("latin-1"))
                     for event in whole:
                         report = _report_in(event)
-                        since += sum(-(-len(text) // 4) for text in _WRITTEN.findall(event))
+                        since += sum(math.ceil(len(text) / 4) for text in _WRITTEN.findall(event))
                         if any(Usage().with_report(report)):
                             reported, since = reported.with_report(report), 0
                         kept += "" if report and dig(report, "choices") == [] else event

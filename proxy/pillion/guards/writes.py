@@ -9,7 +9,7 @@ from pillion.audit.record import Event
 from pillion.call import Answer, Effect, Vouched
 from pillion.guards.deferring import CALLBACK
 from pillion.guards.guard import Permitted, sized
-from pillion.guards.stateful import StatefulGuard
+from pillion.guards.stateful import StatefulGuard, unsent_for_want_of_a_store
 from pillion.policy.alerts import Level
 from pillion.policy.capability import Approval, Capability, Retry
 from pillion.policy.policy import Policy
@@ -93,7 +93,7 @@ class Writes(StatefulGuard):
         call.trail.task_id = task.id
         if call.approval:
             self._services.notices.of_held(task, call.approval.notify)
-        return lambda: self._outcome(call, task)
+        return lambda: self._outcome(call, task, is_repeat=False)
 
     async def _repeat(self, call: Permitted, earlier: Task, *, same_key: bool) -> Rest | None:
         ledger = self._lasting.ledger
@@ -166,19 +166,18 @@ class Writes(StatefulGuard):
                 if not task.is_read:
                     await self._services.recorder.call(Event.INTENT, call.original)
             except StoreError:
-                raise Refusal(Code.STORE_UNAVAILABLE, "Nothing was sent: Pillion cannot keep its records.") from None
+                raise unsent_for_want_of_a_store() from None
             call.trail.sent_unguarded = not retry and not task.is_read
             if retry and retry.idempotent and not task.is_read:
-                return await self._next(
-                    replace(call, headers=edited(call.headers, put={"Idempotency-Key": task.upstream_key}))
-                )
+                keyed = edited(call.headers, put={"Idempotency-Key": task.upstream_key})
+                return await self._next(replace(call, headers=keyed))
             return await self._next(call)
 
         keep_bytes = self._max_body if retry or call.is_a_task or task.callback_at else -1
         redact = self._services.recorder.redactor.text
         return lambda: Attempt(ledger, task, running, retry or Retry(), keep_bytes, redact).run(send, call.trail)
 
-    async def _outcome(self, call: Permitted, task: Task) -> Answer:
+    async def _outcome(self, call: Permitted, task: Task, *, is_repeat: bool = True) -> Answer:
         """What an agent gets of a task that this call does not send itself."""
         ledger, patience = self._lasting.ledger, call.approval.wait if call.approval and not call.is_async else None
         if task.awaits_approval and patience:
@@ -188,14 +187,15 @@ class Writes(StatefulGuard):
             raise wording.refusal_for(Repeat.PENDING, task)
         if call.is_async:
             return wording.receipt(task)
-        call.trail.notes["replayed"] = True
+        call.trail.notes["replayed"] = True  # another call's record tells of the sending
         if not task.has_ended:
             task = await ledger.until_ended(task, call.capability.timeout.read + _GRACE, or_paused=True)
+        if task.state is State.RUNNING:
+            task = await ledger.until_ended(task, or_paused=True)
         if task.waits_for and await ledger.is_paused(task):
             raise wording.paused(task.waits_for)
         if task.state is State.PENDING:
             raise Refusal(Code.OVERLOADED, "This write waits its turn. Make the same call later.", task_id=task.id)
-        task = task if task.has_ended else await ledger.until_ended(task)
         if task.reason is Reason.REJECTED:
             ledger.mark_given(task)
             raise wording.refusal_for(Repeat.REJECTED, task)
@@ -207,5 +207,6 @@ class Writes(StatefulGuard):
         if not packed and task.state is State.UNKNOWN:
             raise wording.refusal_for(Repeat.UNKNOWN, task)
         answer = unpack_answer(packed) if packed else wording.summary(task)
-        headers = edited(answer.headers, put={"Pillion-Replayed": "true"})
-        return replace(answer, headers=headers, on_given=lambda: ledger.mark_given(task))
+        if is_repeat or not packed:  # doors know a summary by this header too
+            answer = replace(answer, headers=edited(answer.headers, put={"Pillion-Replayed": "true"}))
+        return replace(answer, on_given=lambda: ledger.mark_given(task))
