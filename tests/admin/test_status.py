@@ -22,3 +22,4 @@ async def test_audit_is_searched_by_its_fields(agent, sidecar, shop):
 
     assert [record["code"] for record in found] == ["not_allowed"]
     assert (await sidecar.operator.get("/audit?since=yesterday")).status_code == 400
+    assert (await sidecar.operator.get("/audit?agent=a%00")).status_code == 400

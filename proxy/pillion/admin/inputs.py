@@ -16,8 +16,11 @@ M = TypeVar("M", bound=Input)
 
 
 def from_query(model: type[M], request: Request) -> M:
+    given = {name: value for name, value in request.query_params.items() if value}
+    if any("\0" in value for value in given.values()):  # PostgreSQL would fail on it, and be taken for down
+        raise Denied(400, "bad_request", "A query cannot hold a NUL character.")
     try:
-        return model.model_validate({name: value for name, value in request.query_params.items() if value})
+        return model.model_validate(given)
     except ValidationError as invalid:
         raise _denied(invalid) from None
 

@@ -2,6 +2,8 @@
 
 A commit that needs no disk is made on the loop, since the trip to a thread would take longer than the commit. One that
 must reach the disk, or finds the store busy, slow or failing, is made in a thread.
+
+The two connections never write at once: before 3.51.3, SQLite can lose commits if one writes while another checkpoints.
 """
 
 import asyncio
@@ -23,7 +25,8 @@ _QUICK_IN_A_ROW = 100  # then the thread has a turn, and moves the WAL into the 
 _SLOW_SECONDS = 0.02
 _SETTINGS = "PRAGMA synchronous = NORMAL; PRAGMA cache_size = 64"
 _DURABLE = (Event.INTENT, Event.OPERATOR)  # NORMAL survives a crash of the process; these must survive the machine's
-_ADD_RECORD = f"INSERT INTO records VALUES ({','.join('?' * (len(Record._fields) + 2))})"
+_ROW = f"({','.join('?' * (len(Record._fields) + 2))})"
+_ADD_RECORD = f"INSERT INTO records VALUES {_ROW}"
 _ADD_CHECKPOINT = "INSERT INTO checkpoints (kind, seq, hash, time, signature) VALUES (?, ?, ?, ?, ?)"
 # A removed tail must leave a gap, so the head is the furthest point that any table remembers.
 _HEAD = """
@@ -112,7 +115,7 @@ class AuditLog:
     def _flush(self) -> None:
         if self._committer or not self._waiting:
             return
-        is_free = self._quick_left and not (self.failure or self._store.pending)
+        is_free = self._quick_left and not (self.failure or self._store.is_busy)
         if is_free and self._slow_until < (started := time.monotonic()) and self._commit_quickly():
             self._quick_left -= 1
             if (ended := time.monotonic()) - started > _SLOW_SECONDS:
@@ -129,7 +132,7 @@ class AuditLog:
             head, rows = self._rows(self._waiting)
             with self._quick:
                 self._quick.executemany(_ADD_RECORD, rows)
-        except (sqlite3.Error, ValueError):
+        except Exception:  # the thread tries again, and reports what fails there
             return False
         self.head = head
         return True
@@ -139,10 +142,10 @@ class AuditLog:
         try:
             await self._commit(batch)
             self.failure = None
-        except (StoreError, ValueError) as error:
+        except Exception as error:  # whatever it is, those who wait must be told
             if not self.failure:
                 logger.error("audit cannot be written, so calls are refused", extra={"cause": str(error)})
-            self.failure = str(error)
+            self.failure = str(error) or type(error).__name__
             batch, self._waiting = batch + self._waiting, []  # they would each wait as long again
         self._tell(batch)
         self._committer, self._quick_left = None, _QUICK_IN_A_ROW
@@ -156,7 +159,7 @@ class AuditLog:
 
         def add(connection: sqlite3.Connection) -> None:
             connection.execute(f"PRAGMA synchronous = {'FULL' if is_durable else 'NORMAL'}")
-            more = ("," + _ADD_RECORD.rpartition(" ")[2]) * (len(rows) - 1)  # each statement waits for the GIL anew
+            more = f",{_ROW}" * (len(rows) - 1)  # one statement, since each would wait for the GIL anew
             connection.execute(_ADD_RECORD + more, [value for row in rows for value in row])
 
         await self._store.run(add)
@@ -172,5 +175,9 @@ class AuditLog:
 
     def _tell(self, batch: list[_Waiting]) -> None:
         for _, committed in batch:
-            if not committed.done():
-                committed.set_exception(StoreError(self.failure)) if self.failure else committed.set_result(None)
+            if committed.cancelled():
+                continue
+            if self.failure:
+                committed.set_exception(StoreError(self.failure))
+            else:
+                committed.set_result(None)

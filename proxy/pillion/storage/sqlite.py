@@ -1,12 +1,12 @@
-"""Opens a SQLite store at its newest format. `PRAGMA user_version` counts the migrations that it has had."""
+"""A SQLite store, opened at its newest format. `PRAGMA user_version` counts the migrations that it has had."""
 
 import asyncio
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pillion.storage.files import StoreError
 
@@ -28,28 +28,37 @@ class Store:
 
     def __init__(self, path: Path, migrations: Sequence[str], settings: str) -> None:
         path.touch(mode=0o600)
-        self.path, self.pending = path, 0
+        self.path = path
+        self._unfinished: set[Future[Any]] = set()
         self._thread = ThreadPoolExecutor(1, path.name)
         with as_store_error(path):
-            self._connection = connection = sqlite3.connect(
-                path, _BUSY_SECONDS, 0, "IMMEDIATE", check_same_thread=False
+            connection = sqlite3.connect(
+                path, timeout=_BUSY_SECONDS, isolation_level="IMMEDIATE", check_same_thread=False
             )
             connection.row_factory = sqlite3.Row
             version = _version(connection, path, len(migrations))
             connection.executescript(f"PRAGMA journal_mode = WAL; {settings}")
             for number, script in enumerate(migrations[version:], version + 1):
                 connection.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number}; COMMIT")
+        self._connection = connection
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._unfinished)
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        def transaction() -> T:
-            with as_store_error(self.path), self._connection:
-                return work(self._connection)
+        """Raises nothing but `StoreError`. Work that has begun goes on if its caller is cancelled."""
+        self._unfinished.add(result := self._thread.submit(self._transaction, work))
+        result.add_done_callback(self._unfinished.discard)
+        return await asyncio.wrap_future(result)
 
-        self.pending += 1
+    def _transaction(self, work: Callable[[sqlite3.Connection], T]) -> T:
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, transaction)
-        finally:
-            self.pending -= 1
+            with self._connection:
+                return work(self._connection)
+        except Exception as error:  # such as MemoryError, which is sqlite3's word for SQLITE_NOMEM
+            cause = error if isinstance(error, sqlite3.Error) else type(error).__name__  # others may quote a value
+            raise StoreError(f"{self.path.name}: {cause}") from None
 
     def close(self) -> None:
         self._thread.shutdown()

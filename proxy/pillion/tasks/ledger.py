@@ -178,8 +178,10 @@ class Ledger:
         return cleared
 
     async def drain(self, within: float) -> None:
-        if self._background:
-            _, late = await asyncio.wait(self._background, timeout=within)
-            for task in late:
-                task.cancel()
-            await asyncio.gather(*late, return_exceptions=True)
+        """Waits also for what begins meanwhile, such as the recording of a streamed answer."""
+        deadline = time.monotonic() + within
+        while self._background and (left := deadline - time.monotonic()) > 0:
+            await asyncio.wait(self._background, timeout=left)
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)

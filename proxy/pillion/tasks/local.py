@@ -49,8 +49,12 @@ class LocalDatabase:
             except StoreError as error:
                 results = [error] * len(batch)
             for (_, _, rows), result in zip(batch, results, strict=True):
-                if not rows.done():
-                    rows.set_exception(result) if isinstance(result, StoreError) else rows.set_result(result)
+                if rows.cancelled():
+                    continue
+                if isinstance(result, StoreError):
+                    rows.set_exception(result)
+                else:
+                    rows.set_result(result)
         self._committer = None
 
 

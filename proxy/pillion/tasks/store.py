@@ -81,6 +81,8 @@ class TaskStore:
         await self.execute(sql, (key, task_id))
 
     async def by_id(self, task_id: str) -> Task | None:
+        if "\0" in task_id:  # it may come from a URL; PostgreSQL would fail on it, and be taken for down
+            return None
         return next(iter(await self._select("id = ?", task_id)), None)
 
     async def by_key(self, keys: Sequence[str], now: float) -> Task | None:
