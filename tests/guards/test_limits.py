@@ -1,7 +1,9 @@
 import asyncio
+import time
 
 import pytest
 
+from pillion.guards.rates import Rates
 from pillion.policy.capability import Limit
 from tests.support.sidecar import eventually, free_port, rule
 
@@ -75,3 +77,13 @@ async def test_a_long_prompt_that_keeps_failing_is_stopped_too(sidecar, shop):
     shop.answers("/", status=500)
 
     assert [(await agent.post(shop.url("/"), content="x" * 70_000)).status_code for _ in range(6)][-1] == 429
+
+
+async def test_a_rate_takes_no_notice_of_the_clock_being_set(monkeypatch):
+    rates, set_forward = Rates(), time.time() + 3600
+    assert await rates.spend("bot", 1, 60)
+
+    monkeypatch.setattr(time, "time", lambda: set_forward)
+
+    assert not await rates.spend("bot", 1, 60)
+    assert await rates.window("bot", 1, 60) == (pytest.approx(set_forward, abs=1), 1)

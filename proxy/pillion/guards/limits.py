@@ -27,10 +27,10 @@ class Limits(StatefulGuard):
             own = agent.limit if capability.limit else None  # looked at first, so its refusal costs the other nothing
             if own and (await rates.window(agent.name, *own.window))[1] >= own.window[0]:
                 raise await self._refusal(agent.name, own, f"{agent.name} may make")
-            if (limit := capability.limit) and not await rates.spend(
-                key := f"{agent.name}/{capability.name}", *limit.window
-            ):
-                raise await self._refusal(key, limit, f"{capability.name} allows")
+            if limit := capability.limit:
+                key = f"{agent.name}/{capability.name}"
+                if not await rates.spend(key, *limit.window):
+                    raise await self._refusal(key, limit, f"{capability.name} allows")
             if agent.limit and not await rates.spend(agent.name, *agent.limit.window):
                 raise await self._refusal(agent.name, agent.limit, f"{agent.name} may make")
             if rates.has_fallen_back:
@@ -40,7 +40,7 @@ class Limits(StatefulGuard):
     async def _refusal(self, key: str, limit: Limit, lead: str) -> Refusal:
         oldest, _ = await self._lasting.rates.window(key, *limit.window)
         wait = max(oldest + limit.window[1] - time.time(), 0.001)
-        where = " (counted locally: the shared store is down)" * self._lasting.rates.has_fallen_back
+        where = " (counted locally: the shared store is down)" if self._lasting.rates.has_fallen_back else ""
         return Refusal(
             Code.RATE_LIMITED, f"{lead} {limit}{where}. Wait {wait:.1f} s, then try again.", retry_after=wait
         )

@@ -1,4 +1,4 @@
-"""Moving windows of calls, in memory. The same as Redis keeps them, but for a fraction of what `limits` takes."""
+"""Moving windows of calls, in memory: what `limits` keeps in Redis, at a fraction of the cost of its own store."""
 
 import time
 from collections import defaultdict, deque
@@ -12,16 +12,17 @@ class Rates:
 
     async def spend(self, key: str, calls: int, seconds: int) -> bool:
         if has_room := len(times := self._within(key, seconds)) < calls:
-            times.append(time.time())
+            times.append(time.monotonic())
         return has_room
 
     async def window(self, key: str, calls: int, seconds: int) -> tuple[float, int]:
-        """When the call was made that must age before another fits, and how many it holds."""
+        """When, by the wall clock, the call was made that must age before another fits; and how many it holds."""
         times = self._within(key, seconds)
-        return times[-min(calls, len(times))] if times else time.time(), len(times)
+        age = time.monotonic() - times[-min(calls, len(times))] if times else 0
+        return time.time() - age, len(times)
 
     def _within(self, key: str, seconds: int) -> deque[float]:
-        times, since = self._times[key], time.time() - seconds
+        times, since = self._times[key], time.monotonic() - seconds
         while times and times[0] < since:
             times.popleft()
         return times
