@@ -71,12 +71,15 @@ class Webhook(Placed, Signed):
     @model_validator(mode="after")
     def _can_be_sent(self) -> Self:
         at_most_one(self, "url", "url_env", "url_file", required=True)
-        for name in set(_holes(self.template)) - set(FACTS):
-            raise key_error("template", f"has no fact {{{name}}} for its template{suggestion(name, FACTS)}")
+        for name in _holes(self.template):
+            if name not in FACTS:
+                raise key_error("template", f"has no fact {{{name}}} for its template{suggestion(name, FACTS)}")
         return self
 
 
 def _holes(template: Any) -> Iterator[str]:
-    yield from HOLE.findall(template) if isinstance(template, str) else ()
-    for item in template.values() if isinstance(template, dict) else template if isinstance(template, list) else ():
-        yield from _holes(item)
+    if isinstance(template, str):
+        yield from HOLE.findall(template)
+    elif isinstance(template, dict | list):
+        for item in template.values() if isinstance(template, dict) else template:
+            yield from _holes(item)

@@ -99,7 +99,10 @@ class Params:
     def _at(self, path: list[str | int]) -> str:
         rule: Any = self.schema
         for step in path:
-            rule = rule[int(step)] if isinstance(rule, list) else rule.get(step) if isinstance(rule, dict) else rule
+            if isinstance(rule, list):
+                rule = rule[int(step)]
+            elif isinstance(rule, dict):
+                rule = rule.get(step)
         return exact_json.dumps(rule)[:200]
 
 
@@ -109,9 +112,10 @@ def _as_object(written: dict[str, Any]) -> dict[str, Any]:
     for name, schema in written.items():
         if not isinstance(schema, dict):
             raise ValueError(f"needs a JSON Schema for {name}, like {{type: string}}")
-        says = schema.pop("required") if isinstance(schema.get("required"), bool) else "default" not in schema
+        is_required = schema.pop("required") if isinstance(schema.get("required"), bool) else "default" not in schema
         properties[name] = schema
-        required += [name] * says
+        if is_required:
+            required.append(name)
     return {"type": "object", "properties": properties, "required": required}
 
 
@@ -141,10 +145,17 @@ def _converted(schema: dict[str, Any], text: str) -> Any:
     return exact_json.loads(text) if fits else text
 
 
+def _spelled_out(value: Any) -> Any:
+    """`true` stands for every default, and `false` for none at all."""
+    if isinstance(value, bool):
+        return {} if value else None
+    return value
+
+
 Parameters = Annotated[Params, PlainValidator(Params.parse, json_schema_input_type=dict[str, Any])]
 OrTrue = Annotated[
     T | None,
-    BeforeValidator(lambda value: {} if value is True else None if value is False else value),
+    BeforeValidator(_spelled_out),
     AlsoWritten(lambda _: {"type": "boolean"}),
 ]
 

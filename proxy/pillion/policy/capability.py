@@ -156,8 +156,9 @@ class Capability(Placed):
     def _its_connector_can_do_it(self) -> Self:
         kind = self.connector.kind if self.connector else "a proxied call"
         possible, given = OPERATIONS.get(kind, ()), [key for key in _OPERATIONS if getattr(self, key)]
-        for key in set(given) - {*possible, "sql"}:
-            raise key_error(key, f"has {key}, which is not for {kind}")
+        for key in given:
+            if key not in (*possible, "sql"):
+                raise key_error(key, f"has {key}, which is not for {kind}")
         if possible and len(set(given) & set(possible)) != 1:
             raise ValueError(f"needs exactly one of {', '.join(possible)}, for {kind}")
         if self.subscribe and (fault := self.subscribe.fault_for(kind)):
@@ -171,7 +172,8 @@ class Capability(Placed):
         if "max_rows" in self.model_fields_set and not self.query:
             raise key_error("max_rows", "has max_rows, which is for a query; for free SQL, put it under sql")
         declared = self.params.properties if self.params else {}
-        for name in self.query.names if self.query else self.request.holes if self.request else ():
+        holes = self.request.holes if self.request else ()
+        for name in self.query.names if self.query else holes:
             if name not in declared and not name.startswith("agent."):
                 raise key_error("params", f'needs "{name}" among its params{suggestion(name, declared)}')
         return self
@@ -180,8 +182,10 @@ class Capability(Placed):
     def _is_reached_one_way(self) -> Self:
         if (self.match is BY_NAME) != self.is_served:
             raise ValueError("needs either match, for calls through the proxy, or connector; not both")
-        for key in self.model_fields_set & {"tool", "fallback"} if not self.is_served else ():
-            raise key_error(key, f"has {key}, which is for a connector" + "; put it in match" * (key == "tool"))
+        if "tool" in self.model_fields_set and not self.is_served:
+            raise key_error("tool", "has tool, which is for a connector; put it in match")
+        if "fallback" in self.model_fields_set and not self.is_served:
+            raise key_error("fallback", "has fallback, which is for a connector")
         names_one_tool = [len(each.pieces) for each in self.match.tool] == [1]
         if self.pin and not (self.connector.kind == "mcp" if self.connector else names_one_tool):
             raise key_error("pin", "can pin only one MCP tool, named in full")
@@ -194,10 +198,12 @@ class Capability(Placed):
         for name in map(str.lower, self.headers):
             if name in HOP_BY_HOP or name in ("host", "content-length") or name.startswith("pillion-"):
                 raise key_error("headers", f"cannot set the header {name}, which is Pillion's to set")
-        if self.sql and (clash := "unmask" if self.unmask else "graphql" if self.graphql else ""):
+        if self.sql and (self.unmask or self.graphql):
+            clash = "unmask" if self.unmask else "graphql"
             raise key_error(clash, f"cannot have both sql and {clash}: what is sent would not be what was checked")
-        for role in self.mask_for.keys() - self.roles:
-            raise key_error("mask_for", f'has a mask for "{role}", which is not among its roles; add it there')
+        for role in self.mask_for:
+            if role not in self.roles:
+                raise key_error("mask_for", f'has a mask for "{role}", which is not among its roles; add it there')
         for name in self.arguments_read if self.params else ():
             if mend := self.params and name not in self.match.url.names and self.params.mend_for(name):
                 raise key_error("params", f'reads the argument "{name}", which params does not declare{mend}')

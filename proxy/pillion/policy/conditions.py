@@ -61,8 +61,10 @@ class Condition:
         return result
 
     def _check_names(self, roots: tuple[str, ...]) -> None:
-        for name in set(self._program.variables()) - {*roots, *_TYPES, *_LOOP_VARIABLE.findall(self.text)}:
-            raise ValueError(f'reads "{name}", which does not exist; write {".NAME or ".join(roots)}.NAME')
+        known = {*roots, *_TYPES, *_LOOP_VARIABLE.findall(self.text)}
+        for name in sorted(self._program.variables()):
+            if name not in known:
+                raise ValueError(f'reads "{name}", which does not exist; write {".NAME or ".join(roots)}.NAME')
         for name in self._program.functions():
             if name[0].isalpha() and name not in _FUNCTIONS:
                 raise ValueError(f'calls "{name}", which does not exist{suggestion(name, _FUNCTIONS)}')

@@ -48,8 +48,9 @@ class Mask(Model):
             raise ValueError("hides nothing; add response, request, fields or patterns")
         kinds = {"all", *Kind, *self.patterns}
         for key, known in ("request", kinds), ("response", kinds), ("style", {"default", *Kind, *self.labels}):
-            for name in set(getattr(self, key)) - known:
-                raise key_error(key, f'has no kind "{name}"{suggestion(name, known)}')
+            for name in getattr(self, key):
+                if name not in known:
+                    raise key_error(key, f'has no kind "{name}"{suggestion(name, known)}')
         return self
 
     @property

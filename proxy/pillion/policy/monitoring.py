@@ -37,7 +37,7 @@ def unlisted_capability(policy: Policy, agent: Agent, method: str, url: Url) -> 
         policy.made_up[key] = Capability.model_construct(
             name=UNLISTED,
             place=agent.place,
-            match=Match.model_construct(url=replace(_ANYWHERE, host=host), tool=(glob("*"),) * is_mcp),
+            match=Match.model_construct(url=replace(_ANYWHERE, host=host), tool=(glob("*"),) if is_mcp else ()),
             roles=agent.roles,
             timeout=_PATIENT,
             headers=policy.session_of(agent, held).headers if held else {},

@@ -25,10 +25,10 @@ class Routes:
         if not any(weights.values()):
             raise ValueError("needs a connector with a weight above zero")
         known = (info.context or {})["connectors"]
-        for name in weights.keys() - known:
-            raise ValueError(
-                f'names "{name}", which is not among the connectors of the config{suggestion(name, known)}'
-            )
+        for name in weights:
+            if name not in known:
+                mend = suggestion(name, known)
+                raise ValueError(f'names "{name}", which is not among the connectors of the config{mend}')
         if len(kinds := {known[name].type for name in weights}) > 1:
             raise ValueError(f"names connectors of different types ({', '.join(sorted(kinds))}); they must be alike")
         return cls(weights, kinds.pop())
