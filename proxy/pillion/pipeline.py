@@ -173,17 +173,12 @@ class Pipeline:
 
         def make(guard: type[Guard], onward: Handler) -> Handler:
             def build(onward: Handler) -> Handler:
-                return (
-                    guard(setting, onward, self.services)
-                    if issubclass(guard, StatefulGuard)
-                    else guard(setting, onward)
-                )
+                if issubclass(guard, StatefulGuard):
+                    return guard(setting, onward, self.services)
+                return guard(setting, onward)
 
-            return (
-                lenient(build, onward)
-                if self.policy.monitored and guard.yields_to_monitor(capability)
-                else build(onward)
-            )
+            is_lenient = self.policy.monitored and guard.yields_to_monitor(capability)
+            return lenient(build, onward) if is_lenient else build(onward)
 
         def send(call: Permitted) -> Awaitable[Answer]:
             return lasting.hub.send(call, capability, call.effect, call.agent, self.policy)

@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, Response
 
 from pillion.admin.access import RESPONDERS, Denied, operator_of, require_role
 from pillion.admin.context import Context
-from pillion.admin.inputs import Input, from_body
+from pillion.admin.inputs import Noted, from_body
 from pillion.audit.record import timestamp
 from pillion.call import Trail
 from pillion.pipeline import Pipeline
@@ -17,11 +17,7 @@ from pillion.policy.alerts import Level
 from pillion.policy.schema import Duration
 
 
-class _Noted(Input):
-    note: str = Field("", max_length=1000)
-
-
-class _Degrade(_Noted):
+class _Degrade(Noted):
     to: Level
     lasts: Duration = Field(3600, alias="for")
     qps: float = Field(1, ge=0.001, le=1e6)
@@ -45,18 +41,15 @@ class Agents:
 
     async def restore(self, request: Request) -> Response:
         await operator_of(request, pipeline := self._context.current())
-        agent, operator = await _cleared(request, pipeline, "restore", (await from_body(_Noted, request)).note)
+        agent, operator = await _cleared(request, pipeline, "restore", (await from_body(Noted, request)).note)
         pipeline.services.lasting.windows.forget(agent)
         await pipeline.degradations.lift(agent, operator)
         return JSONResponse(_view(agent, pipeline))
 
 
 async def _cleared(request: Request, pipeline: Pipeline, action: str, note: str) -> tuple[str, str]:
-    operator, agent, recorder = (
-        await operator_of(request, pipeline),
-        request.path_params["name"],
-        pipeline.services.recorder,
-    )
+    operator = await operator_of(request, pipeline)
+    agent, recorder = request.path_params["name"], pipeline.services.recorder
     if not pipeline.identities.may_be_an_agent(agent):
         raise Denied(404, "not_found", "There is no such agent.")
     try:

@@ -86,10 +86,8 @@ class HubRoutes:
         return await self._acknowledged(name, remote)
 
     def _remote(self, request: Request, name: str) -> RemoteConnector:
-        slot, token = (
-            self._context.current().hub.slots.get(name),
-            bearer_token(request.headers.get("authorization", "")),
-        )
+        slot = self._context.current().hub.slots.get(name)
+        token = bearer_token(request.headers.get("authorization", ""))
         if (
             slot
             and isinstance(remote := slot.connector, RemoteConnector)

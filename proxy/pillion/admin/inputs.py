@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.requests import Request
 
 from pillion.admin.access import Denied
@@ -10,6 +10,10 @@ from pillion.admin.access import Denied
 
 class Input(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True, arbitrary_types_allowed=True)
+
+
+class Noted(Input):
+    note: str = Field("", max_length=1000)
 
 
 M = TypeVar("M", bound=Input)

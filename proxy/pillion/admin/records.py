@@ -72,11 +72,15 @@ class Records:
                 "name": rule.name,
                 "when": f"{rule.metric} above {rule.above:g} in {rule.window:g} s",
                 "notify": rule.notify,
+                "degrade": rule.degrade and f"{rule.degrade.to} for {rule.degrade.lasts:g} s",
             }
-            | {"degrade": rule.degrade and f"{rule.degrade.to} for {rule.degrade.lasts:g} s"}
             for rule in pipeline.policy.alerts.values()
         ]
         alerts = [
-            {"alert": each["operator"][6:], **{key: each[key] for key in ("time", "agent", "detail")}} for each in fired
+            {
+                "alert": each["operator"].removeprefix("alert:"),
+                **{key: each[key] for key in ("time", "agent", "detail")},
+            }
+            for each in fired
         ]
         return JSONResponse({"alerts": alerts, "rules": rules})

@@ -69,8 +69,9 @@ def _arguments(call: Call, text: str) -> list[tuple[str, str]]:
     pairs = parse_qsl(call.url.query or "", keep_blank_values=True)
     with suppress(Unreadable, RecursionError):
         return [*pairs, *_leaves(exact_json.loads(text), "")]
-    is_form = MediaType.of(call.headers).is_form
-    return pairs + (parse_qsl(text, keep_blank_values=True) if is_form else [("(the body)", text)] * bool(text))
+    if MediaType.of(call.headers).is_form:
+        return pairs + parse_qsl(text, keep_blank_values=True)
+    return [*pairs, ("(the body)", text)] if text else pairs
 
 
 def _leaves(value: Any, path: str) -> Iterator[tuple[str, str]]:

@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse, Response
 
 from pillion.admin.access import AUDITOR, Denied, has_role, operator_of, require_role
 from pillion.admin.context import Context
-from pillion.admin.inputs import Input, from_body, from_query
+from pillion.admin.inputs import Input, Noted, from_body, from_query
 from pillion.admin.task_views import approvals_needed, request_view, task_view
 from pillion.call import Trail, Vouched
 from pillion.pipeline import Pipeline
@@ -27,11 +27,7 @@ class _Query(Input):
     limit: int = Field(200, ge=1, le=10_000)
 
 
-class _Decision(Input):
-    note: str = Field("", max_length=1000)
-
-
-class _Resolution(_Decision):
+class _Resolution(Noted):
     outcome: Literal["succeeded", "failed"] = Field(alias="as")
 
 
@@ -80,9 +76,8 @@ class Tasks:
             task = replace(task, approvers=" ".join(approvers), approve_by=None if is_cleared else task.approve_by)
             await pipeline.ledger.store.save(task)
         self._context.dispatch(task)
-        return JSONResponse(
-            task_view(await pipeline.ledger.until_ended(task, _WAIT_FOR_OUTCOME * is_cleared), pipeline)
-        )
+        task = await pipeline.ledger.until_ended(task, _WAIT_FOR_OUTCOME if is_cleared else 0)
+        return JSONResponse(task_view(task, pipeline))
 
     async def reject(self, request: Request) -> Response:
         pipeline = self._context.current()
@@ -102,7 +97,7 @@ class Tasks:
     async def _deciding(self, request: Request, pipeline: Pipeline, action: str) -> AsyncIterator[tuple[Task, str]]:
         """The locked task, signed by an operator who may take this action on it now."""
         operator, recorder = await operator_of(request, pipeline), pipeline.services.recorder
-        decision = await from_body(_Resolution if action == "resolve" else _Decision, request)
+        decision = await from_body(_Resolution if action == "resolve" else Noted, request)
         outcome = getattr(decision, "outcome", "")
         action += f" as {outcome}" if outcome else ""
         async with pipeline.ledger.holding(request.path_params["id"]) as held:

@@ -83,7 +83,8 @@ class Exporter:
             records = store.execute("SELECT * FROM records WHERE seq > ? ORDER BY seq LIMIT ?", (seq, self._batch))
             entries = [dict(row) for row in records]
             seq = entries[-1]["seq"] if entries else seq
-            for row in store.execute("SELECT * FROM checkpoints WHERE id > ? LIMIT ?", (checkpoint_id, self._batch)):
+            newer = "SELECT * FROM checkpoints WHERE id > ? ORDER BY id LIMIT ?"
+            for row in store.execute(newer, (checkpoint_id, self._batch)):
                 checkpoint = dict(row)
                 checkpoint_id = checkpoint.pop("id")
                 entries.append({"event": "checkpoint", **checkpoint})
@@ -109,6 +110,5 @@ class Exporter:
             return True
         # Any other status says that the collector is busy or misconfigured, not that the data is bad.
         wait = answer.headers.get("retry-after", "")
-        raise _NotDelivered(
-            f"HTTP {answer.status_code}", min(int(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else 0
-        )
+        retry_after = min(int(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else 0
+        raise _NotDelivered(f"HTTP {answer.status_code}", retry_after)

@@ -28,6 +28,7 @@ class Recorder:
     ) -> Awaitable[None]:
         trail = call.trail
         body = call.body if isinstance(call.body, bytes) else trail.body
+        unshown = STREAMED if body is None else None
         refused = refusal is not None and status is None  # a stream that was cut had been allowed
         return self.log.append(
             Record(
@@ -44,7 +45,7 @@ class Recorder:
                 code=refusal.code.value if refusal else None,
                 status=status or (refusal.status if refusal else None),
                 duration_ms=round((time.perf_counter() - trail.started) * 1000, 2),
-                request=self.redactor.body(call.headers, body) if body else STREAMED if body is None else None,
+                request=self.redactor.body(call.headers, body) if body else unshown,
                 rules_version=self._policy.version,
                 rule=trail.rule,
                 detail=self.redactor.text(refusal.detail) if refusal else None,

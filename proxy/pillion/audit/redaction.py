@@ -63,7 +63,6 @@ class Redactor:
 
 
 def _cut(masked: str, was_cut: bool) -> str:
-    kept = masked[: min(MAX_CHARACTERS, max(len(masked) - 256 * was_cut, 0))]
-    return kept.encode(errors="replace").decode().replace("\0", "\ufffd") + (
-        _CUT if was_cut or len(masked) > MAX_CHARACTERS else ""
-    )
+    safe = masked[:-256] if was_cut else masked  # half a value may stand at the cut, where no mask knows it
+    kept = safe[:MAX_CHARACTERS].encode(errors="replace").decode().replace("\0", "\ufffd")
+    return kept + _CUT if was_cut or len(masked) > MAX_CHARACTERS else kept

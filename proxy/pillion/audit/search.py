@@ -15,8 +15,13 @@ from pillion.storage.sqlite import reading
 
 Query = Callable[[str, Sequence[object]], Awaitable[Sequence[Mapping[str, Any]]]]  # runs SQL on a table `records`
 
-_CONDITIONS = {"since": "time >= ?", "until": "time <= ?", "before": "time < ?", "operator": "operator LIKE ?"}
-_CONDITIONS["trace"] = """notes LIKE '%"trace": "' || ? || '"%'"""
+_CONDITIONS = {
+    "since": "time >= ?",
+    "until": "time <= ?",
+    "before": "time < ?",
+    "operator": "operator LIKE ?",
+    "trace": """notes LIKE '%"trace": "' || ? || '"%'""",
+}
 _SPECIAL = {("event", "all"): "1 = 1", ("decision", "would_refuse"): """notes LIKE '%"would_refuse"%'"""}
 _BARS = 48
 
@@ -40,7 +45,8 @@ class Search:
     def where(self) -> tuple[str, list[object]]:
         given = [(name, value) for name, value in asdict(self).items() if value is not None]
         conditions = [_SPECIAL.get(each) or _CONDITIONS.get(each[0], f"{each[0]} = ?") for each in given]
-        conditions += ["operator IS NOT NULL"] * (self.event == Event.OPERATOR)  # which has an index
+        if self.event == Event.OPERATOR:
+            conditions.append("operator IS NOT NULL")  # which has an index
         return " AND ".join(conditions) or "1 = 1", [value for name, value in given if (name, value) not in _SPECIAL]
 
 

@@ -27,6 +27,7 @@ IDLE_SECONDS = 75  # also the time that a client has for a request's head
 _LINGER_SECONDS = 5
 _CORKED_BYTES = 64 * 1024
 _TLS_HANDSHAKE = b"\x16"
+_HEAD_TOO_LARGE = f"A request's line and headers take at most {MAX_HEAD:,} bytes."
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,14 +164,14 @@ class ProxyProtocol(HttpToolsProtocol):
             except httptools.HttpParserError as error:
                 self._fail(Code.BAD_REQUEST, f"This is not a valid HTTP/1.1 request ({error}).")
             if self._unparsed > MAX_HEAD:
-                self._fail(Code.TOO_LARGE, f"A request's line and headers take at most {MAX_HEAD:,} bytes.")
+                self._fail(Code.TOO_LARGE, _HEAD_TOO_LARGE)
 
     def on_headers_complete(self) -> None:
         self.scope["method"] = self.parser.get_method().decode()
         self.scope["http_version"] = self.parser.get_http_version()
         self._unparsed = len(self.url) + sum([len(name) + len(value) for name, value in self.headers])
         if self._parsing and self._unparsed > MAX_HEAD:
-            self._fail(Code.TOO_LARGE, f"A request's line and headers take at most {MAX_HEAD:,} bytes.")
+            self._fail(Code.TOO_LARGE, _HEAD_TOO_LARGE)
         elif self._parsing and (not self.parser.should_upgrade() or self._leaves_http()):
             self._reading_body, self._unparsed = True, 0
             self._begin(keep_alive=self.scope["http_version"] == "1.1" and self.parser.should_keep_alive())
@@ -264,10 +265,8 @@ class ProxyProtocol(HttpToolsProtocol):
                 self.transport.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
                 self.cycle.response_started = self.cycle.response_complete = True
                 if self._early or not await self._speaks_tls(tunnel.origin):
-                    inner.tunnel, inner._early = (
-                        replace(tunnel, origin=replace(tunnel.origin, scheme="http")),
-                        self._early,
-                    )
+                    inner.tunnel = replace(tunnel, origin=replace(tunnel.origin, scheme="http"))
+                    inner._early = self._early
                     self._hand_to(inner)
                 else:
                     self.connections.discard(self)

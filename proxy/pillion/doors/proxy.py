@@ -1,7 +1,6 @@
 """The agents' listener: a forward proxy, whose requests for the listener itself are the direct routes."""
 
 from collections.abc import Callable
-from functools import partial
 
 from starlette.types import Receive, Scope, Send
 
@@ -36,17 +35,15 @@ class ProxyDoor:
             call = as_direct(exchange, call)
         if pipeline.identities.jwts:
             await pipeline.identities.prepare(call.caller)
-        handle, says_401 = (
-            partial(route if is_direct else forward, pipeline),
-            is_direct and not exchange.is_proxied,
-        )
+        handle = route if is_direct else forward
+        says_401 = is_direct and not exchange.is_proxied
         if exchange.wants_websocket:
             from pillion.doors.websockets import WebSocket  # few sidecars need wsproto
 
             socket = WebSocket(exchange, call, pipeline)
-            await socket.serve(handle(socket.call), direct=says_401)
+            await socket.serve(handle(pipeline, socket.call), direct=says_401)
         else:
-            await reply(exchange, call, handle(call), direct=says_401)
+            await reply(exchange, call, handle(pipeline, call), direct=says_401)
 
 
 def _is_for(listener: Listen, url: Url) -> bool:

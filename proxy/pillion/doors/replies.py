@@ -60,9 +60,8 @@ def header_lines(answer: Answer, call: Call) -> list[tuple[bytes, bytes]]:
 
 def raw_head(answer: Answer, call: Call, reason: str) -> bytes:
     """For a connection that has been taken over from the HTTP server."""
-    return b"\r\n".join(
-        [f"HTTP/1.1 {answer.status} {reason}".encode(), *map(b": ".join, header_lines(answer, call)), b"", b""]
-    )
+    status_line = f"HTTP/1.1 {answer.status} {reason}".encode()
+    return b"\r\n".join([status_line, *map(b": ".join, header_lines(answer, call)), b"", b""])
 
 
 async def _stream(exchange: Exchange, call: Call, answer: Answer, body: Stream) -> None:
@@ -74,7 +73,9 @@ async def _stream(exchange: Exchange, call: Call, answer: Answer, body: Stream) 
     except Refusal as refusal:
         takes_an_event = "content-length" not in answer.headers and "content-encoding" not in answer.headers
         if takes_an_event and MediaType.of(answer.headers).is_event_stream:
-            event = b"\n\n" * (not tail.endswith((b"\n\n", b"\r\n\r\n"))) + error_event(refusal, call.trail.call_id)
+            event = error_event(refusal, call.trail.call_id)
+            if not tail.endswith((b"\n\n", b"\r\n\r\n")):  # the cut came within an event
+                event = b"\n\n" + event
             await exchange.send({"type": "http.response.body", "body": event, "more_body": True})
         exchange.abort()
     else:

@@ -42,7 +42,9 @@ async def read_call(exchange: Exchange) -> Call:
 
 def credentials(exchange: Exchange, given: list[str]) -> Credentials:
     source = (exchange.scope["client"] or ("",))[0].removeprefix("::ffff:")
-    return _credentials(given[0] if len(given) == 1 else "" if given else None, source)
+    if not given:
+        return _credentials(None, source)
+    return _credentials(given[0] if len(given) == 1 else "", source)  # two are as bad as a wrong one
 
 
 @lru_cache(maxsize=64)

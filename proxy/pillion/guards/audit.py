@@ -83,7 +83,8 @@ class Audited:
 
     async def _close(self, call: Call, status: int | None, refusal: Refusal | None) -> None:
         trail = call.trail
-        decision, code = "allow" if status else "refuse", refusal.code if refusal else ""
+        decision = "allow" if status else "refuse"
+        code = refusal.code if refusal else ""
         try:
             await self._recorder.call(Event.CALL, call, status, refusal)
         except StoreError:

@@ -69,7 +69,7 @@ async def rehearse(
 
 def _call(policy: Policy, agent: str, words: Sequence[str], data: Any, given: Mapping[str, str]) -> Call:
     method, url, *name = words
-    text = data if isinstance(data, str) else "" if data is None else exact_json.dumps(data)
+    text = (data or "") if isinstance(data, str | None) else exact_json.dumps(data)
     headers = Headers(given)
     if text:
         is_json = text.lstrip().startswith(("{", "["))

@@ -83,11 +83,8 @@ class Ledger:
                 async with self.holding(task.id) as held:
                     stored = held or replace(task, state=State.CANCELED, reason=Reason.EXPIRED)
             task = stored
-            if (
-                task.has_ended
-                or (left := deadline - time.monotonic()) <= 0
-                or (or_paused and await self.is_paused(task))
-            ):
+            left = deadline - time.monotonic()
+            if task.has_ended or left <= 0 or (or_paused and await self.is_paused(task)):
                 return task
             with suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), min(left, _LOOK_EVERY))

@@ -39,10 +39,9 @@ class Attempt:
         except BaseException:
             if self._task.is_read:  # it stays running in the store, and so is run again
                 await self._ledger.settle(self._task)
-                raise
-            await self._failed(
-                Refusal(Code.OUTCOME_UNKNOWN, "The write was cut off, and may have happened.", sent=True)
-            )
+            else:
+                detail = "The write was cut off, and may have happened."
+                await self._failed(Refusal(Code.OUTCOME_UNKNOWN, detail, sent=True))
             raise
 
         async def finish(body: bytes | Refusal | None) -> None:

@@ -78,7 +78,7 @@ class Task:
     @property
     def gave_its_outcome(self) -> bool:
         """A 5xx, a timeout or a wait for approval tells the agent nothing final."""
-        final = self.state not in (State.PENDING, State.RUNNING, State.UNKNOWN) and self.reason is not Reason.NEVER_SENT
+        final = self.has_ended and self.state is not State.UNKNOWN and self.reason is not Reason.NEVER_SENT
         return final and self.given and (self.status or 0) < 500
 
 

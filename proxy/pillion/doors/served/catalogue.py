@@ -43,7 +43,8 @@ def described(rule: Capability, offer: Offer | None) -> Tool:
     if rule.publish:
         subject = {"type": "string", "description": f"Where it goes: {', '.join(rule.publish.subjects)}."}
         properties = {"subject": subject, "message": {"description": "What to send: text, or any JSON."}}
-        schema |= {"properties": properties, "required": ["message", *["subject"] * (not rule.publish.only_subject)]}
+        required = ["message"] if rule.publish.only_subject else ["message", "subject"]
+        schema |= {"properties": properties, "required": required}
     if rule.params:
         theirs, ours = schema["properties"], rule.params.properties
         properties = theirs | {
