@@ -1,11 +1,13 @@
-"""Pillion with identity, allowlist, a limit, masking and audit on, beside mitmproxy with no rules."""
+"""Pillion with identity, allowlist, a limit, masking and audit on, beside mitmproxy and squid with no rules."""
 
 import http.client
+import os
 import statistics
 import time
 from contextlib import closing
 from pathlib import Path
 
+from benchmarks.chart import chart
 from benchmarks.rig import TOKEN, free_port, medians, program, rig, table
 
 MITMDUMP = Path(__file__).parent / ".peers" / "bin" / "mitmdump"
@@ -84,3 +86,5 @@ def main():
     ratios = [f"{ours / theirs:.2f}×" for ours, theirs in zip(rows[0][1:], rows[1][1:], strict=True)]
     headings = ["", "calls/s, plain", "calls/s, TLS", "added latency, µs", "peak MB", "ready, ms"]
     table(headings, [*rows, ["Pillion / mitmproxy", *ratios]])
+    if path := os.environ.get("BENCH_CHART"):
+        Path(path).write_text(chart(headings[:-1], rows))

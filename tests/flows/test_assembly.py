@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from pillion.policy.load import load
@@ -73,3 +75,13 @@ def test_a_custom_node_of_the_wrong_shape_does_not_load(sidecar, flow, body, tol
 
     with pytest.raises(InvalidFiles, match=told):
         flows_of(load(sidecar.config))
+
+
+async def test_replay_shows_a_step_that_new_rules_would_refuse(sidecar, flow):
+    flow({"a": {"type": "call", "capability": "device", "args": {"id": 7}}})
+    await sidecar.start()
+    await sidecar.invoke("ask", question="Is it up?")
+    shutil.copytree(sidecar.rules.parent, new := sidecar.folder / "new")
+    (new / "rules.yaml").write_text(sidecar.rules.read_text().replace("args.id < 100", "args.id < 5"))
+
+    assert "bad_arguments" in (await sidecar.cli("replay", "--rules", "new")).out

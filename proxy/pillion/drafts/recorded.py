@@ -25,7 +25,7 @@ HIDDEN = re.compile(r"\*\*\*|(?:%2A){3}|REDACTED|…\[cut\]|^\[not kept|^\[[\d,]
 _MASK = re.compile(r"\[?REDACTED\]?|%5BREDACTED%5D|\*{3,}|(?:%2A){3,}")
 _OF_A_SESSION = re.compile(r"initialize|ping|server/discover|.*/list|notifications/.*")
 _KINDS = {"tools/call": "tool", "resources/read": "resource", "prompts/get": "prompt"}
-_NOT_THE_AGENTS_OWN = ("approved_by", "async", "callback", "declined", "flow")
+_NOT_THE_AGENTS_OWN = ("approved_by", "async", "callback", "declined")
 
 
 @dataclass(frozen=True)
