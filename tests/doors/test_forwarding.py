@@ -247,3 +247,11 @@ async def test_an_event_stream_may_be_quiet_for_longer_than_an_answer(sidecar, s
     asyncio.get_running_loop().call_later(0.6, later.set)
 
     assert (await agent.get(shop.url("/events"))).text.endswith("data: 1\n\n")
+
+
+async def test_a_client_that_stalls_in_its_body_is_refused_and_dropped(wire, shop, monkeypatch):
+    monkeypatch.setattr("pillion.doors.protocol.IDLE_SECONDS", 0.1)
+
+    answer = await wire.ask(f"POST {shop.url('/')} HTTP/1.1", AUTH, "Content-Length: 100", body=b"{")
+
+    assert (answer.code, await asyncio.wait_for(wire.reader.read(), 5), shop.requests) == ("bad_request", b"", [])

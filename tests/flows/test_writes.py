@@ -44,6 +44,10 @@ async def test_an_async_flow_keeps_its_task_through_a_pause(sidecar, flow, model
     receipt = await ask(sidecar, {"prefer": "respond-async"})
     [held] = await eventually(lambda: sidecar.records(capability="reset"))
 
+    async def is_paused():
+        return (await sidecar.direct().delete(f"/tasks/{receipt['task_id']}")).json()["state"] == "pending"
+
+    await eventually(is_paused)  # and it cannot be withdrawn, since it may have written
     await sidecar.operator.post(f"/tasks/{held['task_id']}/approve")
 
     assert (await sidecar.direct().get(f"/tasks/{receipt['task_id']}?wait=10")).json()["result"]["answer"] == "Done."

@@ -98,7 +98,7 @@ class Connection(asyncio.Protocol):
 
     async def _send(self, body: Body, length: int | None, within: float) -> None:
         try:
-            async for chunk in body if isinstance(body, Stream) else Stream.of(body):
+            async for chunk in Stream.of(body):
                 if length is not None and (length := length - len(chunk)) < 0:
                     raise Broken
                 for piece in (chunk[start : start + PIECE] for start in range(0, len(chunk), PIECE)):

@@ -21,7 +21,7 @@ async def pass_through(call: Call, reach: Reach, timeout: Timeout, dialler: Dial
     async def outbound() -> None:
         try:
             with suppress(OSError):
-                async for chunk in call.body if isinstance(call.body, Stream) else Stream.of(call.body):
+                async for chunk in Stream.of(call.body):
                     writer.write(chunk)
                     await writer.drain()
                 if writer.can_write_eof() and not writer.is_closing():

@@ -106,6 +106,7 @@ class Exchange(RequestResponseCycle):
             async with asyncio.timeout(IDLE_SECONDS if self.more_body else None):
                 if not self.fault:
                     return await super().receive()
+        self.keep_alive = False
         return {"type": "http.disconnect"}
 
     @property

@@ -33,7 +33,8 @@ async def withdraw(pipeline: Pipeline, call: Call, task_id: str) -> Answer:
         call.trail.runs_on = True
         async with pipeline.ledger.holding(task_id) as held:
             task = _own(held, agent, call)
-            if task.state is State.PENDING or (task.is_read and task.state is State.RUNNING):
+            is_unsent = task.state is State.PENDING and not task.waits_for  # a paused flow may have written already
+            if is_unsent or (task.is_read and task.state is State.RUNNING):
                 task = await pipeline.ledger.close(task, State.CANCELED, Reason.WITHDRAWN)
         return _view(task)
 

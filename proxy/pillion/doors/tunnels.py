@@ -61,7 +61,7 @@ async def _relay(writer: asyncio.StreamWriter, call: Call, outcome: Awaitable[An
         try:
             writer.write(raw_head(answer, call, reason))
             with suppress(Refusal):
-                async for chunk in answer.body if isinstance(answer.body, Stream) else Stream.of(answer.body):
+                async for chunk in Stream.of(answer.body):
                     writer.write(chunk)
                     await writer.drain()
         finally:

@@ -59,7 +59,7 @@ class TokenGuard(StatefulGuard):
         try:
             answer = await self._next(call)
             if MediaType.of(answer.headers).is_event_stream:
-                events = answer.body if isinstance(answer.body, Stream) else Stream.of(answer.body)
+                events = Stream.of(answer.body)
                 headers = edited(answer.headers, drop=["content-length"])
                 return replace(answer, headers=headers, body=self._counted(events, prompt, settle, asks_for_usage))
             with unreadable_as(Code.UPSTREAM_FAILED, "The model's answer cannot be read", sent=True):

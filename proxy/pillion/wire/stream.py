@@ -16,9 +16,12 @@ class Stream:
         self._on_close = on_close
 
     @classmethod
-    def of(cls, whole: bytes) -> "Stream":
+    def of(cls, body: "bytes | Stream") -> "Stream":
+        if isinstance(body, Stream):
+            return body
+
         async def once() -> Chunks:
-            yield whole
+            yield body
 
         return cls(once())
 

@@ -22,7 +22,7 @@ _UNDELIVERED = 64
 async def events_of(answer: Answer, limit: int) -> AsyncGenerator[str, None]:
     splitter, decoder = EventSplitter(limit), TextDecoder("utf-8")
     try:
-        async for chunk in answer.body if isinstance(answer.body, Stream) else Stream.of(answer.body):
+        async for chunk in Stream.of(answer.body):
             for event in splitter.feed(decoder.feed(chunk)):
                 yield event
     finally:
