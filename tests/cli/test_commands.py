@@ -42,6 +42,17 @@ async def test_explain_shows_each_guard_and_sends_nothing(sidecar, shop):
     assert not shop.requests
 
 
+async def test_audit_search_tells_a_replay_from_a_second_send(sidecar, shop):
+    await sidecar.start(ticket=rule(shop.url("/tickets"), approval="none"))
+    for _ in range(2):
+        await sidecar.cli("exec", "--agent", "bot", "--", "curl", "-d", "{}", shop.url("/tickets"))
+
+    _, *rows = (await sidecar.cli("audit", "search")).out.splitlines()
+
+    assert ["(replayed)" in row for row in rows] == [False, True]
+    assert len(shop.received("/tickets")) == 1
+
+
 async def test_env_and_exec_give_the_proxy_and_withhold_other_secrets(sidecar, shop):
     await sidecar.start(read=rule(shop.url("/"), headers={"X-Key": {"value_env": "SHOP_KEY"}}))
 

@@ -58,6 +58,8 @@ def search(limit: int, shared: bool, as_json: bool, path: Path, **conditions: An
     for record in records if not as_json else ():
         if would := record["notes"].get("would_refuse"):
             record["decision"], record["code"] = "monitor", would
+        elif record["notes"].get("replayed") and not record["code"]:  # or one write would read as two
+            record["code"] = "(replayed)"
     columns = _COLUMNS if conditions["event"] == Event.CALL else _OTHER_EVENTS
     print_rows(records[-limit:], ("instance",) * shared + columns, as_json=as_json)
     if len(records) > limit:

@@ -47,7 +47,7 @@ def show(task_id: str, as_json: bool, path: Path) -> None:
     headers = [("header", f"{name}: {value}") for name, value in request.pop("headers", ())]
     for name, value in (*(task | request).items(), *headers):
         if value not in (None, []):
-            click.echo(f"{name:<11} {printable(value)}")
+            click.echo(f"{name:<17} {printable(value)}")
 
 
 @tasks.command()
