@@ -255,3 +255,13 @@ async def test_a_row_too_large_to_push_ends_the_subscription(sidecar, db):
     async with sidecar.subscribed("new") as event:
         db.run(f"INSERT INTO orders (id, phone) VALUES (3, '{'x' * 40_000}')")
         assert (await event())["error"]["code"] == "too_large"
+
+
+async def test_a_subscription_resumes_on_a_sqlite_column_without_a_type(sidecar):
+    with scratch_database("sqlite", sidecar.folder / "a.db") as (_, run):
+        run("CREATE TABLE orders AS SELECT 1 AS id UNION SELECT 2")
+    sidecar.configure(connectors={"db": {"type": "sqlite", "path": "a.db"}})
+    await sidecar.start(new=served("db", subscribe={"table": "orders", "cursor": "id"}))
+
+    async with sidecar.subscribed("new", {"last-event-id": "1"}) as next_event:
+        assert "2" in str(await next_event())

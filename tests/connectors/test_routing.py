@@ -135,3 +135,10 @@ async def test_the_example_of_a_third_partys_connector_works(sidecar, tmp_path, 
         assert (await sidecar.invoke("stock", part="B1")).json()["error"] == "There is no such part."
     assert (await sidecar.invoke("stock", part="A7")).json()["retryable"]
     assert Path(example / "pillion_legacy.py").read_text() in (ROOT / "docs" / "extending.md").read_text()
+
+
+async def test_an_http_pool_stays_large_when_another_of_its_keys_is_set(sidecar, shop):
+    sidecar.configure(connectors={"shop": {"type": "http", "base_url": shop.origin, "pool": {"wait": "1s"}}})
+    await sidecar.start()
+
+    assert (await sidecar.connector("shop"))["pool"]["max_size"] == 512

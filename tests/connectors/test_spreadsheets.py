@@ -1,9 +1,14 @@
+import ssl
+import sys
 import zipfile
 from datetime import date
 
 import openpyxl
 import pytest
 
+from pillion.connectors.hub import Hub
+from pillion.policy.load import load
+from pillion.policy.problems import InvalidFiles
 from tests.support.sidecar import served
 
 CLEAN = "day,line,units,rate\n2026-12-14,3,1200,1.5\n2026-12-15,3,980,0.25\n"
@@ -189,3 +194,11 @@ async def test_a_file_that_cannot_be_read_keeps_giving_its_mend_and_works_once_m
         assert "set date_order" in detail and "reached" not in detail
     (sidecar.folder / "output.csv").write_text(CLEAN)
     assert await select(sidecar) == ROWS
+
+
+def test_a_missing_extra_is_named(sidecar, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    sidecar.configure(connectors={"sheet": {"type": "spreadsheet", "path": "a.xlsx"}})
+
+    with pytest.raises(InvalidFiles, match=r"needs openpyxl.*\[spreadsheet\]"):
+        Hub(ssl.create_default_context, ()).prepare(load(sidecar.config), {})

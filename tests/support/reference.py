@@ -15,10 +15,11 @@ FILES = {"config": "sidecar.yaml", "rules": "A rule file", "ceiling": "The ceili
 LEAD = f"""# Reference
 
 Every key, with its type and default as the schema has them; `pillion schema` prints that for an editor. Paths are
-relative to `sidecar.yaml`. Durations are written `1.5s`, `10m` or `24h`, and sizes `512KB` or `16MB`. Secrets never stand
-in YAML: a key `x_env` names a variable, and its twin `x_file` a file that may rotate.
+relative to `sidecar.yaml`. Durations are written `1.5s`, `10m` or `24h`, and sizes `512KB` or `16MB`. Secrets never
+stand in YAML: a key `x_env` names a variable, and its twin `x_file` a file that may rotate.
 
-Edits take effect within a second, but for these keys of `sidecar.yaml`: {", ".join(f"`{key}`" for key in NEED_A_RESTART)}.
+Edits take effect within a second, but for these keys of `sidecar.yaml`:
+{", ".join(f"`{key}`" for key in NEED_A_RESTART)}.
 They wait for a restart, which shows in the log, in `GET /rules` and in `pillion_restart_needed`.
 """
 WORDS = {"string": "text", "integer": "whole number", "boolean": "true or false", "object": "mapping", None: "any"}

@@ -54,9 +54,9 @@ def make_connector(config: ConnectorConfig, surroundings: Surroundings) -> Conne
     module, _, name = KINDS[config.type].partition(":")
     try:
         kind = getattr(importlib.import_module(f"pillion.connectors.{module}"), name)
+        connector: Connector = kind(config, surroundings)
     except ImportError as missing:
         raise ValueError(lacking(missing, config.type)) from None
-    connector: Connector = kind(config, surroundings)
     return connector
 
 

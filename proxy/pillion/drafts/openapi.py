@@ -36,7 +36,9 @@ class OpenApi:
         if not connector and not re.match("https?://", base):
             raise ValueError("it names no absolute server; give one with --base-url")
         lines = [
-            comment(f"Drafted from {self._document.get('info', {}).get('title')}. Delete what agents do not need.")
+            comment(
+                f"Drafted from {self._document.get('info', {}).get('title', 'an OpenAPI document')}. Delete what agents do not need."
+            )
         ]
         lines += [comment(f"In sidecar.yaml: connectors: {{{connector}: {{type: http, base_url: {base}}}}}")] * bool(
             connector

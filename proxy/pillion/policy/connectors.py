@@ -5,7 +5,16 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
-from pydantic import Discriminator, Field, PlainValidator, StrictBool, Tag, ValidationInfo, model_validator
+from pydantic import (
+    Discriminator,
+    Field,
+    PlainValidator,
+    StrictBool,
+    Tag,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from pillion.policy.match import Pattern
 from pillion.policy.problems import suggestion
@@ -27,6 +36,7 @@ from pillion.wire.errors import Unreadable
 from pillion.wire.url import Url
 
 ENTRY_POINTS = "pillion.connectors"
+_WEB_POOL = 512
 
 
 def _url(text: str) -> Url:
@@ -104,11 +114,16 @@ class OAuth(Model):
 
 class Web(Connected):
     base_url: PlainUrl
-    pool: Pool = Field(default_factory=lambda: Pool(max_size=512))
+    pool: Pool = Field(default_factory=lambda: Pool(max_size=_WEB_POOL))
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
     jwt: Jwt | None = None
     oauth: OAuth | None = None
     health: Annotated[str, matching(r"/\S*", "a path, like /healthz")] | None = None
+
+    @field_validator("pool", mode="before")
+    @classmethod
+    def _stays_large(cls, pool: Any) -> Any:
+        return {"max_size": _WEB_POOL} | pool if isinstance(pool, dict) else pool
 
     @model_validator(mode="after")
     def _one_bearer(self) -> Self:

@@ -101,7 +101,8 @@ class Database(Source):
     async def subscribe(self, invocation: Invocation, after: str | None) -> AsyncGenerator[Delivery | None, None]:
         rule = invocation.rule.subscribe
         assert rule
-        source, position = f"FROM {rule.table} WHERE ({rule.where}\n)", after
+        source = f"FROM {rule.table} WHERE ({rule.where}\n)"
+        position: Any = after
 
         async def rows(text: str) -> Job:
             query = statement(text, self.dialect)
@@ -110,7 +111,9 @@ class Database(Source):
                 return await self._ran(query.text, values, invocation, _POLLED_AT_ONCE)
 
         [(newest,)] = (await rows(f"SELECT max({rule.cursor}) {source}")).rows
-        position = position or newest
+        if after and self.dialect is Dialect.SQLITE and type(newest) is int and after.isdecimal():
+            position = int(after)  # a column with no declared type would compare it as text
+        position = newest if position is None else position
         yield None
         while True:
             newer = f"{rule.cursor} IS NOT NULL" if position is None else f"{rule.cursor} > :_after"

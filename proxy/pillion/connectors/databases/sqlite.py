@@ -39,7 +39,7 @@ class Sqlite(Database):
     def connect(self, *, writing: bool, timeout: float) -> sqlite3.Connection:
         try:
             return sqlite3.connect(
-                f"{self.path.absolute().as_uri()}?mode={'rw' if writing else 'ro'}", timeout, uri=True
+                f"{self.path.absolute().as_uri()}?mode={'rw' if writing else 'ro'}", timeout=timeout, uri=True
             )
         except sqlite3.Error:
             raise Unavailable("its file cannot be opened") from None

@@ -37,7 +37,7 @@ class Spreadsheet(Sqlite):
         with self._loading:
             if fault := self._refresh():
                 raise Unusable(fault)
-            connection = sqlite3.connect(self._uri, timeout, uri=True)
+            connection = sqlite3.connect(self._uri, timeout=timeout, uri=True)
         connection.execute("PRAGMA query_only = ON")
         return connection
 
