@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from pillion.audit.record import timestamp
 from pillion.storage.files import StoreError, write_atomically
 
-_encode = json.JSONEncoder(separators=(",", ":"), default=repr).encode
+_encode = json.JSONEncoder(separators=(",", ":"), default=repr, check_circular=False).encode
 
 
 class Link(NamedTuple):

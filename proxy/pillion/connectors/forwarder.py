@@ -102,7 +102,7 @@ class Forwarder:
         status, headers = connection.status, end_to_end(connection.headers)
         if status == 407 and call.url.scheme == "http" and self.dialler.egress.proxy_for(call.url):
             raise failures.unreachable("the upstream proxy answered 407")
-        if not 200 <= status < 600 or _CONTROL.search("".join(headers.values())):
+        if not 200 <= status < 600 or _has_control("".join(headers.values())):
             raise failures.broken(f"answered {status}, with a status or a header that cannot be passed on")
         if connection.has_ended:
             body = connection.take()
@@ -145,9 +145,13 @@ def _head(call: Call, proxy: Proxy | None) -> tuple[bytes, int | None]:
     lines = [f"{call.method} {url.origin if proxy else ''}{target} HTTP/1.1", f"Host: {url.authority}"]
     lines += map(": ".join, headers.items())
     lines += proxy.headers if proxy else ()
-    if " " in target or _CONTROL.search("".join(lines)):
+    if " " in target or _has_control("".join(lines)):
         raise Refusal(Code.BAD_REQUEST, "Nothing was sent: a header or the URL holds a control character.")
     return ("\r\n".join(lines) + "\r\n\r\n").encode(errors="surrogateescape"), length
+
+
+def _has_control(text: str) -> bool:
+    return not text.isprintable() and bool(_CONTROL.search(text))
 
 
 def _refusal(

@@ -15,7 +15,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from pillion.call import Credentials
 from pillion.doors.certificates import server_name_of
@@ -25,7 +25,7 @@ from pillion.wire.url import Url
 MAX_HEAD = 64 * 1024
 IDLE_SECONDS = 75  # also the time that a client has for a request's head
 _LINGER_SECONDS = 5
-_CORKED_BYTES = 64 * 1024
+_AT_ONCE = 64 * 1024
 _TLS_HANDSHAKE = b"\x16"
 _HEAD_TOO_LARGE = f"A request's line and headers take at most {MAX_HEAD:,} bytes."
 
@@ -50,19 +50,6 @@ class _Lingering:
         if self._transport.can_write_eof() and not self._transport.is_closing():
             self._transport.write_eof()
         asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._transport.close)
-
-
-class _Corked:
-    """Holds an answer's head back until its body is written."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._head = transport, b""
-        self.close, self.is_closing = transport.close, transport.is_closing
-
-    def write(self, data: bytes) -> None:
-        if self._head:
-            self._transport.write(self._head + data)
-        self._head = data
 
 
 class Exchange(RequestResponseCycle):
@@ -94,12 +81,16 @@ class Exchange(RequestResponseCycle):
             self.expected_content_length = len(message.get("body", b""))
         await super().send(message)
 
-    async def send_whole(self, start: Any, body: bytes) -> None:
-        """In one write where it can be, and so in one packet."""
-        if not (self.more_body or self.fault or self.scope["method"] == "HEAD" or len(body) > _CORKED_BYTES):
-            self.transport = _Corked(self.transport)  # type: ignore[assignment]
-        await self.send(start)
-        await self.send({"type": "http.response.body", "body": body})
+    def sent_at_once(self, status: int, lines: list[str], body: bytes) -> bool:
+        """The usual answer, whose `lines` give its length, in one write. Any other is left for `send`."""
+        is_unusual = self.more_body or self.disconnected or self.flow.write_paused or self.scope["method"] == "HEAD"
+        if is_unusual or not self.keep_alive or len(body) > _AT_ONCE or not "".join(lines).isprintable():
+            return False
+        self.response_started = self.response_complete = True
+        self.transport.write(b"%s%s\r\n\r\n%s" % (STATUS_LINE[status], "\r\n".join(lines).encode(), body))
+        self.message_event.set()
+        self.on_response()
+        return True
 
     async def receive(self) -> Any:
         with suppress(TimeoutError):

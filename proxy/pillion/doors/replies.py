@@ -7,7 +7,7 @@ from pillion.call import Answer, Call
 from pillion.doors.problems import error_event, problem
 from pillion.doors.protocol import Exchange
 from pillion.refusal import Refusal
-from pillion.wire.headers import MediaType
+from pillion.wire.headers import MediaType, declared_length
 from pillion.wire.stream import Stream
 
 
@@ -37,19 +37,25 @@ async def _reply(exchange: Exchange, call: Call, outcome: Awaitable[Answer], dir
     except Refusal as refusal:
         answer = problem(refusal, call, direct=direct)
     call.trail.runs_on = False
-    start = {"type": "http.response.start", "status": answer.status, "headers": header_lines(answer, call)}
-    if isinstance(answer.body, bytes):
-        await exchange.send_whole(start, answer.body)
+    if isinstance(body := answer.body, bytes):
+        lines = [*map(": ".join, answer.headers.items()), f"pillion-call-id: {call.trail.call_id}"]
+        if declared_length(answer.headers) != len(body) or not exchange.sent_at_once(answer.status, lines, body):
+            await exchange.send(_start(answer, call))
+            await exchange.send({"type": "http.response.body", "body": body})
     else:
         try:
             if not exchange.disconnected:
-                await exchange.send(start)
-                await _stream(exchange, call, answer, answer.body)
+                await exchange.send(_start(answer, call))
+                await _stream(exchange, call, answer, body)
         finally:
             exchange.on_hangup = None
-            await answer.body.aclose()
+            await body.aclose()
     if answer.on_given and not exchange.disconnected:
         answer.on_given()
+
+
+def _start(answer: Answer, call: Call) -> dict[str, object]:
+    return {"type": "http.response.start", "status": answer.status, "headers": header_lines(answer, call)}
 
 
 def header_lines(answer: Answer, call: Call) -> list[tuple[bytes, bytes]]:

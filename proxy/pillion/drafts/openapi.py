@@ -37,7 +37,7 @@ class OpenApi:
             raise ValueError("it names no absolute server; give one with --base-url")
         lines = [
             comment(
-                f"Drafted from {self._document.get('info', {}).get('title', 'an OpenAPI document')}. Delete what agents do not need."
+                f"Drafted from {self._document.get('info', {}).get('title', 'OpenAPI')}. Delete what is not needed."
             )
         ]
         lines += [comment(f"In sidecar.yaml: connectors: {{{connector}: {{type: http, base_url: {base}}}}}")] * bool(

@@ -209,6 +209,10 @@ class Capability(Placed):
                 raise key_error("params", f'reads the argument "{name}", which params does not declare{mend}')
         return self
 
+    @cached_property
+    def role_set(self) -> frozenset[str]:
+        return frozenset(self.roles)
+
     @property
     def summary(self) -> str:
         return f"{'subscribe' if self.subscribe else 'invoke'} {self.name}" if self.is_served else str(self.match)

@@ -83,7 +83,7 @@ class Agent(TokenHolder):
         return {"name": self.name, "roles": list(self.roles), **self.attributes}
 
     def holds(self, capability: Capability) -> bool:
-        return any(role in self.roles for role in capability.roles)
+        return not capability.role_set.isdisjoint(self.roles)
 
 
 class Operator(TokenHolder):

@@ -19,7 +19,6 @@ HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
     | {"proxy-authenticate", "proxy-authorization"}
 )
-_NOT_PASSED_ON = re.compile(rf"\n({'|'.join(HOP_BY_HOP)}|pillion[-_].*)$", re.MULTILINE)
 # Computed over a body's exact bytes, so untrue once the body is changed.
 _DIGESTS = ("etag", "content-md5", "digest", "content-digest", "repr-digest", "accept-ranges")
 
@@ -27,11 +26,17 @@ _DIGESTS = ("etag", "content-md5", "digest", "content-digest", "repr-digest", "a
 def end_to_end(headers: Headers | list[tuple[str, str]]) -> Headers:
     """The headers that a proxy passes on. Those named `Pillion-…` are Pillion's alone to set, in both directions."""
     kept = Headers(headers)
-    for name in _NOT_PASSED_ON.findall("\n" + "\n".join(kept).lower()):
-        values = kept.popall(name, ())
-        for named in ",".join(values).split(",") if name == "connection" else ():
-            kept.popall(named.strip(), None)
+    for name in _not_passed_on("\n".join(kept), ",".join(kept.getall("connection", ()))):
+        kept.popall(name, None)
     return kept
+
+
+@lru_cache(maxsize=64)  # a client, or a server, sends the same names again and again
+def _not_passed_on(names: str, connection: str) -> tuple[str, ...]:
+    barred = HOP_BY_HOP.union(each.strip() for each in connection.lower().split(","))
+    return tuple(
+        name for name in names.lower().split("\n") if name in barred or name.startswith(("pillion-", "pillion_"))
+    )
 
 
 def edited(headers: Headers, *, drop: Iterable[str] = (), put: Mapping[str, str] | None = None) -> Headers:

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Callable
 
 from pillion.wire.errors import Unreadable
 from pillion.wire.headers import MediaType
@@ -31,7 +32,7 @@ def charset_of(media: MediaType, start: bytes) -> str:
 
 
 def as_text(body: bytes, charset: str = "utf-8") -> str:
-    return TextDecoder(charset).feed(body, final=True)
+    return _decoded(body.decode, charset, charset)
 
 
 def as_bytes(text: str, charset: str, like: bytes = b"") -> bytes:
@@ -58,10 +59,14 @@ class TextDecoder:
         self._decoder = codecs.getincrementaldecoder(charset)()
 
     def feed(self, data: bytes, *, final: bool = False) -> str:
-        try:
-            text = self._decoder.decode(data, final)
-        except UnicodeError:
-            raise Unreadable(f"it is not {self._charset} text") from None
-        if "\0" in text:
-            raise Unreadable(f"it is binary, not {self._charset} text")
-        return text
+        return _decoded(self._decoder.decode, self._charset, data, final)
+
+
+def _decoded(decode: Callable[..., str], charset: str, *arguments: object) -> str:
+    try:
+        text = decode(*arguments)
+    except UnicodeError:
+        raise Unreadable(f"it is not {charset} text") from None
+    if "\0" in text:
+        raise Unreadable(f"it is binary, not {charset} text")
+    return text

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import repeat
 
 from pillion.masking.formats.plain import labelled_fields
 from pillion.masking.formats.signed import outside_signed_blocks
@@ -55,7 +56,7 @@ def mask_json(masker: Masker, text: str, *, nesting: int = 0) -> str:
 
 def json_edits(masker: Masker, text: str, nesting: int = 0) -> list[Edit]:
     edits = masker.edits(text, escaped)
-    if masker.fields or not all(_inside_a_value(text, edit) for edit in edits):
+    if masker.fields or not all(map(_inside_a_value, repeat(text), edits)):
         edits = list(_Walk(masker, text, deque(edits), nesting).edits())
     return outside_signed_blocks(text, edits)
 
