@@ -22,8 +22,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 import pillion
 from pillion.doors.certificates import Authority
 
-SECONDS = int(os.environ.get("BENCH_SECONDS", 2))
-ROUNDS = int(os.environ.get("BENCH_ROUNDS", 9))
+SECONDS = int(os.environ.get("BENCH_SECONDS", 5))
+ROUNDS = int(os.environ.get("BENCH_ROUNDS", 5))
 TOKEN, OPERATOR_TOKEN = "benchmark-token", "benchmark-operator"
 ORDER = {
     "id": 7,

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from pillion.storage.files import StoreError
 
 _BUSY_SECONDS = 2
+_PREPARED = 8  # each size of batch is a statement of its own, and a large one
 
 T = TypeVar("T")
 
@@ -33,7 +34,11 @@ class Store:
         self._thread = ThreadPoolExecutor(1, path.name)
         with as_store_error(path):
             connection = sqlite3.connect(
-                path, timeout=_BUSY_SECONDS, isolation_level="IMMEDIATE", check_same_thread=False
+                path,
+                timeout=_BUSY_SECONDS,
+                isolation_level="IMMEDIATE",
+                check_same_thread=False,
+                cached_statements=_PREPARED,
             )
             connection.row_factory = sqlite3.Row
             version = _version(connection, path, len(migrations))
