@@ -14,6 +14,7 @@ from benchmarks.rig import OPERATOR_TOKEN, medians, rig, table
 from pillion.audit.record import timestamp
 
 RECORDS, TASKS = 1_000_000, 100_000
+ROUNDS = 25  # many short ones, since the differences sought are smaller than a shared machine's drift
 SEARCHES = {
     "by agent and time": "/audit?agent=bot-7&since=5d&until=4d",
     "its chart": "/audit/chart?agent=bot-7&since=7d",
@@ -56,10 +57,10 @@ def main():
         )
 
         def read(proxy):
-            return bench.wrk(proxy, bench.plain + "/orders/7")
+            return bench.wrk(proxy, bench.plain + "/orders/7", seconds=1)
 
         def write(proxy):
-            return bench.wrk(proxy, bench.plain + "/tickets", body='{"order": %d}')
+            return bench.wrk(proxy, bench.plain + "/tickets", body='{"order": %d}', seconds=1)
 
         def while_searching():
             done = threading.Event()
@@ -79,7 +80,9 @@ def main():
             "a million records": read(full),
             "the same, searched twice a second": while_searching,
         }
-        loads = medians({"reads": read(small), **reads, "writes": write(small), "100,000 tasks (writes)": write(full)})
+        loads = medians(
+            {"reads": read(small), **reads, "writes": write(small), "100,000 tasks (writes)": write(full)}, ROUNDS
+        )
         rows = [
             (name, loads["reads" if name in reads else "writes"].per_second, load.per_second)
             for name, load in loads.items()

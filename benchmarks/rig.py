@@ -90,9 +90,9 @@ class Load:
     median_us: float
 
 
-def medians(runs):
-    """Takes each run in turn, `ROUNDS` times over, so that a noisy spell falls on all alike."""
-    rounds = [{name: run() for name, run in runs.items()} for _ in range(ROUNDS)]
+def medians(runs, rounds=ROUNDS):
+    """Takes each run in turn, again and again, so that a noisy spell falls on all alike."""
+    rounds = [{name: run() for name, run in runs.items()} for _ in range(rounds)]
     return {
         name: Load(
             *(statistics.median(getattr(r[name], field) for r in rounds) for field in ("per_second", "median_us"))
@@ -147,7 +147,7 @@ class Rig:
         server.admin = f"http://{config['admin']['listen']}"
         return server
 
-    def wrk(self, proxy, url, *, connections=32, body=None):
+    def wrk(self, proxy, url, *, connections=32, body=None, seconds=SECONDS):
         """A function that loads `url` through `proxy`. In `body`, %d becomes a number that never repeats."""
         scheme, _, authority, path = url.split("/", 3)
         credentials = base64.b64encode(f"bot:{TOKEN}".encode()).decode()
@@ -165,7 +165,7 @@ class Rig:
             ]
         script = self.folder / f"{free_port()}.lua"
         script.write_text("\n".join(lines))
-        options = ["-t1", f"-c{connections}", f"-d{SECONDS}s", "--latency", "-s", script]
+        options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--latency", "-s", script]
         return lambda: _load(
             subprocess.check_output([program("wrk"), *options, f"{scheme}//127.0.0.1:{port}/{path}"], text=True)
         )
