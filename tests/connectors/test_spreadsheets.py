@@ -18,6 +18,7 @@ ROWS = [
 ]
 SAVED = {
     "clean": CLEAN,
+    "a row of totals": CLEAN + "Total:,,2180,\n",
     "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "a title and blank rows": "Output, week 51\n,,,\n\n" + CLEAN.replace("\n2", "\n\n , ,,\n2"),
     "a padded title": "Output,,,\nWeek:,51,,\n" + CLEAN,
@@ -202,3 +203,10 @@ def test_a_missing_extra_is_named(sidecar, monkeypatch):
 
     with pytest.raises(InvalidFiles, match=r"needs openpyxl.*\[spreadsheet\]"):
         Hub(ssl.create_default_context, ()).prepare(load(sidecar.config), {})
+
+
+async def test_a_row_that_is_only_called_total_is_kept(sidecar):
+    (sidecar.folder / "output.csv").write_text("supplier,litres\nShell,40\nAral,25\nTotal,30\n")
+    await start(sidecar)
+
+    assert await select(sidecar, "SELECT sum(litres) AS n FROM output") == [{"n": 95}]

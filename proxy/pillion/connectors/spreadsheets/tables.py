@@ -1,5 +1,6 @@
 """Finds the table in a grid: its header below any title, and its columns' names and types."""
 
+import math
 from collections import Counter
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
@@ -7,6 +8,8 @@ from typing import Any, NamedTuple
 from pillion.connectors.spreadsheets.cells import decimal_mark, is_a_label, typed
 from pillion.connectors.spreadsheets.files import Grid, Rows
 from pillion.policy.connectors import SpreadsheetConfig
+
+_TOTALS = frozenset({"total", "totals", "grand total", "sum", "summe", "gesamt", "合计", "总计", "合計", "總計"})
 
 
 class Column(NamedTuple):
@@ -42,7 +45,19 @@ def columns_of(grid: Grid, config: SpreadsheetConfig) -> list[Column]:
             columns[name.lower()] = Column(name, *typed(cells, mark, config.date_order))
         except ValueError as error:
             raise ValueError(f'{error} (column "{name}")') from None
-    return list(columns.values())
+    return _without_totals(list(columns.values()), body[-1]) if len(body) > 1 else list(columns.values())
+
+
+def _without_totals(columns: list[Column], last: list[Any]) -> list[Column]:
+    """A last row that is called a total, and is one, would double every sum."""
+
+    def adds_up(values: list[Any]) -> bool:
+        above = sum(value for value in values[:-1] if isinstance(value, int | float))
+        return isinstance(values[-1], int | float) and math.isclose(above, values[-1], rel_tol=1e-6)
+
+    if str(_filled(last)[0]).rstrip(":： ").lower() in _TOTALS and any(adds_up(each.values) for each in columns):
+        return [each._replace(values=each.values[:-1]) for each in columns]
+    return columns
 
 
 def _filled(row: list[Any]) -> list[Any]:
