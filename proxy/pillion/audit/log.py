@@ -45,6 +45,10 @@ class _Waiting(NamedTuple):
     committed: asyncio.Future[None]
 
 
+def _is_durable(batch: Sequence[_Waiting]) -> bool:
+    return any(waiting.record.event in _DURABLE for waiting in batch)
+
+
 class AuditLog:
     def __init__(self, data: Path) -> None:
         self.path = data / FILE_NAME
@@ -126,7 +130,7 @@ class AuditLog:
             self._committer = asyncio.create_task(self._commit_in_the_thread())
 
     def _commit_quickly(self) -> bool:
-        if len(self._waiting) > _MAX_BATCH or any(waiting.record.event in _DURABLE for waiting in self._waiting):
+        if len(self._waiting) > _MAX_BATCH or _is_durable(self._waiting):
             return False
         try:
             head, rows = self._rows(self._waiting)
@@ -155,7 +159,7 @@ class AuditLog:
         if self.failure:
             await self._find_head()  # a commit that failed may still have been written
         head, rows = self._rows(batch)
-        is_durable = any(waiting.record.event in _DURABLE for waiting in batch)
+        is_durable = _is_durable(batch)
 
         def add(connection: sqlite3.Connection) -> None:
             connection.execute(f"PRAGMA synchronous = {'FULL' if is_durable else 'NORMAL'}")

@@ -6,6 +6,8 @@ from functools import lru_cache
 
 from pillion.call import Body, Call, Credentials, Trail
 from pillion.doors.protocol import Exchange, Tunnel
+from pillion.guards.deferring import CALLBACK
+from pillion.guards.requests import HEADER as USER_REQUEST
 from pillion.policy.addresses import literal_address
 from pillion.refusal import Code, Refusal
 from pillion.wire.errors import Unreadable
@@ -14,7 +16,7 @@ from pillion.wire.stream import Chunks, Stream, read_whole
 from pillion.wire.url import Url, split_authority
 
 _READ_AT_ONCE = 64 * 1024
-_ASKS = ("pillion-callback", "pillion-user-request")
+_ASKS = (CALLBACK, USER_REQUEST)
 _UNREADABLE = Url("http", "unreadable.invalid", 80)
 
 

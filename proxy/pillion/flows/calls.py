@@ -10,6 +10,7 @@ from pillion.doors.served.invoking import Outcome, invoke
 from pillion.flows.journal import Journal
 from pillion.flows.templates import as_text
 from pillion.guards.guard import Permitted
+from pillion.guards.reflection import AS_FLOW
 from pillion.guards.requests import HEADER, MAX_CHARACTERS
 from pillion.pipeline import Pipeline
 from pillion.policy.flows import Flow
@@ -54,7 +55,7 @@ class Calls:
     def _call(self, step: str, capability: str, task_id: str | None, reflect: bool) -> Call:
         rule, agent = self._pipeline.policy.capabilities.get(capability), self._invoked.agent.name
         asks = {HEADER: quote(self.journal.request[: MAX_CHARACTERS + 1], errors="replace")}
-        asks |= {"reflect as": self.flow.name} if reflect and rule and not rule.is_a_model else {}
+        asks |= {AS_FLOW: self.flow.name} if reflect and rule and not rule.is_a_model else {}
         unmounted = Refusal(Code.NOT_ALLOWED, f"{self.flow.name} has no such tool.")
         return Call(
             method="POST",

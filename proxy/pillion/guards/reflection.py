@@ -13,6 +13,8 @@ from pillion.policy.policy import Policy
 from pillion.refusal import Code, Refusal
 from pillion.wire.chats import Usage
 
+AS_FLOW = "reflect as"  # how a flow asks for its own check on a call that it makes
+
 
 class Reflection(StatefulGuard):
     name = "reflection"
@@ -27,7 +29,7 @@ class Reflection(StatefulGuard):
         return True
 
     async def __call__(self, call: Permitted) -> Answer:
-        flow = self._setting.policy.flows.get(call.asked("reflect as") or "")
+        flow = self._setting.policy.flows.get(call.asked(AS_FLOW) or "")
         rule = call.capability.reflect or (flow and flow.reflect)
         if rule and not call.is_a_task:  # a task was judged when it was taken
             if not (request := self._lasting.requests.behind(call)):

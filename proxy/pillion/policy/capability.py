@@ -226,6 +226,10 @@ class Capability(Placed):
         return self.is_served and not self.subscribe
 
     @property
+    def connector_kind(self) -> str | None:
+        return self.connector.kind if self.connector else None
+
+    @property
     def is_a_model(self) -> bool:
         return bool(self.connector and self.connector.is_a_model)
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import Counter
 from json.encoder import encode_basestring as _quoted
 from operator import itemgetter
 from typing import Any
@@ -28,7 +27,6 @@ class Ambiguous(dict[str, Any]):
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         super().__init__(pairs)
         self.pairs = pairs
-        self.repeated = {key for key, count in Counter(key for key, _ in pairs).items() if count > 1}
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

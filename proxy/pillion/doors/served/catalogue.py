@@ -61,7 +61,7 @@ async def tool_for(pipeline: Pipeline, rule: Capability) -> Tool | None:
         offer = await asyncio.wait_for(pipeline.hub.offer_for(rule, fresh=bool(rule.pin)), _WAIT_FOR_A_CONNECTOR)
     except (Refusal, TimeoutError):
         return described(rule, None)
-    if not offer and rule.connector and rule.connector.kind in ("mcp", "grpc"):
+    if not offer and rule.connector_kind in ("mcp", "grpc"):
         return None
     return (
         described(rule, offer) if is_as_pinned(rule, offer.definition if offer else None, pipeline.services) else None

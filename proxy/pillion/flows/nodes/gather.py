@@ -61,7 +61,7 @@ class Gather(Thinking):
     async def _arguments(self, step: Step, capability: str) -> dict[str, Any]:
         if not (tool := await step.calls.tool(capability)) or not tool.schema["properties"]:
             return {}
-        if tool.rule.connector and tool.rule.connector.kind == "knowledge":
+        if tool.rule.connector_kind == "knowledge":
             return {"query": self.task(step)}
         duty = "Call the tool, so as to get what it can tell about the question."
         if not (choices := (await self.ask(step, self.opening(step, duty), [tool], tool_choice="required")).choices):

@@ -31,7 +31,7 @@ class Call(Node):
         rule = policy.capabilities[self.capability]
         field = rule.sql.field if rule.sql else None
         needed = [*(rule.params.schema.get("required", ()) if rule.params else ()), *filter(None, [field])]
-        needed += ["query"] * bool(rule.connector and rule.connector.kind == "knowledge")
+        needed += ["query"] * (rule.connector_kind == "knowledge")
         for name in (name for name in needed if name.partition(".")[0] not in self.args):
             yield f'gives {rule.name} no "{name}" in its args{suggestion(name, self.args) if self.args else ""}'
         if isinstance(sql := self.args.get(field or ""), str) and HOLE.search(sql) and not HOLE.fullmatch(sql):

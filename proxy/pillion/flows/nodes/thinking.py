@@ -66,7 +66,7 @@ class Thinking(Node):
     def faults(self, flow: Flow, policy: Policy) -> Iterator[str]:
         if not (name := self.model or flow.model):
             yield 'needs the key "model", here or in its flow: a capability that a model connector serves'
-        elif (rule := policy.capabilities.get(name)) and not (rule.connector and rule.connector.kind == "model"):
+        elif (rule := policy.capabilities.get(name)) and rule.connector_kind != "model":
             yield f"has {name} as its model, which no model connector serves"
 
     def task(self, step: Step) -> str:
