@@ -22,6 +22,9 @@ Body = bytes | Stream
 SERVED = "pillion"  # the scheme of a call that names a capability, and no URL
 
 
+NOT_CARRIED_OUT = (300, 301, 305, 307, 308)  # redirects that ask for the request to be sent elsewhere
+
+
 class Effect(StrEnum):
     READ = "read"
     WRITE = "write"

@@ -17,7 +17,9 @@ async def task(sidecar, shop):
 
 
 async def repeat(sidecar, shop, body=REFUND):
-    return await sidecar.agent.post(shop.url("/refunds"), json=body)
+    return await sidecar.agent.post(
+        shop.url("/refunds"), json=body, headers={"authorization": "Bearer upstream-secret"}
+    )
 
 
 async def test_an_approved_write_is_sent_once_and_its_repeat_fetches_the_outcome(task, sidecar, shop):
@@ -128,3 +130,19 @@ async def test_a_webhook_announces_a_write_that_two_operators_approve_while_its_
     assert (await paying).status_code == 201 and len(shop.requests) == 1
     assert "pillion-replayed" not in paying.result().headers
     assert (await agent.post(shop.url("/pay?a=@all"), json={})).headers["pillion-replayed"] == "true"
+
+
+async def test_an_approver_sees_an_old_write_behind_newer_ones_of_others(sidecar, shop):
+    finance = {"operators": {"cfo": {"token_env": "SHOP_KEY", "roles": ["finance"]}}}
+    agent = await sidecar.start(
+        finance, pay=rule(shop.url("/pay"), approval={"roles": "finance"}), note=rule(shop.url("/note"))
+    )
+    task_id = (await agent.post(shop.url("/pay"))).json()["task_id"]
+    for number in range(3):
+        await agent.post(shop.url("/note"), json=number)
+
+    listed = await sidecar.operator.get(
+        "/tasks?limit=2", headers={"authorization": f"Bearer {ENVIRONMENT['SHOP_KEY']}"}
+    )
+
+    assert [task["task_id"] for task in listed.json()["tasks"]] == [task_id]

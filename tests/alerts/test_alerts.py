@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.sidecar import TOKENS, rule
+from tests.support.sidecar import TOKENS, code_of, eventually, rule
 
 
 def rules(shop):
@@ -48,3 +48,22 @@ async def test_a_degradation_by_hand_holds_at_once_and_through_a_restart(sidecar
     assert [(await agent.post(shop.url("/ok/1"))).status_code for _ in range(2)] == [201, 429]
     assert (await sidecar.cli("agents", "restore", "bot", env=lead)).out == "bot: normal\n"
     assert (await agent.get(shop.url("/ok/1"))).is_success
+
+
+async def test_a_short_degradation_by_an_alert_leaves_an_operators_longer_one(sidecar, shop):
+    async def standing():
+        return (await sidecar.operator.get("/agents")).json()["agents"][0]["degraded"]
+
+    async def is_the_operators():
+        return (await standing())["by"] == "lead"
+
+    alert = {"metric": "calls", "above": 1, "degrade": {"to": "block", "for": "2s"}}
+    agent = await sidecar.start({"alerts": {"busy": alert}}, anything=rule(shop.url("/"), approval="none"))
+    await sidecar.operator.post("/agents/bot/degrade", json={"to": "read_only", "for": "30d"})
+    for _ in range(2):
+        await agent.get(shop.url("/"))
+    assert (await standing())["to"] == "block"
+
+    await eventually(is_the_operators)
+
+    assert code_of(await agent.post(shop.url("/"))) == "agent_degraded"

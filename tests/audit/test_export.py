@@ -1,3 +1,7 @@
+import shutil
+
+import pytest
+from aiohttp import web
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from tests.support.sidecar import eventually, rule
@@ -52,3 +56,58 @@ async def test_retention_by_size_drops_the_oldest(agent, sidecar, shop):
 
     await eventually(lambda: len(sidecar.records()) < 60)
     assert sidecar.records()[-1]["seq"] == 100
+
+
+@pytest.mark.parametrize(
+    ("status", "media", "body"),
+    [
+        (400, "text/plain", "Client sent an HTTP request to an HTTPS server."),
+        (200, "text/html", "<html>Sign in</html>"),
+        (200, "application/json", '{"login": "required"}'),
+        (200, "text/plain", "Welcome"),
+    ],
+)
+async def test_records_are_kept_until_a_collector_has_answered(sidecar, shop, status, media, body):
+    sidecar.configure(audit={"otlp": {"endpoint": shop.origin}})
+    shop.answers("/v1/logs", body, status, media=media)
+    call_id = (await (await sidecar.start()).get(shop.url("/"))).headers["pillion-call-id"]
+
+    await eventually(lambda: sum(each.get("pillion.call_id") == call_id for each in exported(shop.requests)) > 1)
+
+    assert "pillion_audit_records_lost_total 0.0" in (await sidecar.operator.get("/metrics")).text
+
+
+async def test_one_rejected_record_does_not_take_its_batch_with_it(sidecar, shop):
+    async def collect(_):
+        if b"/poison" in shop.requests[-1].body:
+            return web.Response(status=400, body=b"\x08\x03\x12\x03bad", content_type="application/x-protobuf")
+        taken.extend(exported(shop.requests[-1:]))
+        return web.Response(content_type="application/x-protobuf")
+
+    agent, taken = await sidecar.start(), []
+    for path in "/a", "/poison", "/b":
+        await agent.get(shop.url(path))
+    await sidecar.stop()
+    shop.on("/v1/logs", collect)
+    sidecar.configure(audit={"otlp": {"endpoint": shop.origin}})
+    await sidecar.start()
+
+    await eventually(lambda: {each.get("pillion.url") for each in taken} >= {shop.url("/a"), shop.url("/b")})
+
+
+async def test_a_restored_folder_repeats_no_instance_and_seq(sidecar, shop):
+    async def run_once():
+        await (await sidecar.start()).get(shop.url("/"))
+        await sidecar.stop()
+        return [(each["instance"], each["seq"]) for each in sidecar.records()][-1]
+
+    first = await run_once()
+    shutil.copytree(sidecar.data, sidecar.folder / "backup")
+    second = await run_once()
+    shutil.rmtree(sidecar.data)
+    shutil.copytree(sidecar.folder / "backup", sidecar.data)
+    third = await run_once()
+
+    assert second == (first[0], 2) != third
+    assert len(sidecar.records(instance=first[0])) == 2
+    assert (await sidecar.cli("audit", "verify")).status == 0

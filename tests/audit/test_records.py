@@ -1,11 +1,12 @@
 import asyncio
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
 
-from tests.support.sidecar import eventually, rule
+from tests.support.sidecar import code_of, eventually, rule
 
 
 async def test_every_call_has_one_record_by_the_time_it_is_answered(agent, sidecar, shop):
@@ -98,3 +99,22 @@ async def test_search_prints_a_table_or_json_lines(agent, sidecar, shop):
 
     assert [line.split()[2] for line in table.out.splitlines()] == ["AGENT", "other"]
     assert [json.loads(line)["decision"] for line in lines.out.splitlines()] == ["allow", "refuse"]
+
+
+@pytest.mark.parametrize("lost", [".", "audit.db", "tasks.db", "keys/data.key"])
+async def test_nothing_is_written_once_the_data_folder_is_gone(sidecar, shop, lost):
+    agent = await sidecar.start(pay=rule(shop.url("/"), approval="none"))
+    shutil.rmtree(sidecar.data) if lost == "." else (sidecar.data / lost).unlink()
+
+    assert code_of(await agent.post(shop.url("/"))) == "store_unavailable"
+    assert (await sidecar.operator.get("/readyz")).status_code == 503
+    assert not shop.requests
+
+
+async def test_a_held_write_that_expires_is_audited(sidecar, shop):
+    agent = await sidecar.start(pay=rule(shop.url("/"), approval={"expires": "200ms"}))
+    task_id = (await agent.post(shop.url("/"))).json()["task_id"]
+
+    [record] = await eventually(lambda: sidecar.records(event="operator", task_id=task_id))
+
+    assert (record["operator"], record["notes"]["action"], record["agent"]) == ("pillion", "expire", "bot")

@@ -420,5 +420,6 @@ async def test_a_websocket_gets_every_message_of_an_upstream_that_leaves_at_once
 
     upstream = await behind(script, tls)
     url, trust = upstream.url.replace("http", "ws"), {"ssl": sidecar.trust} if tls else {}
+    await sidecar.reload(it=rule(url))
     async with connect(url, proxy=sidecar.proxy_url(), **trust) as websocket:
         assert [message async for message in websocket] == ["early"] * bool(early) + ["last"]

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.databases import scratch_database
 from tests.support.needs import service_url
-from tests.support.sidecar import eventually, served
+from tests.support.sidecar import code_of, eventually, served
 
 ID = {"id": {"type": "integer"}}
 SLOW = {
@@ -18,7 +18,7 @@ SLOW = {
 
 
 @pytest.fixture(params=["postgres", "mysql", "sqlite"])
-def db(request, sidecar, monkeypatch):
+async def db(request, sidecar, monkeypatch):
     kind = request.param
     with scratch_database(kind, sidecar.folder / "shop.db") as (schema, run):
         blob, one = ("BYTEA", "'\\x00ff'") if kind == "postgres" else ("BLOB", "x'00ff'")
@@ -35,6 +35,7 @@ def db(request, sidecar, monkeypatch):
         sidecar.configure(connectors={"db": config})
         scope = {"tables": ["orders"], **({"schema": schema} if kind == "postgres" else {})}
         yield SimpleNamespace(kind=kind, run=run, config=config, scope=scope)
+        await sidecar.stop()  # it shares this thread, so dropping the schema would wait for its locks for ever
 
 
 def rows(answer):
@@ -265,3 +266,104 @@ async def test_a_subscription_resumes_on_a_sqlite_column_without_a_type(sidecar)
 
     async with sidecar.subscribed("new", {"last-event-id": "1"}) as next_event:
         assert "2" in str(await next_event())
+
+
+async def test_a_list_is_bound_item_by_item(sidecar, db):
+    values = {"v": {}}
+    await sidecar.start(
+        among=served("db", params=values, query="SELECT id FROM orders WHERE id IN (:v) ORDER BY id"),
+        others=served(
+            "db", params=values, query="UPDATE orders SET total = 7 WHERE region NOT IN (:v)", approval="none"
+        ),
+        unlike=served("db", params=values, query="UPDATE orders SET total = 7 WHERE region <> :v", approval="none"),
+    )
+
+    assert [len(rows(await sidecar.invoke("among", v=v))) for v in ([1, 2], [2, 3], 1, [])] == [2, 1, 1, 0]
+    assert (await sidecar.invoke("others", v=["east", "north"])).json()["result"]["affected"] == 1
+    for name, v in ("others", [["east"]]), ("others", {"a": 1}), ("unlike", ["east"]):
+        assert code_of(await sidecar.invoke(name, v=v)) == "bad_arguments"
+    assert db.run("SELECT id FROM orders WHERE total = 7") == [(2,)]
+
+
+@pytest.mark.parametrize(
+    ("view", "scope", "gap"),
+    [
+        ("SELECT id FROM orders", {"mask_columns": ["orders.phnoe"]}, "orders.phnoe, which does not exist"),
+        ("SELECT * FROM orders", {"mask_columns": ["orders.phone"]}, "v.phone shows a masked column"),
+        (
+            "SELECT id, x AS y FROM (SELECT id, lower(phone) AS x FROM orders) a",
+            {"mask_columns": ["orders.phone"]},
+            "v.y shows",
+        ),
+        (
+            "SELECT id, region FROM orders UNION SELECT id, phone FROM orders",
+            {"mask_columns": ["orders.phone"]},
+            "v.region shows",
+        ),
+        ("SELECT id FROM below", {"row_filter": {"orders": "region = :region"}}, "v shows rows of orders"),
+        ("SELECT id FROM orders", {"mask_columns": ["orders.phone"]}, None),
+        ("SELECT * FROM below", {"mask_columns": ["orders.phone", "v.phone"]}, None),
+    ],
+)
+async def test_a_scope_that_does_not_fit_the_schema_fails_closed(sidecar, db, view, scope, gap):
+    db.run("CREATE VIEW below AS SELECT * FROM orders")
+    db.run(f"CREATE VIEW v AS {view}")
+    await sidecar.start(ask=served("db", sql=db.scope | {"tables": ["orders", "v"]} | scope))
+
+    answer = await sidecar.invoke("ask", sql="SELECT * FROM v")
+
+    assert gap in answer.json()["detail"] if gap else len(rows(answer)) == 2
+    assert "13800138000" not in answer.text
+
+
+async def test_a_field_is_masked_in_a_repeated_column_and_in_a_composite_value(sidecar, db):
+    await sidecar.start(ask=served("db", sql=db.scope, mask={"fields": "region"}))
+
+    joined = await sidecar.invoke("ask", sql="SELECT a.region, b.region FROM orders a, orders b")
+
+    assert rows(joined)[0] == {"region": "***", "region_2": "***"}
+    if db.kind == "postgres":
+        db.run("CREATE TYPE place AS (region TEXT)")
+        db.run("ALTER TABLE orders ADD at place DEFAULT ROW('east')")
+        assert rows(await sidecar.invoke("ask", sql="SELECT at FROM orders"))[0] == {"at": {"region": "***"}}
+        assert "east" not in (await sidecar.invoke("ask", sql="SELECT (id, region) FROM orders")).text
+
+
+async def test_a_subscription_misses_no_row_that_shares_a_cursor_or_is_committed_late(sidecar, db):
+    db.run("CREATE TABLE events (at INT, n INT)")
+    await sidecar.start(hear=served("db", subscribe={"table": "events", "cursor": "at", "every": "20ms"}))
+
+    async with sidecar.subscribed("hear") as event:
+        db.run("INSERT INTO events VALUES " + ", ".join(f"(5, {n})" for n in range(250)))
+        assert sorted([(await event())["data"]["n"] for _ in range(250)]) == list(range(250))
+        for at in 3, 9:
+            db.run(f"INSERT INTO events VALUES ({at}, 0)")
+            assert (await event())["data"] == {"at": at, "n": 0}
+
+
+@pytest.mark.parametrize(
+    ("kind", "url"),
+    [
+        ("mysql", "mysql://a@127.0.0.1:9/b?useSSL=true"),
+        ("mysql", "mysql://a@127.0.0.1:9/b?ssl-mode=PREFERRED"),
+        ("mysql", "mysql://a@127.0.0.1:9/b?ssl=true&ssl-mode=DISABLED"),
+        ("postgres", "postgresql://a@127.0.0.1:9/b?TimeZone=Asia/Tokyo"),
+        ("amqp", "amqp://127.0.0.1:9/?cafile=ca.pem"),
+        ("nats", "nats://127.0.0.1:9?tls=true"),
+    ],
+)
+async def test_no_option_in_a_url_is_ignored(sidecar, monkeypatch, kind, url):
+    monkeypatch.setenv("SERVER_URL", url)
+    await sidecar.start()
+
+    assert (
+        "in its URL" in (await sidecar.reconfigure(connectors={"it": {"type": kind, "url_env": "SERVER_URL"}}))["error"]
+    )
+
+
+async def test_mysql_does_not_fall_back_to_the_clear(sidecar, monkeypatch):
+    monkeypatch.setenv("DB_URL", service_url("MYSQL_URL") + "?ssl-mode=REQUIRED")
+    sidecar.configure(connectors={"db": {"type": "mysql", "url_env": "DB_URL"}})
+    await sidecar.start(one=served("db", query="SELECT 1"))
+
+    assert code_of(await sidecar.invoke("one")) == "upstream_failed"

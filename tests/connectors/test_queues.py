@@ -159,3 +159,42 @@ async def test_a_message_is_not_called_published_before_the_server_has_answered_
 
         assert (await sidecar.invoke("tell", message="x")).json().get("code") == "upstream_timeout"
         await sidecar.stop()
+
+
+async def test_a_fanout_exchange_delivers_only_the_rules_subject(sidecar, topic):
+    async with await aio_pika.connect(broker(sidecar, "amqp")) as connection:
+        exchange = await (await connection.channel()).declare_exchange(topic, "fanout", auto_delete=True)
+        await sidecar.start(hear=served("bus", subscribe={"exchange": topic, "subject": "orders.east.>"}))
+
+        async with sidecar.subscribed("hear") as event:
+            for subject in "payroll.west.2", "orders.east.1":
+                await exchange.publish(aio_pika.Message(b"{}"), subject)
+            assert (await event())["subject"] == "orders.east.1"
+
+
+@pytest.mark.parametrize("kind", [{}, {"x-queue-type": "quorum", "x-delivery-limit": 3}], ids=["classic", "quorum"])
+async def test_a_shared_queue_keeps_the_messages_of_others(sidecar, topic, kind):
+    url = broker(sidecar, "amqp")
+    await sidecar.start(hear=served("bus", subscribe={"queue": topic, "subject": "orders.>", "every": "20ms"}))
+    async with await aio_pika.connect(url) as connection:
+        channel = await connection.channel()
+        queue = await channel.declare_queue(topic, durable=True, arguments={"x-expires": 60_000, **kind})
+        await queue.bind(exchange := await channel.declare_exchange(topic, "fanout", auto_delete=True))
+        for _ in range(100):
+            await exchange.publish(aio_pika.Message(b"0"), "payroll.west")
+
+        async with sidecar.subscribed("hear") as event:
+            for number in range(6):
+                await exchange.publish(aio_pika.Message(b"{}"), f"orders.{number}")
+                assert (await event())["subject"] == f"orders.{number}"
+        left = []
+
+        async def are_all_back():
+            while message := await queue.get(no_ack=True, fail=False):
+                left.append(message.routing_key)
+            return left.count("payroll.west") == 100
+
+        try:
+            await eventually(are_all_back)
+        finally:  # DEBUG
+            print(len(left), sidecar.records(), (await queue.declare()).message_count)

@@ -65,6 +65,10 @@ async def test_a_file_gives_the_same_rows_however_it_was_saved(sidecar):
     [
         (b"day,n\n03/04/2026,1\n", {"date_order": "dmy"}, [{"day": "2026-04-03", "n": 1}]),
         (b"part;kg\nseal;1.250\n", {"decimal": "."}, [{"part": "seal", "kg": 1.25}]),
+        (b"a,n\nx,1\nSubtotal,9\n", {"totals": "drop"}, [{"a": "x", "n": 1}]),
+        (b"a,n\n,kg\nx,1\ny,2\n", {"first_row": 3}, [{"a": "x", "n": 1}, {"a": "y", "n": 2}]),
+        (b"a,n\nx,1\n\nb,m\ny,2\n", {"last_row": 2}, [{"a": "x", "n": 1}]),
+        (b"Staff,north\na,b,c\nx,y,z\n", {"header_row": 2}, [{"a": "x", "b": "y", "c": "z"}]),
         (b"2025,2026\n1,2\n", {"header_row": 1}, [{"2025": 1, "2026": 2}]),
         ("产线,产量\n三号,5\n".encode("gbk"), {"encoding": "gb18030"}, [{"产线": "三号", "产量": 5}]),
     ],
@@ -210,3 +214,32 @@ async def test_a_row_that_is_only_called_total_is_kept(sidecar):
     await start(sidecar)
 
     assert await select(sidecar, "SELECT sum(litres) AS n FROM output") == [{"n": 95}]
+
+
+async def test_text_among_numbers_is_neither_a_header_nor_the_largest_number(sidecar):
+    (sidecar.folder / "output.csv").write_text("item,qty\nnuts,\nbolts,none left\nscrews,5\npins,7\n")
+    await start(sidecar)
+
+    assert [row["qty"] for row in await select(sidecar)] == [None, "none left", 5, 7]
+    assert "set text_among_numbers" in (await select(sidecar, "SELECT item FROM output WHERE qty > 6"))["detail"]
+    await sidecar.reconfigure(
+        connectors={"sheet": {"type": "spreadsheet", "path": "output.csv", "text_among_numbers": "empty"}}
+    )
+    assert await select(sidecar, "SELECT item FROM output WHERE qty > 6") == [{"item": "pins"}]
+
+
+@pytest.mark.parametrize(
+    "labels", [("Subtotal", "Subtotal", "Grand Total"), ("East total", "West total", "Total"), ("小计", "小计", "合计")]
+)
+async def test_subtotals_are_not_counted(sidecar, labels):
+    (sidecar.folder / "output.csv").write_text("item,n\na,10\nb,20\n{},30\nc,5\n{},5\n{},35\n".format(*labels))
+    await start(sidecar)
+
+    assert await select(sidecar, "SELECT sum(n) AS n FROM output") == [{"n": 35}]
+
+
+async def test_a_line_break_in_a_cell_is_one(sidecar):
+    save(sidecar.folder / "output.xlsx", output=[["note", "n"], ["one_x000D_\ntwo", 1]])
+    await start(sidecar, "output.xlsx")
+
+    assert await select(sidecar) == [{"note": "one\ntwo", "n": 1}]

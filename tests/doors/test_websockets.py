@@ -32,7 +32,9 @@ def opened(sidecar, upstream, path="/ws"):
 
 async def test_messages_are_masked_both_ways_and_the_close_is_passed_on(sidecar, bank):
     chat(bank, heard := [])
-    await sidecar.start(chat=rule(bank.url("/ws"), "GET", mask={"request": ["email"], "response": ["phone"]}))
+    await sidecar.start(
+        chat=rule(bank.url("/ws").replace("http", "ws"), "GET", mask={"request": ["email"], "response": ["phone"]})
+    )
 
     async with opened(sidecar, bank) as socket:
         await socket.send(["mail nia@ma", "il.example"])
@@ -44,7 +46,8 @@ async def test_messages_are_masked_both_ways_and_the_close_is_passed_on(sidecar,
     assert (await eventually(sidecar.records))[0]["status"] == 101
 
 
-async def test_binary_passes_where_no_mask_must_read_it(agent, sidecar, shop):
+async def test_binary_passes_where_no_mask_must_read_it(sidecar, shop):
+    await sidecar.start(chat=rule(shop.url("/ws").replace("http", "ws")))
     chat(shop, [])
 
     async with opened(sidecar, shop) as socket:
@@ -56,7 +59,7 @@ async def test_binary_passes_where_no_mask_must_read_it(agent, sidecar, shop):
 @pytest.mark.parametrize(("path", "status"), [("/other", 403), ("/ws", 302)])
 async def test_a_refusal_or_an_upstreams_own_answer_reaches_the_client(sidecar, shop, path, status):
     shop.answers("/ws", status=302)
-    await sidecar.start(chat=rule(shop.url("/ws"), "GET"))
+    await sidecar.start(chat=rule(shop.url("/ws").replace("http", "ws"), "GET"))
 
     with pytest.raises(InvalidStatus, match=str(status)):
         await opened(sidecar, shop, path)
@@ -65,11 +68,13 @@ async def test_a_refusal_or_an_upstreams_own_answer_reaches_the_client(sidecar, 
 @pytest.mark.parametrize("fault", ["data_blocked", "not_allowed"])
 async def test_a_blocked_message_or_a_changed_rule_closes_the_socket(sidecar, shop, fault):
     chat(shop, heard := [])
-    await sidecar.start(chat=rule(shop.url("/ws"), "GET", mask={"request": ["email"], "style": "block"}))
+    await sidecar.start(
+        chat=rule(shop.url("/ws").replace("http", "ws"), "GET", mask={"request": ["email"], "style": "block"})
+    )
 
     async with opened(sidecar, shop) as socket:
         if fault == "not_allowed":
-            await sidecar.reload(chat=rule(shop.url("/elsewhere")))
+            await sidecar.reload(chat=rule(shop.url("/elsewhere").replace("http", "ws")))
         await socket.send("nia@mail.example")
         with pytest.raises(ConnectionClosed, match=fault):
             await socket.recv()

@@ -1,9 +1,9 @@
-from tests.support.sidecar import PEOPLE, rule
+from tests.support.sidecar import rule
 
 
 def monitor_bot(sidecar):
-    (sidecar.rules.parent / "people.yaml").write_text(
-        PEOPLE.replace("roles: [support],", "roles: [support], mode: monitor,")
+    (people := sidecar.rules.parent / "people.yaml").write_text(
+        people.read_text().replace("roles: [support],", "roles: [support], mode: monitor,")
     )
 
 

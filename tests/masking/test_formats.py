@@ -71,12 +71,6 @@ def test_what_is_not_text_cannot_be_masked(body):
         mask_body(MASKER, body, MediaType())
 
 
-def test_a_signed_block_is_left_alone():
-    signed = {"type": "thinking", "thinking": f"dial {PHONE}", "signature": "c2ln"}
-
-    assert json.loads(masked(json.dumps([signed, {"text": PHONE}]))) == [signed, {"text": MASKED}]
-
-
 WORDS = st.lists(st.sampled_from([PHONE, "plain", '"', "\\", "é", "中", ",", "<", "&", "\n"]), max_size=4).map(" ".join)
 DOCUMENTS = st.recursive(
     WORDS | st.integers(-999, 999) | st.none(),

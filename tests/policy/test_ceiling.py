@@ -19,8 +19,7 @@ SHOP = "https://shop.example/x"
 
 @pytest.fixture(autouse=True)
 def ceiling(sidecar):
-    (sidecar.folder / "ceiling.yaml").write_text(CEILING)
-    sidecar.configure(ceiling="ceiling.yaml", connectors={"far": {"type": "http", "base_url": "https://far.example"}})
+    sidecar.put_under_ceiling(CEILING, connectors={"far": {"type": "http", "base_url": "https://far.example"}})
 
 
 @pytest.mark.parametrize(
@@ -31,6 +30,9 @@ def ceiling(sidecar):
         (rule("https://shop.example:8443/x", "GET", mask=MASK), "may not reach"),
         (rule(SHOP, mask=MASK), "only the methods"),
         (rule(SHOP, "GET"), "must mask response"),
+        (rule("wss://shop.example/x", "GET", mask=MASK), "may not open WebSockets"),
+        (rule(SHOP, "GET", mask=MASK, headers={"X-Key": {"value_env": "LEAD_TOKEN"}}), "may not read"),
+        (rule(SHOP, "GET", mask=MASK, headers={"X-Key": {"value_file": ".pillion/keys/data.key"}}), "may not read"),
         (rule(SHOP, "GET", mask=MASK, mask_for={"support": "none"}), "must mask response"),
         (rule(SHOP, "POST", mask=MASK, approval="none"), "every write"),
         (rule(SHOP, "POST", mask=MASK, approval={"when": "false"}), "every write"),
@@ -58,7 +60,9 @@ async def test_rules_within_it_load_and_a_lowered_ceiling_is_noticed(sidecar):
     )
     before = await sidecar.rules_state()
 
-    (sidecar.folder / "ceiling.yaml").write_text(CEILING.replace("GET, POST", "GET"))
+    (sidecar.folder / "ceiling.yaml").write_text(
+        (sidecar.folder / "ceiling.yaml").read_text().replace("GET, POST", "GET")
+    )
 
     assert "a goes past" in (await sidecar.next_rules_state(before))["error"]
     sidecar.write({"passthrough": [{"host": "shop.example:443", "roles": "support"}]})
@@ -73,7 +77,7 @@ def test_a_webhook_keeps_to_its_hosts(sidecar):
 
 
 async def test_monitor_mode_does_not_get_round_its_approval(sidecar, shop):
-    (sidecar.folder / "ceiling.yaml").write_text("version: 1\nmonitor: true\napproval: true")
+    sidecar.put_under_ceiling("version: 1\nmonitor: true\napproval: true")
     monitor_bot(sidecar)
     agent = await sidecar.start(a=rule(shop.url("/a"), "GET"))
 
@@ -91,4 +95,21 @@ def test_a_rule_reads_only_the_secrets_that_the_ceiling_lists(sidecar, source):
     sidecar.write(team=rule(SHOP, "GET", headers={"X-Key": source}))
 
     with pytest.raises(InvalidFiles, match="may not read"):
+        load(sidecar.config)
+
+
+async def test_a_team_cannot_define_an_operator(sidecar):
+    await sidecar.start()
+
+    state = await sidecar.reload({"operators": {"friend": {"token_env": "SHOP_KEY", "roles": ["approver"]}}})
+
+    assert "operators are defined in the ceiling's file" in state["error"]
+
+
+def test_a_team_cannot_define_the_issuer_of_an_operators_tokens(sidecar):
+    with (sidecar.folder / "ceiling.yaml").open("a") as file:
+        file.write("  staff: {roles: approver, jwt: {issuer: sso, claims: {sub: '*'}}}")
+    sidecar.write({"issuers": {"sso": {"issuer": "team", "audience": "pillion", "jwks_file": "team.json"}}})
+
+    with pytest.raises(InvalidFiles, match="needs its issuer in the ceiling's file"):
         load(sidecar.config)

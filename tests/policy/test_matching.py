@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from pillion.policy.addresses import Reach, objection
 from pillion.policy.capability import Capability
-from pillion.policy.config import Listen
 from pillion.policy.index import matches
+from pillion.policy.listen import Listen
 from pillion.policy.matching import Matcher
 from pillion.policy.patterns import UrlPattern
 from pillion.policy.rules import Agent

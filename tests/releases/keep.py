@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import tempfile
 from importlib.metadata import version
@@ -11,11 +10,12 @@ from pathlib import Path
 import uvloop
 
 from pillion.doors.certificates import Authority
+from tests.releases.every_kind import dump
 from tests.releases.scenario import KEY, TICKETS, configure, interface
 from tests.support.databases import scratch_database
 from tests.support.models import ScriptedModel, calls
 from tests.support.needs import ROOT
-from tests.support.sidecar import ENVIRONMENT, Sidecar, rule, run, served
+from tests.support.sidecar import ENVIRONMENT, Sidecar, rule, served
 from tests.support.upstream import upstream_server
 
 HOME = Path(__file__).parent / version("pillion")
@@ -72,9 +72,7 @@ async def main():
         told["fleet"] = await fill(
             Path(scratch) / "fleet", shared={"postgres": {"url_env": "FLEET_URL"}, "key_env": "KEY"}
         )
-        dump = (await run("pg_dump", "--inserts", "--no-owner", "-n", schema, os.environ["POSTGRES_URL"])).out
-        lines = re.sub(r"(?m)^(?:--|\\|SET |SELECT pg_catalog.set_config|CREATE SCHEMA|$).*\n", "", dump)
-        (HOME / "fleet.sql").write_text(lines.replace(f"{schema}.", ""))
+        (HOME / "fleet.sql").write_text(await dump(schema))
     shutil.copytree(ROOT / "rules", HOME / "examples/rules")
     shutil.copy(ROOT / "sidecar.yaml", HOME / "examples")
     (HOME / "told.json").write_text(json.dumps(told, indent=2) + "\n")

@@ -1,9 +1,11 @@
 import asyncio
+import itertools
 import shutil
 
+import httpx
 import pytest
 
-from tests.support.sidecar import PEOPLE, rule
+from tests.support.sidecar import PEOPLE, code_of, eventually, rule
 
 
 def allowing(shop, path):
@@ -83,3 +85,50 @@ async def test_a_changed_config_is_applied_or_reported(agent, sidecar, shop):
 
     assert (await sidecar.next_rules_state(before))["restart_needed"] == ["data"]
     assert (await sidecar.client(None).get(shop.url("/"))).status_code == 200
+
+
+async def test_a_file_that_is_saved_all_the_time_holds_up_no_edit(agent, sidecar, shop):
+    async def keep_saving():
+        for number in itertools.count():
+            sidecar.write(f"version: 1 # {number}")
+            await asyncio.sleep(0.1)
+
+    async def is_revoked():
+        return code_of(await agent.get(shop.url("/"))) == "not_allowed"
+
+    saving = asyncio.create_task(keep_saving())
+    try:
+        await eventually(is_revoked)
+    finally:
+        saving.cancel()
+
+
+async def test_a_file_is_not_loaded_until_its_writer_has_closed_it(sidecar, shop):
+    agent = await sidecar.start()
+    with sidecar.rules.open("w") as file:
+        before = await sidecar.rules_state()
+        print(
+            f"version: 1\ncapabilities: {{all: {{match: {{url: '{shop.url('/**')}'}}, roles: support}}}}",
+            file=file,
+            flush=True,
+        )
+        assert "still open for writing" in (before := await sidecar.next_rules_state(before | {"error": None}))["error"]
+        assert code_of(await agent.get(shop.url("/secret"))) == "not_allowed"
+        print(f"deny: [{{url: '{shop.url('/secret')}'}}]", file=file)
+
+    assert (await sidecar.next_rules_state(before))["error"] is None
+    assert [code_of(await agent.get(shop.url(path))) for path in ("/", "/secret")] == [200, "not_allowed"]
+
+
+async def test_a_stream_is_cut_when_its_credential_is_revoked(agent, sidecar, shop):
+    shop.streams("/", [b"data: 1\n\n", shop.released, b"data: 2\n\n"])
+    received = []
+
+    with pytest.raises(httpx.RemoteProtocolError):
+        async with agent.stream("GET", shop.url("/")) as answer:
+            (sidecar.rules.parent / "people.yaml").write_text(PEOPLE.replace("BOT_TOKEN", "SHOP_KEY"))
+            async for line in answer.aiter_lines():
+                received.append(line)
+
+    assert "unknown_agent" in received[-2]
+    assert (await eventually(sidecar.records))[0]["notes"]["cut"] == "unknown_agent"

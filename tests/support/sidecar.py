@@ -65,6 +65,11 @@ def served(connector, **keys):
     return {"connector": connector, "roles": ["support"], **keys}
 
 
+def code_of(answer):
+    """The code of a refusal, or else the status."""
+    return answer.json()["code"] if "proxy-status" in answer.headers else answer.status_code
+
+
 @dataclass
 class Ran:
     status: int
@@ -165,6 +170,12 @@ class Sidecar:
             return (now := await self.rules_state()) != before and now
 
         return await eventually(changed)
+
+    def put_under_ceiling(self, text, **config):
+        people, _, operators = PEOPLE.partition("operators:")
+        (self.folder / "rules" / "people.yaml").write_text(people)
+        (self.folder / "ceiling.yaml").write_text(f"{text}\noperators:{operators}")
+        self.configure(ceiling="ceiling.yaml", **config)
 
     async def kill(self):
         self.process.kill()

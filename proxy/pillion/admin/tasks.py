@@ -32,8 +32,12 @@ class _Resolution(Noted):
 
 
 def _deciding_roles(task: Task, pipeline: Pipeline) -> list[str]:
-    capability = pipeline.policy.capabilities.get(task.capability)
-    return list(capability.approval.roles) if capability and capability.approval else task.approver_roles.split()
+    return _roles_for(task.capability, task.approver_roles, pipeline)
+
+
+def _roles_for(name: str, stored_roles: str, pipeline: Pipeline) -> list[str]:
+    capability = pipeline.policy.capabilities.get(name)
+    return list(capability.approval.roles) if capability and capability.approval else stored_roles.split()
 
 
 class Tasks:
@@ -43,8 +47,11 @@ class Tasks:
     async def listed(self, request: Request) -> Response:
         pipeline = self._context.current()
         operator, query = await operator_of(request, pipeline), from_query(_Query, request)
-        tasks = map(pipeline.ledger.current, await pipeline.ledger.store.newest(query.state, query.limit))
-        visible = (task for task in tasks if has_role(operator, [AUDITOR, *_deciding_roles(task, pipeline)]))
+
+        def is_visible(capability: str, stored_roles: str) -> bool:
+            return has_role(operator, [AUDITOR, *_roles_for(capability, stored_roles, pipeline)])
+
+        visible = map(pipeline.ledger.current, await pipeline.ledger.store.newest(query.state, query.limit, is_visible))
         return JSONResponse(
             {"tasks": [task_view(task, pipeline) for task in visible if query.state in (None, task.state)]}
         )

@@ -1,12 +1,17 @@
-"""Agents that may do less for a time. Of two entries for an agent the later holds, so sidecars can pool theirs."""
+"""Agents that may do less for a time.
+
+An agent has one entry for what operators decided, and one for each alert. An operator's decision replaces all earlier
+entries; an alert only adds to them. Of two versions of an entry the later holds, so sidecars can pool theirs.
+"""
 
 import asyncio
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from pillion import clock
 from pillion.call import Call, Vouched
 from pillion.policy.alerts import Level
 from pillion.refusal import Code, Refusal
@@ -24,10 +29,14 @@ class Degradation(NamedTuple):
     by: str
 
 
+def _mildness(entry: Degradation) -> tuple[float, ...]:
+    return -list(Level).index(Level(entry.to)), entry.qps * (entry.to == Level.THROTTLE), -entry.until
+
+
 class Degradations:
     def __init__(self, data: Path) -> None:
         self.entries: dict[str, Degradation] = {}
-        self.by_agent: dict[str, Degradation] = {}  # those that may be in force
+        self.by_agent: dict[str, list[Degradation]] = {}  # those that may be in force, the strictest first
         self._path = data / "degradations.json"
         self._next_call: dict[str, float] = {}
         self._saving = asyncio.Lock()
@@ -41,15 +50,17 @@ class Degradations:
                 raise StoreError(f"{self._path} is damaged; removing it restores every agent") from None
 
     def of(self, agent: str) -> Degradation | None:
-        entry = self.by_agent.get(agent)
-        return entry if entry and entry.until > time.time() else None
+        return next(self._in_force(agent), None)
+
+    def _in_force(self, agent: str) -> Iterator[Degradation]:
+        return (entry for entry in self.by_agent.get(agent, ()) if entry.until > clock.now())
 
     def is_at_least(self, agent: str, level: Level) -> bool:
         return bool((entry := self.of(agent)) and list(Level).index(Level(entry.to)) >= list(Level).index(level))
 
     def refuse_if(self, agent: str, level: Level) -> None:
         if self.is_at_least(agent, level) and (entry := self.of(agent)):
-            minutes = (entry.until - time.time()) / 60
+            minutes = (entry.until - clock.now()) / 60
             standing = f"{agent} {_SAYS[Level(entry.to)]} for the next {minutes:.0f} min"
             detail = f"Nothing was sent: {standing}. Stop, and report this."
             raise Refusal(Code.AGENT_DEGRADED, detail)
@@ -59,7 +70,8 @@ class Degradations:
             return
         is_opaque = call.method == "CONNECT" or call.messages  # nobody can tell that it only reads
         self.refuse_if(agent, Level.READ_ONLY if is_opaque else Level.BLOCK)
-        if entry.to == Level.THROTTLE and not isinstance(call.caller, Vouched):
+        entry = next((each for each in self._in_force(agent) if each.to == Level.THROTTLE), None)
+        if entry and not isinstance(call.caller, Vouched):
             if (wait := self._next_call.get(agent, 0) - time.monotonic()) > 0:
                 call.trail.notes["throttled"] = True
                 detail = f"{agent} is throttled to {entry.qps:g} call(s) a second. Wait {wait:.1f} s."
@@ -67,8 +79,9 @@ class Degradations:
             self._next_call[agent] = time.monotonic() + 1 / entry.qps
 
     async def impose(self, agent: str, to: Level, seconds: float, qps: float, by: str) -> None:
-        now = max(time.time(), self.entries[agent].at + 0.001 if agent in self.entries else 0)
-        await self.merge({agent: Degradation(now, seconds and now + seconds, to.value, qps, by)})
+        latest = max((each.at for key, each in self.entries.items() if key.partition("\n")[0] == agent), default=0)
+        now, key = clock.now(), f"{agent}\n{by}" if by.startswith("alert:") else agent
+        await self.merge({key: Degradation(max(now, latest + 0.001), seconds and now + seconds, to.value, qps, by)})
 
     async def lift(self, agent: str, by: str) -> None:
         await self.impose(agent, Level.THROTTLE, 0, 1, by)
@@ -91,5 +104,10 @@ class Degradations:
             agent: each for agent, each in entries.items() if agent not in self.entries or each > self.entries[agent]
         }
         self.entries |= newer
-        self.by_agent = {agent: each for agent, each in self.entries.items() if each.until > time.time()}
+        if newer:
+            self.by_agent = {}
+            for key, each in sorted(self.entries.items(), key=lambda pair: _mildness(pair[1])):
+                agent = key.partition("\n")[0]
+                if each.until > clock.now() and each.at >= self.entries.get(agent, each).at:
+                    self.by_agent.setdefault(agent, []).append(each)
         return bool(newer)

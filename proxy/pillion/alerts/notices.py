@@ -60,6 +60,9 @@ class Notices:
         except Unreadable:
             logger.error("a webhook's URL is not usable", extra={"webhook": hook.name})
             return
+        if (ceiling := self._policy.ceiling) and not ceiling.for_host(url.host, url.port):
+            logger.error("a webhook's URL is outside the ceiling's hosts", extra={"webhook": hook.name})
+            return
         for pause in _PAUSES:
             await asyncio.sleep(pause)
             call = webhooks.signed(url, self._secrets.get(hook.signing_key, ""), message_id, body)

@@ -4,7 +4,10 @@ import asyncio
 import logging
 import random
 import ssl
+import time
 from collections.abc import Callable
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
@@ -16,6 +19,7 @@ from pillion.policy.config import Otlp
 from pillion.policy.secrets import MissingSecret
 from pillion.storage.files import StoreError
 from pillion.storage.sqlite import reading
+from pillion.wire.headers import Headers, MediaType
 
 _BATCH = 500
 _LINGER = 0.25
@@ -68,13 +72,14 @@ class Exporter:
 
     async def _catch_up(self) -> None:
         while True:
+            size = self._batch
             entries, cursor = await asyncio.to_thread(self._next_entries)
             if entries:
                 if not await self._deliver(entries):
                     continue
                 await self._log.execute("UPDATE exported SET record = ?, checkpoint = ?", cursor)
             self.exported = cursor[0]
-            if len(entries) < self._batch:
+            if len(entries) < size:
                 return
 
     def _next_entries(self) -> tuple[list[dict[str, Any]], tuple[int, int]]:
@@ -96,19 +101,32 @@ class Exporter:
         content = await asyncio.to_thread(otlp.encode, self._instance, entries)
         try:
             answer = await self._client.post(
-                self._url, content=content, headers={**headers, "content-type": "application/x-protobuf"}
+                self._url, content=content, headers={**headers, "content-type": otlp.PROTOBUF}
             )
         except httpx.HTTPError as error:
             raise _NotDelivered(type(error).__name__) from None
-        if answer.status_code == 413 and self._batch > 1:
-            self._batch //= 2
-            return False
-        if answer.is_success or answer.status_code in (400, 413):  # OTLP: rejected data is never sent again
-            if rejected := (otlp.rejected_in(answer.content) if answer.is_success else len(entries)):
-                logger.error("the collector rejected audit records", extra={"records": rejected})
-                self._count_lost(rejected)
-            return True
-        # Any other status says that the collector is busy or misconfigured, not that the data is bad.
-        wait = answer.headers.get("retry-after", "")
-        retry_after = min(int(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else 0
-        raise _NotDelivered(f"HTTP {answer.status_code}", retry_after)
+        status, media = answer.status_code, MediaType.of(Headers(answer.headers))
+        rejected = otlp.rejected_in(media, answer.content) if answer.is_success else None
+        if status == 413 or (status == 400 and otlp.is_bad_data(media, answer.content)):
+            if self._batch > 1:  # so that one bad record does not take the others with it
+                self._batch = max(min(self._batch, len(entries)) // 2, 1)
+                return False
+            rejected = len(entries)  # OTLP: rejected data is never sent again
+        if rejected is None:  # the collector is busy or misconfigured, or something else has answered
+            raise _NotDelivered(f"HTTP {status} {media.name}", _seconds_in(answer.headers.get("retry-after", "")))
+        if rejected:
+            logger.error("the collector rejected audit records", extra={"records": rejected})
+            self._count_lost(rejected)
+        self._batch = min(self._batch + self._batch // 4 + 1, _BATCH)
+        return True
+
+
+def _seconds_in(retry_after: str) -> float:
+    with suppress(ValueError):
+        wait = (
+            int(retry_after)
+            if retry_after.isdecimal()
+            else parsedate_to_datetime(retry_after).timestamp() - time.time()
+        )
+        return min(wait, _LONGEST_RETRY_AFTER)
+    return 0

@@ -16,8 +16,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from pillion.audit.chain import GENESIS, Checkpoint, Link, Vouches, open_signing_key
+from pillion.audit.origin import note_origin
 from pillion.audit.record import FILE_NAME, MIGRATIONS, Event, Record
-from pillion.storage.files import StoreError
+from pillion.storage.files import PinnedFiles, StoreError
 from pillion.storage.sqlite import Store, as_store_error
 
 _MAX_BATCH = 256
@@ -60,6 +61,9 @@ class AuditLog:
         with as_store_error(self.path):
             self._quick = sqlite3.connect(self.path, timeout=0)
             self._quick.executescript(f"{_SETTINGS}; PRAGMA wal_autocheckpoint = 0")
+        self.pinned, self._own_files = PinnedFiles(), PinnedFiles()  # all that the data folder must keep; the log's
+        self.pinned.add(*data.glob("keys/data.key"), data / "keys" / "audit.key")
+        self.instance_suffix = ""
         self._quick_left = _QUICK_IN_A_ROW
         self._slow_until = 0.0
         self._signed = 0
@@ -73,12 +77,16 @@ class AuditLog:
         with closing(log._store), closing(log._quick):
             await log._find_head()
             [(log._signed,)] = await log.execute("SELECT coalesce(max(seq), 0) FROM checkpoints")
+            log._own_files.add(log.path, *data.glob(f"{FILE_NAME}-wal"))
+            log.instance_suffix = note_origin(data, log.head.seq)
             yield log
             log._flush()
             while log._committer:
                 await log._committer
             with suppress(StoreError):
                 await log.checkpoint()
+                log._own_files.check()
+                note_origin(data, log.head.seq)
 
     def append(self, record: Record) -> asyncio.Future[None]:
         """Resolves once the record is committed, or raises `StoreError`."""
@@ -97,7 +105,12 @@ class AuditLog:
             self._signed = head.seq
 
     async def probe(self) -> None:
-        """Finds out whether a failed store is back, for a sidecar that gets no calls while it is not ready."""
+        """Finds out whether the store is gone or back, for a sidecar that gets no calls."""
+        try:
+            self._check_files()
+        except StoreError as error:
+            self.failure = str(error)
+            raise
         if self.failure:
             await self.execute(_ADD_CHECKPOINT, Checkpoint.signed(Vouches.HEAD, self.head, self._key))
             self.failure = None
@@ -111,6 +124,10 @@ class AuditLog:
             connection.execute(_ADD_CHECKPOINT, Checkpoint.signed(Vouches.DROPPED, last, self._key))
 
         await self._store.run(drop)
+
+    def _check_files(self) -> None:
+        self._own_files.check()
+        self.pinned.check()
 
     async def _find_head(self) -> None:
         rows = await self.execute(_HEAD)
@@ -133,6 +150,7 @@ class AuditLog:
         if len(self._waiting) > _MAX_BATCH or _is_durable(self._waiting):
             return False
         try:
+            self._own_files.check()
             head, rows = self._rows(self._waiting)
             with self._quick:
                 self._quick.executemany(_ADD_RECORD, rows)
@@ -156,6 +174,7 @@ class AuditLog:
         self._flush()
 
     async def _commit(self, batch: list[_Waiting]) -> None:
+        self._check_files()
         if self.failure:
             await self._find_head()  # a commit that failed may still have been written
         head, rows = self._rows(batch)

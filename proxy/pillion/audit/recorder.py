@@ -18,6 +18,7 @@ class Recorder:
     def __init__(self, log: AuditLog, policy: Policy) -> None:
         self.log = log
         self._policy = policy
+        self._instance = policy.config.instance + log.instance_suffix
         masks = [mask for capability in policy.capabilities.values() for mask in capability.masks]
         patterns = {mask.patterns[name]: found for mask in masks for name, found in mask.detectors.items()}
         # Every rule's fields, not only the deciding one's: a refused call has no capability, and holds the same data.
@@ -33,7 +34,7 @@ class Recorder:
         return self.log.append(
             Record(
                 time=timestamp(),
-                instance=self._policy.config.instance,
+                instance=self._instance,
                 event=event.value,
                 call_id=trail.call_id,
                 task_id=trail.task_id,
@@ -57,7 +58,7 @@ class Recorder:
         return self.log.append(
             Record(
                 time=timestamp(),
-                instance=self._policy.config.instance,
+                instance=self._instance,
                 event=Event.OPERATOR.value,
                 call_id=about.call_id,
                 task_id=about.task_id,

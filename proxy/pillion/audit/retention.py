@@ -1,12 +1,14 @@
 """Drops the oldest records once they pass the age or the size that the config allows."""
 
 import logging
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from pillion.audit.chain import Link
 from pillion.audit.log import AuditLog
 from pillion.audit.record import timestamp
+from pillion.clock import SteadyClock
 from pillion.policy.config import Audit
 
 _BATCH = 2000  # calls wait while a batch is deleted
@@ -17,8 +19,16 @@ _BYTES_IN_USE = """
 logger = logging.getLogger(__name__)
 
 
-async def enforce_retention(log: AuditLog, config: Audit, count_lost: Callable[[int], None]) -> None:
-    while last := await _next_cut(log, config):
+async def retention_clock(log: AuditLog) -> SteadyClock:
+    """Starts a clock at the newest record, so that starting in the wrong year drops nothing."""
+    newest = await log.execute("SELECT time FROM records ORDER BY seq DESC LIMIT 1")
+    return SteadyClock(datetime.fromisoformat(newest[0][0]).timestamp() if newest else None)
+
+
+async def enforce_retention(
+    log: AuditLog, config: Audit, steady: SteadyClock, count_lost: Callable[[int], None]
+) -> None:
+    while last := await _next_cut(log, config, datetime.fromtimestamp(min(steady.now(), time.time()), UTC)):
         [(first,)] = await log.execute("SELECT min(seq) FROM records")
         for reader, reached in log.readers.items():
             if (lost := last.seq - max(reached(), first - 1)) > 0:
@@ -28,14 +38,14 @@ async def enforce_retention(log: AuditLog, config: Audit, count_lost: Callable[[
         await log.drop_through(last)
 
 
-async def _next_cut(log: AuditLog, config: Audit) -> Link | None:
-    too_old = timestamp(datetime.now(UTC) - timedelta(seconds=min(config.retention.max_age, 1e9)))
+async def _next_cut(log: AuditLog, config: Audit, now: datetime) -> Link | None:
+    too_old = timestamp(now - timedelta(seconds=min(config.retention.max_age, 1e9)))
     [(size,)] = await log.execute(_BYTES_IN_USE)
     [first] = await log.execute("SELECT seq, time FROM records ORDER BY seq LIMIT 1") or [None]
     if not first or (size <= config.retention.max_size and first[1] >= too_old):
         return None
     oldest = await log.execute("SELECT seq, hash, time FROM records ORDER BY seq LIMIT ?", (_BATCH,))
-    expired = next((index for index, (_, _, time) in enumerate(oldest) if time >= too_old), len(oldest))
+    expired = next((index for index, (_, _, made) in enumerate(oldest) if made >= too_old), len(oldest))
     a_tenth = (log.head.seq - first[0] + 9) // 10 if size > config.retention.max_size else 0
     dropped = oldest[: max(expired, a_tenth)]
     return Link(*dropped[-1][:2]) if dropped else None

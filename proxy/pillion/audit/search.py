@@ -20,6 +20,7 @@ _CONDITIONS = {
     "until": "time <= ?",
     "before": "time < ?",
     "operator": "operator LIKE ?",
+    "instance": "instance || '~' LIKE ? || '~%'",  # with any suffix that a restore gave it
     "trace": """notes LIKE '%"trace": "' || ? || '"%'""",
 }
 _SPECIAL = {("event", "all"): "1 = 1", ("decision", "would_refuse"): """notes LIKE '%"would_refuse"%'"""}

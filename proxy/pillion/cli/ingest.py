@@ -63,7 +63,12 @@ async def _ingest(policy: Policy, into: str, paths: tuple[Path, ...], home: Path
         knowledge = hub.slots[into].connector
         assert isinstance(knowledge, Knowledge)
         ingestion = await Ingestion.begin(knowledge, errand(into, {}, 120, policy, "pillion"))
-        files = {source(file): file for each in paths for file in files_in(each)}
+        files = {}
+        for file, why_skipped in (found for each in paths for found in files_in(each)):
+            if why_skipped:
+                click.echo(f"{printable(file)}: skipped, since {why_skipped}", err=True)
+            else:
+                files[source(file)] = file
         with click.progressbar(files.items(), label="Ingesting", show_pos=True, file=sys.stderr) as progress:
             for name, file in progress:
                 try:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from ipaddress import ip_network
 from urllib.parse import unquote_to_bytes, urlsplit
 
+from pillion.connectors.url_options import url_options
 from pillion.policy.addresses import literal_address
 from pillion.policy.config import Config
 from pillion.policy.patterns import is_within
@@ -27,6 +28,7 @@ class Proxy:
     @classmethod
     def parse(cls, written: str) -> "Proxy":
         parts = urlsplit(written)
+        url_options(written, ("http", "https"), ())
         encoded = base64.b64encode(unquote_to_bytes(f"{parts.username}:{parts.password or ''}")).decode()
         url = Url.parse(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}")
         return cls(url, (f"Proxy-Authorization: Basic {encoded}",) if parts.username else (), written)

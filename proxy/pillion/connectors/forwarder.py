@@ -23,6 +23,7 @@ _READ_WHOLE_UP_TO = 256 * 1024
 _IDLE_FOR_GET = 15
 # Any other call could race the upstream's closing of an idle connection, and then look as if it might have run.
 _IDLE_OTHERWISE = 0.5
+_SIGNS_IN_THE_CONNECTION = re.compile(r"\s*(?:ntlm|negotiate|nego2|kerberos)\b", re.IGNORECASE)  # RFC 4559 §6
 _NOT_HTTP = "closed the connection, or sent an answer that is not valid HTTP"
 
 
@@ -36,7 +37,8 @@ class Forwarder:
         url, egress = call.url, self.dialler.egress
         proxy, identity = egress.proxy_for(url), egress.identities and egress.identity_for(url)
         failures, (head, length) = Failures(url.authority, effect), _head(call, proxy)
-        route = reach.allowed, url.scheme, url.host, url.port, proxy, identity
+        caller = call.trail.agent, call.trail.subject, _signs_in(call)
+        route = reach.allowed, url.scheme, url.host, url.port, proxy, identity, caller
         may_repeat = effect is Effect.READ and call.method in ("GET", "HEAD") and isinstance(call.body, bytes)
         idle = self._take(route, _IDLE_FOR_GET if may_repeat else _IDLE_OTHERWISE) if pooled else None
         connection = idle or await self._connect(url, reach, timeout, failures)
@@ -100,6 +102,8 @@ class Forwarder:
         self, connection: Connection, route: object, call: Call, timeout: Timeout, failures: Failures
     ) -> Answer:
         status, headers = connection.status, end_to_end(connection.headers)
+        if status != 401 and _signs_in(call):  # the handshake is over, and the connection now is that user's
+            route = None
         if status == 407 and call.url.scheme == "http" and self.dialler.egress.proxy_for(call.url):
             raise failures.unreachable("the upstream proxy answered 407")
         if not 200 <= status < 600 or _has_control("".join(headers.values())):
@@ -129,6 +133,10 @@ class Forwarder:
             self._release(connection, route)
 
         return Answer(status, headers, Stream(chunks(), close))
+
+
+def _signs_in(call: Call) -> bool:
+    return any(map(_SIGNS_IN_THE_CONNECTION.match, call.headers.getall("authorization", ())))
 
 
 def _head(call: Call, proxy: Proxy | None) -> tuple[bytes, int | None]:

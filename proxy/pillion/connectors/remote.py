@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pillion.call import Answer, Effect
 from pillion.connectors import webhooks
 from pillion.connectors.connector import Connector, Invocation, Offer, Unavailable
+from pillion.connectors.http.connector import without_redirect
 from pillion.connectors.kinds import Surroundings
 from pillion.connectors.results import jsonable
 from pillion.policy.addresses import Reach, Zone
@@ -51,7 +52,8 @@ class RemoteConnector(Connector):
         asked = {"tool": invocation.tool, "arguments": invocation.arguments, "caller": asdict(invocation.caller)}
         call = webhooks.signed(url, self.token, invocation.caller.call_id, exact_json.dumps(jsonable(asked)).encode())
         effect = Effect.WRITE if invocation.is_write else Effect.READ
-        return await self._forwarder.send(call, effect, _REACH, invocation.rule.timeout)
+        answer = await self._forwarder.send(call, effect, _REACH, invocation.rule.timeout)
+        return await without_redirect(answer, invocation)
 
     async def health(self) -> None:
         self._live()

@@ -33,6 +33,8 @@ def jsonable(value: Any) -> Any:
             return base64.b64encode(value).decode()
         case Mapping():
             return {str(key): jsonable(item) for key, item in value.items()}
+        case _ if hasattr(value, "items") and hasattr(value, "keys"):  # a driver's record, for a composite value
+            return jsonable(dict(value.items()))
         case list() | tuple() | set() | frozenset():
             return list(map(jsonable, value))
         case BaseModel():

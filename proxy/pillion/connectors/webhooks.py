@@ -8,7 +8,7 @@ from contextlib import suppress
 from pillion.call import Call, Effect, Vouched
 from pillion.connectors.forwarder import Forwarder
 from pillion.policy.addresses import Reach
-from pillion.policy.capability import Timeout
+from pillion.policy.capability import BRIEF
 from pillion.refusal import Refusal
 from pillion.wire.headers import Headers
 from pillion.wire.stream import discard
@@ -32,6 +32,6 @@ def signed(url: Url, secret: str, message_id: str, body: bytes) -> Call:
 
 async def delivered(forwarder: Forwarder, call: Call, reach: Reach) -> bool:
     with suppress(Refusal):
-        await discard((answer := await forwarder.send(call, Effect.READ, reach, Timeout())).body)
+        await discard((answer := await forwarder.send(call, Effect.READ, reach, BRIEF)).body)
         return answer.status < 300
     return False

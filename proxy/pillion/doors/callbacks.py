@@ -1,9 +1,9 @@
 """Tells an agent that its task has ended, at the address that it named. Each try is an audited call."""
 
-import time
 from contextlib import suppress
 from dataclasses import replace
 
+from pillion import clock
 from pillion.call import Answer, Effect, Vouched
 from pillion.connectors import webhooks
 from pillion.doors.tasks import view
@@ -11,7 +11,7 @@ from pillion.guards.allowlist import permit
 from pillion.guards.deferring import callback_of
 from pillion.pipeline import Pipeline
 from pillion.policy.addresses import Reach
-from pillion.policy.capability import Timeout
+from pillion.policy.capability import BRIEF
 from pillion.policy.rules import Agent
 from pillion.refusal import Refusal
 from pillion.storage.files import StoreError
@@ -25,8 +25,8 @@ _LONGEST_TRY = 10
 
 async def call_back(pipeline: Pipeline) -> None:
     store = pipeline.ledger.store
-    for task in filter(pipeline.is_in_charge_of, await store.due_a_callback(time.time())):
-        if await store.note_callback(task, time.time() + _LONGEST_TRY if task.callbacks < MAX_TRIES - 1 else None):
+    for task in filter(pipeline.is_in_charge_of, await store.due_a_callback(clock.now())):
+        if await store.note_callback(task, clock.now() + _LONGEST_TRY if task.callbacks < MAX_TRIES - 1 else None):
             pipeline.ledger.in_background(_try(pipeline, task))
 
 
@@ -37,7 +37,7 @@ async def _try(pipeline: Pipeline, task: Task) -> None:
             is_over = (await _deliver(pipeline, task)).status < 300
         except Refusal as refusal:
             is_over = not refusal.retryable
-        again_at = None if is_over or tries >= MAX_TRIES else time.time() + 2**task.callbacks
+        again_at = None if is_over or tries >= MAX_TRIES else clock.now() + 2**task.callbacks
         await store.execute("UPDATE tasks SET callback_at = ? WHERE id = ?", (again_at, task.id))
 
 
@@ -53,7 +53,7 @@ async def _deliver(pipeline: Pipeline, task: Task) -> Answer:
         rule, told = permitted.capability.callback, await view(pipeline, call, task)
         assert rule and isinstance(told.body, bytes)
         request = webhooks.signed(url, pipeline.services.secrets.get(rule.signing_key, ""), task.id, told.body)
-        answer = await pipeline.hub.forwarder.send(request, Effect.READ, Reach.of(pattern.host), Timeout())
+        answer = await pipeline.hub.forwarder.send(request, Effect.READ, Reach.of(pattern.host), BRIEF)
         await discard(answer.body)
         if answer.status < 300 and told.on_given:
             told.on_given()

@@ -22,6 +22,9 @@ MAX_CACHED_HOSTS = 256
 _CA_LIFE = timedelta(days=3650)
 _LEAF_LIFE = timedelta(days=30)
 _BACKDATED = timedelta(days=1)  # for an agent whose clock is behind
+_CA_START = datetime(
+    2020, 1, 1, tzinfo=UTC
+)  # so that a CA made while the clock ran ahead is valid once it is put right
 _PEM = serialization.Encoding.PEM
 
 SigningKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
@@ -94,7 +97,9 @@ class Authority:
 
     def context_for(self, host: str) -> ssl.SSLContext:
         context, renew_at = self._contexts.pop(host) if host in self._contexts else self._issue(host)
-        if renew_at < datetime.now(UTC):
+        if (
+            not timedelta() < renew_at - datetime.now(UTC) < _LEAF_LIFE / 2 + timedelta(minutes=1)
+        ):  # or the clock went back
             context, renew_at = self._issue(host)
         self._contexts[host] = context, renew_at
         if len(self._contexts) > MAX_CACHED_HOSTS:
@@ -124,7 +129,8 @@ class Authority:
 
 def _draft(subject: x509.Name, issuer: x509.Name, key: SigningKey, life: timedelta) -> x509.CertificateBuilder:
     now, public = datetime.now(UTC), key.public_key()
-    draft = x509.CertificateBuilder(issuer, subject, public, x509.random_serial_number(), now - _BACKDATED, now + life)
+    start = min(now, _CA_START) if life == _CA_LIFE else now - _BACKDATED
+    draft = x509.CertificateBuilder(issuer, subject, public, x509.random_serial_number(), start, now + life)
     return draft.add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
 
 

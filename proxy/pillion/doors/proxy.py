@@ -11,6 +11,7 @@ from pillion.doors.protocol import Exchange
 from pillion.doors.replies import reply
 from pillion.doors.requests import read_call
 from pillion.doors.tunnels import connect
+from pillion.doors.watching import RuleWatch
 from pillion.pipeline import Pipeline
 from pillion.policy.addresses import is_listener, literal_address
 from pillion.policy.listen import Listen
@@ -43,7 +44,7 @@ class ProxyDoor:
             socket = WebSocket(exchange, call, pipeline)
             await socket.serve(handle(pipeline, socket.call), direct=says_401)
         else:
-            await reply(exchange, call, handle(pipeline, call), direct=says_401)
+            await reply(exchange, call, handle(pipeline, call), RuleWatch(call, pipeline), direct=says_401)
 
 
 def _is_for(listener: Listen, url: Url) -> bool:

@@ -6,12 +6,15 @@ from collections.abc import Awaitable
 from pillion.call import Answer, Call
 from pillion.doors.problems import error_event, problem
 from pillion.doors.protocol import Exchange
+from pillion.doors.watching import RuleWatch
 from pillion.refusal import Refusal
 from pillion.wire.headers import MediaType, declared_length
 from pillion.wire.stream import Stream
 
 
-async def reply(exchange: Exchange, call: Call, outcome: Awaitable[Answer], *, direct: bool = False) -> None:
+async def reply(
+    exchange: Exchange, call: Call, outcome: Awaitable[Answer], watch: RuleWatch, *, direct: bool = False
+) -> None:
     """If the agent hangs up, a read is dropped at once; a write runs on until it has its answer."""
     task, trail = asyncio.current_task(), call.trail
     assert task
@@ -23,7 +26,7 @@ async def reply(exchange: Exchange, call: Call, outcome: Awaitable[Answer], *, d
 
     exchange.on_hangup = drop
     try:
-        await _reply(exchange, call, outcome, direct)
+        await _reply(exchange, call, outcome, watch, direct)
     except asyncio.CancelledError:
         if "abandoned" not in trail.notes:
             raise
@@ -31,7 +34,7 @@ async def reply(exchange: Exchange, call: Call, outcome: Awaitable[Answer], *, d
         exchange.on_hangup = None
 
 
-async def _reply(exchange: Exchange, call: Call, outcome: Awaitable[Answer], direct: bool) -> None:
+async def _reply(exchange: Exchange, call: Call, outcome: Awaitable[Answer], watch: RuleWatch, direct: bool) -> None:
     try:
         answer = await outcome
     except Refusal as refusal:
@@ -46,7 +49,7 @@ async def _reply(exchange: Exchange, call: Call, outcome: Awaitable[Answer], dir
         try:
             if not exchange.disconnected:
                 await exchange.send(_start(answer, call))
-                await _stream(exchange, call, answer, body)
+                await _stream(exchange, call, answer, body, watch)
         finally:
             exchange.on_hangup = None
             await body.aclose()
@@ -70,12 +73,13 @@ def raw_head(answer: Answer, call: Call, reason: str) -> bytes:
     return b"\r\n".join([status_line, *map(b": ".join, header_lines(answer, call)), b"", b""])
 
 
-async def _stream(exchange: Exchange, call: Call, answer: Answer, body: Stream) -> None:
+async def _stream(exchange: Exchange, call: Call, answer: Answer, body: Stream, watch: RuleWatch) -> None:
     tail = b"\n\n"
     try:
-        async for chunk in body:
-            tail = chunk[-4:] or tail
-            await exchange.send({"type": "http.response.body", "body": chunk, "more_body": True})
+        async with watch.cutting():
+            async for chunk in body:
+                tail = chunk[-4:] or tail
+                await exchange.send({"type": "http.response.body", "body": chunk, "more_body": True})
     except Refusal as refusal:
         takes_an_event = "content-length" not in answer.headers and "content-encoding" not in answer.headers
         if takes_an_event and MediaType.of(answer.headers).is_event_stream:

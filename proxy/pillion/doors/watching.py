@@ -1,6 +1,8 @@
 """Ends a long-lived call once the rule that let it in has changed, or its credentials no longer hold."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from pillion.call import Call
 from pillion.pipeline import Pipeline
@@ -24,6 +26,34 @@ class RuleWatch:
             self._pipeline = pipeline
         if pipeline.identities.jwts:
             pipeline.identities.agent(self._call.caller)
+
+    @asynccontextmanager
+    async def cutting(self) -> AsyncIterator[None]:
+        """Interrupts the block with a refusal once the caller's credential is revoked, or the agent is blocked."""
+        loop, refusals = asyncio.get_running_loop(), list[Refusal]()
+        timer: asyncio.TimerHandle
+
+        def look() -> None:
+            nonlocal timer
+            try:
+                agent = self._pipeline.latest.identities.agent(self._call.caller)
+                self._pipeline.degradations.refuse_if(agent.name, Level.BLOCK)
+                timer = loop.call_later(_LOOK_EVERY, look)
+            except Refusal as refusal:
+                refusals.append(refusal)
+                deadline.reschedule(0)
+
+        timer = loop.call_later(_LOOK_EVERY, look)
+        try:
+            async with asyncio.timeout(None) as deadline:
+                yield
+        except TimeoutError:
+            if not refusals:
+                raise
+            self._call.trail.notes["cut"] = refusals[0].code
+            raise refusals[0] from None
+        finally:
+            timer.cancel()
 
     async def checked(self, flow: Stream) -> Chunks:
         """The flow, cut even while it is quiet."""

@@ -39,7 +39,7 @@ class WebSocket:
                     return await self._relay(answer)
                 finally:
                     await discard(answer.body)
-        return await reply(self._exchange, self.call, settled, direct=direct)
+        return await reply(self._exchange, self.call, settled, self._watch, direct=direct)
 
     async def _relay(self, answer: Answer) -> None:
         assert isinstance(answer.body, Stream)

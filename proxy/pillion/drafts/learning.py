@@ -20,10 +20,11 @@ from pillion.policy.matching import Matcher
 from pillion.policy.mcp_rules import all_of
 from pillion.policy.policy import Policy
 from pillion.policy.rules import Agent, RuleTest
+from pillion.wire.chats import is_model_path
 from pillion.wire.errors import Unreadable
 from pillion.wire.url import Url
 
-_USUAL_TIMEOUT = 5
+_USUAL_TIMEOUT, _MODEL_TIMEOUT = 60, 120
 
 
 def learn(policy: Policy, calls: Iterable[Recorded]) -> str:
@@ -76,8 +77,12 @@ class _Draft:
         self._propose_sql()
         self._propose_masks()
         self._propose_approval()
-        if seen.slowest > _USUAL_TIMEOUT / 2:
-            self.keys["timeout"] = {"read": f"{round(seen.slowest * 3)}s"}
+        if self._asks_a_model or seen.slowest > _USUAL_TIMEOUT / 2:
+            self.keys["timeout"] = {"read": f"{max(round(seen.slowest * 3), _MODEL_TIMEOUT * self._asks_a_model)}s"}
+
+    @property
+    def _asks_a_model(self) -> bool:
+        return self._shape.method == "POST" and not self._shape.subject and is_model_path(self._url.path)
 
     @property
     def words(self) -> str:
@@ -122,7 +127,8 @@ class _Draft:
 
     def _match(self) -> dict[str, Any]:
         shape = self._shape
-        match: dict[str, Any] = {"method": shape.method, "url": self.url}
+        url = f"ws{self.url.removeprefix('http')}" if self._seen.has_websocket else self.url
+        match: dict[str, Any] = {"method": shape.method, "url": url}
         if shape.subject:
             kind, name = shape.subject
             match = {"url": self.url, kind: name.replace(ID, "*") if kind == "resource" else name}
@@ -183,6 +189,9 @@ class _Draft:
         if needed := self._bounds and self._bounds.approval:
             self.keys |= {"effect": "write"} if "sql" in self.keys else {}
             self.keys["approval"] = {"roles": list(needed.roles or ["approver"]), "approvers": needed.approvers}
+        elif self._asks_a_model:
+            self.keys["effect"] = "read"
+            self.remarks.append("A call to a model, which changes nothing.")
         elif "sql" not in self.keys:
             self.keys["approval"] = "none"
             self.remarks.append("A write. Remove `approval: none` to hold it, or put `effect: read` in its place.")

@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl, unquote
 
 from pillion.drafts.writing import capability, comment, fresh_name
 from pillion.policy.arguments import Params
+from pillion.wire.chats import is_model_path
 
 _METHODS = ("get", "head", "post", "put", "patch", "delete")
 _KEPT = "type description enum format pattern minimum maximum minLength maxLength minItems maxItems".split()
@@ -58,6 +59,8 @@ class OpenApi:
                 keys |= {"connector": connector, **self._request(path, method, operation)}
             else:
                 keys["match"] = {"method": method.upper(), "url": base + _template(path)}
+            if method == "post" and is_model_path(base + path):
+                keys |= {"effect": "read", "timeout": {"read": "120s"}}
             lines += capability(name, keys | {"roles": [role]})
         if not names:
             raise ValueError("it has no operations")

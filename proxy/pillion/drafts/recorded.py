@@ -77,7 +77,7 @@ class Recorded:
             return ["subscribe" if self.record["method"] == "GET" else "invoke", place.rpartition("/")[2]]
         if "#" in place and self.subject:
             return [self.subject[0], place.partition("#")[0], self.subject[1]]
-        return [self.record["method"], place]
+        return [self.record["method"], f"ws{place[4:]}" if "websocket" in self.record["notes"] else place]
 
     def __str__(self) -> str:
         return f"{self.agent}: {' '.join(self.words)}"

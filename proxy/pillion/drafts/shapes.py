@@ -31,6 +31,7 @@ class Seen:
     without_a_statement: int = 0
     slowest: float = 0
     has_encoded_slash: bool = False
+    has_websocket: bool = False
 
     @classmethod
     def of(cls, call: Recorded) -> "Seen":
@@ -43,6 +44,7 @@ class Seen:
             in_responses=set(record["notes"].get("seen_in_response", ())),
             statements={statement} if statement else set(),
             without_a_statement=not statement,
+            has_websocket="websocket" in record["notes"],
             slowest=(record["duration_ms"] or 0) / 1000,
             has_encoded_slash=bool(call.url and re.search("%(?:25)?(?:2F|5C)", call.url.path)),
         )
@@ -57,6 +59,7 @@ class Seen:
             self.statements |= other.statements
         self.without_a_statement += other.without_a_statement
         self.slowest = max(self.slowest, other.slowest)
+        self.has_websocket |= other.has_websocket
         self.has_encoded_slash |= other.has_encoded_slash
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
@@ -12,6 +11,7 @@ from limits.aio.storage import RedisStorage
 from redis import RedisError
 from redis.asyncio import BlockingConnectionPool, Redis
 
+from pillion import clock
 from pillion.alerts.degradations import Degradation, Degradations
 from pillion.guards.rates import Rates
 from pillion.storage.files import StoreError
@@ -138,7 +138,7 @@ class SharedSpending:
         await self._run(entry)
 
     async def _run(self, *more: str | int) -> int:
-        now = time.time()
+        now = clock.now()
         return int(
             await self._redis.ask(lambda: self._redis.spend_script(self._keys, [now - self._window, now, *more]))
         )

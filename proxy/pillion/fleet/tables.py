@@ -45,4 +45,7 @@ MIGRATIONS = (
         time TEXT COLLATE "C" NOT NULL, signature TEXT NOT NULL, PRIMARY KEY (chain, id)
     )
     """,
+    """
+    ALTER TABLE pillion_tasks ADD COLUMN credential TEXT, ADD COLUMN credential_holder TEXT NOT NULL DEFAULT ''
+    """,
 )

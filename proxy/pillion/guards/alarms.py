@@ -46,7 +46,7 @@ class Alarms:
 
     async def _fire(self, alert: Alert, agent: str, measure: float) -> None:
         degradations, by = self._lasting.degradations, f"alert:{alert.name}"
-        degrade = alert.degrade if alert.degrade and not degradations.is_at_least(agent, alert.degrade.to) else None
+        degrade = alert.degrade
         text = f"{agent} set off {alert.name}: {alert.metric} reached {measure:.4g} in {alert.window:g} s"
         text += f"; it is degraded to {degrade.to} for {degrade.lasts:g} s" if degrade else ""
         logger.warning("an alert fired", extra={"alert": alert.name, "agent": agent, "detail": text})

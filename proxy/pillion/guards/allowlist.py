@@ -2,32 +2,31 @@
 
 import re
 from itertools import islice
-from urllib.parse import unquote_plus
 
 from pillion.call import Call, Effect
-from pillion.guards.guard import Permitted
+from pillion.guards.guard import Permitted, unreadable_as
 from pillion.policy.addresses import literal_address, objection
 from pillion.policy.capability import Capability
 from pillion.policy.monitoring import unlisted_capability
 from pillion.policy.policy import Policy
 from pillion.policy.rules import Agent
 from pillion.refusal import Code, Refusal
-from pillion.wire.headers import METHOD_OVERRIDE, URL_OVERRIDE, MediaType
+from pillion.wire.overrides import refuse_overrides_in_head
 
-_METHOD_PARAMETER = re.compile(r"(?:^|[&;])[_. ]method=([^&;]*)", re.IGNORECASE)
 _HINTS = 8
 
 
 def permit(policy: Policy, call: Call, agent: Agent, *, monitors: bool = True) -> Permitted:
     """Without `monitors`, it judges as if every agent were enforced."""
-    refuse_overrides(call)
+    with unreadable_as(Code.BAD_REQUEST, "Nothing was sent"):
+        refuse_overrides_in_head(call.method, call.url, call.headers)
     if rule := policy.matcher.denial(call.method, call.url, call.rpc.subject if call.rpc else None):
         call.trail.rule = str(rule.place)
         what = "tool" if rule.tool else "URL"
         raise Refusal(Code.NOT_ALLOWED, f"A deny rule forbids this {what} to every agent. {rule.description}".strip())
     capability = _deciding(policy, call, agent)
     if not capability and monitors and agent.mode == "monitor" and not call.is_served and call.method != "CONNECT":
-        capability = unlisted_capability(policy, agent, call.method, call.url)
+        capability = unlisted_capability(policy, agent, call.method, call.url, is_websocket=bool(call.messages))
     if not capability:
         raise Refusal(Code.NOT_ALLOWED, _what_is_allowed(policy, call, agent))
     call.trail.capability, call.trail.rule = capability.name, str(capability.place)
@@ -64,6 +63,8 @@ def _deciding(policy: Policy, call: Call, agent: Agent) -> Capability | None:
         return named if named and named.is_served and agent.holds(named) else None
     if call.method == "CONNECT":
         return matcher.passthrough(agent, call.url)
+    if call.messages and not matcher.is_mcp(call.url):
+        return matcher.websocket_capability(agent, call.url)
     if not rpc and not matcher.is_mcp(call.url):
         return matcher.capability(agent, call.method, call.url)
     if rpc and rpc.subject:
@@ -81,22 +82,6 @@ def _effect(call: Call, capability: Capability) -> Effect:
     return Effect.READ if call.method == "CONNECT" else capability.effect_of(call.method)
 
 
-def refuse_overrides(call: Call) -> None:
-    for name, value in call.headers.items():
-        if name[0] in "xX" and (
-            (METHOD_OVERRIDE.fullmatch(name) and value.upper() != call.method)
-            or (URL_OVERRIDE.fullmatch(name) and value.lower() != call.url.authority)
-        ):
-            raise Refusal(Code.BAD_REQUEST, f"The header {name} overrides the method or the URL. Send the real one.")
-    parameters = call.url.query or ""
-    if isinstance(call.body, bytes) and call.body and MediaType.of(call.headers).is_form:
-        parameters += "&" + call.body.decode("latin-1")
-    if parameters and any(
-        method.upper() != call.method for method in _METHOD_PARAMETER.findall(unquote_plus(parameters))
-    ):
-        raise Refusal(Code.BAD_REQUEST, "The parameter _method overrides the method. Send the real one.")
-
-
 def _what_is_allowed(policy: Policy, call: Call, agent: Agent) -> str:
     what = (
         "invoke this"
@@ -106,6 +91,8 @@ def _what_is_allowed(policy: Policy, call: Call, agent: Agent) -> str:
         else f"{call.method} this URL"
     )
     lead = f"No rule lets {agent.name} {what}, and retrying will not help."
+    if call.messages:
+        lead += " A WebSocket needs a rule whose URL starts with ws:// or wss://."
     if re.search("%(?:25)?(?:2F|5C)", call.url.path):
         lead += " An encoded slash passes only where its rule says encoded_slash: true."
     same_host = (c for c in policy.held_by(agent) if c.match.url.host == call.url.host)

@@ -6,9 +6,8 @@ from typing import Any
 from pillion.call import Answer
 from pillion.guards.budget import amount_of
 from pillion.guards.guard import Guard, Permitted, sized, unreadable_as
-from pillion.policy.arguments import plain
 from pillion.policy.capability import Capability
-from pillion.policy.conditions import Condition, Undecidable
+from pillion.policy.conditions import Condition, Undecidable, for_cel
 from pillion.policy.policy import Policy
 from pillion.refusal import Code, Refusal
 from pillion.wire.arguments import Source, refuse_twins
@@ -41,7 +40,7 @@ class ArgumentsGuard(Guard):
             values = capability.params.with_defaults(values)
         call = replace(call, values=values)
         if capability.when and not holds(capability.when, call):
-            raise Refusal(Code.BAD_ARGUMENTS, f"{capability.name} is allowed only when {capability.when.text}.")
+            raise Refusal(Code.BAD_ARGUMENTS, f"{capability.name} is allowed only when {capability.when}.")
         if capability.budget:
             amount_of(call, capability.budget)
         return call
@@ -52,14 +51,17 @@ class ArgumentsGuard(Guard):
         if params:
             names |= {*params.properties, *(arguments.names() if params.bounds_other_names else ())}
         lists = {name for name in params.properties if isinstance(params.converted(name, ""), list)} if params else ()
+        loose_keys = {key for condition in capability.conditions for key in condition.usage.other_keys}
         for condition in capability.conditions:
-            names |= {*arguments.names(), *condition.words} if condition.reads_every_argument else set()
-            for path in condition.arguments:
-                if path not in lists:
-                    arguments.get(path)  # refuses another spelling at any depth, which `has()` would take for absence
+            names |= (
+                {*arguments.names(), *condition.usage.texts, *loose_keys} if condition.reads_every_argument else set()
+            )
+            for path in condition.argument_paths:
+                if path[0] not in lists:
+                    arguments.at(path)  # refuses another spelling at any depth, which `has()` would take for absence
         values = {}
         for given in filter(None, (arguments.find(name, repeats=name in lists) for name in names)):
-            refuse_twins(given.value, params and params.properties.get(given.name))
+            refuse_twins(given.value, params and params.properties.get(given.name), loose_keys)
             converts = params and given.source is not Source.JSON
             values[given.name] = params.converted(given.name, given.value) if params and converts else given.value
         return values
@@ -67,6 +69,6 @@ class ArgumentsGuard(Guard):
 
 def holds(condition: Condition, call: Permitted) -> bool:
     try:
-        return condition.holds(plain(call.values), call.agent.facts)
+        return condition.holds({"args": for_cel(call.values), "agent": call.agent.facts})
     except Undecidable as why:
-        raise Refusal(Code.BAD_ARGUMENTS, f"The condition {condition.text} cannot be evaluated: {why}.") from None
+        raise Refusal(Code.BAD_ARGUMENTS, f"The condition {condition} cannot be evaluated: {why}.") from None

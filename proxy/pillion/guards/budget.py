@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from decimal import Decimal
 
-from pillion.call import Answer
+from pillion.call import NOT_CARRIED_OUT, Answer
 from pillion.guards.guard import Permitted
 from pillion.guards.stateful import StatefulGuard, unsent_for_want_of_a_store
 from pillion.policy.arguments import Allowance, Budget
@@ -65,7 +65,8 @@ class BudgetGuard(StatefulGuard):
         happened = True
         try:
             answer = await self._next(call)
-            happened = not (400 <= answer.status < 500 or answer.status in (capability.retry or Retry()).safe_statuses)
+            declining = (*NOT_CARRIED_OUT, *(capability.retry or Retry()).safe_statuses)
+            happened = not (400 <= answer.status < 500 or answer.status in declining)
             return answer
         except Refusal as refusal:
             happened = refusal.sent

@@ -15,6 +15,7 @@ from pillion.policy.rules import Agent
 from pillion.refusal import Code, Refusal
 from pillion.storage.keys import DataKey
 from pillion.wire.arguments import Arguments
+from pillion.wire.chats import is_model_path
 from pillion.wire.codings import decoded
 from pillion.wire.errors import TooLarge, Unreadable
 from pillion.wire.headers import MediaType, for_new_body
@@ -63,7 +64,18 @@ class Permitted(Call):
 
     def arguments(self, max_body: int) -> Arguments:
         in_path = self.capability.match.url.arguments(self.url.segments)
-        return Arguments(in_path, self.url.query, self.plain_content(max_body), MediaType.of(self.headers))
+        query = None if self.rpc else self.url.query  # an MCP server does not give its URL's query to a tool
+        return Arguments(in_path, query, self.plain_content(max_body), MediaType.of(self.headers))
+
+    @property
+    def is_for_a_model(self) -> bool:
+        """Whether it goes to a model's provider. Under a wildcard host, the agent could choose who that is."""
+        rule = self.capability
+        if rule.is_served:
+            return rule.is_a_model
+        return not (self.rpc or rule.match.url.has_wildcard_host) and (
+            bool(rule.tokens) or is_model_path(self.url.path)
+        )
 
     def aftermath(self, status: int) -> str:
         """What an agent must know when the upstream has answered, and it may not see that answer."""

@@ -8,6 +8,7 @@ from pillion.guards.stateful import StatefulGuard
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.refusal import Code, Refusal
+from pillion.tasks.credentials import credential_lines
 from pillion.tasks.fingerprint import identifying_parts
 from pillion.wire.stream import Stream
 
@@ -56,6 +57,6 @@ class LoopGuard(StatefulGuard):
         return answer
 
     async def _key(self, call: Permitted, body: bytes) -> str:
-        who = call.agent.name.encode(), call.original.headers.get("authorization", "").encode()
+        who = call.agent.name.encode(), credential_lines(call.original.headers)
         parts = identifying_parts(call.original, body, self._max_body)
         return await sized(len(body), lambda: self._setting.key.digest(*who, *parts))

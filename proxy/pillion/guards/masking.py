@@ -13,13 +13,14 @@ from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 
 
-def _maskers(setting: Setting, *, for_answers: bool) -> Callable[[tuple[str, ...]], Masker | None]:
+def _maskers(setting: Setting, *, for_answers: bool) -> Callable[[tuple[str, ...], bool], Masker | None]:
     @cache
-    def masker_for(roles: tuple[str, ...]) -> Masker | None:
+    def masker_for(roles: tuple[str, ...], is_for_a_model: bool) -> Masker | None:
         mask = setting.capability.mask_of(roles)
         if not mask or not (mask.hides_answers if for_answers else mask.request):
             return None
-        return mask.masker(mask.response if for_answers else mask.request, setting.key.tokens)
+        masker = mask.masker(mask.response if for_answers else mask.request, setting.key.tokens)
+        return replace(masker, spares_signed_blocks=is_for_a_model)
 
     return masker_for
 
@@ -36,7 +37,7 @@ class RequestMask(Guard):
         return any(mask.request for mask in capability.masks)
 
     async def __call__(self, call: Permitted) -> Answer:
-        if masker := self._masker_for(call.agent.roles):
+        if masker := self._masker_for(call.agent.roles, call.is_for_a_model):
             with refusing("A header of this request", " Nothing was sent."):
                 call = replace(call, headers=mask_headers(masker, call.headers, of_request=True))
             call = await rewrite_call(masker, call, self._max_body)
@@ -55,6 +56,6 @@ class AnswerMask(Guard):
         return any(mask.hides_answers for mask in capability.masks)
 
     async def __call__(self, call: Permitted) -> Answer:
-        if not (masker := self._masker_for(call.agent.roles)):
+        if not (masker := self._masker_for(call.agent.roles, call.is_for_a_model)):
             return await self._next(call)
         return await rewriting_answer(masker, call, self._next, self._max_body)

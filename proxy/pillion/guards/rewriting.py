@@ -111,7 +111,8 @@ class _AnswerRewrite:
         def masked_if_changed() -> bytes | None:
             if len(plain := decoded(answer.headers, body, self._max_body)) > self._max_body:
                 raise TooLarge(self._max_body)
-            if (media := MediaType.of(answer.headers)).name == mcp.MEDIA_TYPE:
+            is_from_mcp = self._call.rpc or self._call.capability.connector_kind == "mcp"
+            if (media := MediaType.of(answer.headers)).name == mcp.MEDIA_TYPE and is_from_mcp:
                 return exact_json.dumps(mask_message(self._masker, exact_json.loads(plain.decode()))).encode()
             masked = mask_body(self._masker, plain, media)
             return None if masked == plain else masked

@@ -1,10 +1,10 @@
 """The retry guard: makes a task of each write and each async call, and answers a repeat from the ledger."""
 
 import os
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+from pillion import clock
 from pillion.audit.record import Event
 from pillion.call import Answer, Effect, Vouched
 from pillion.guards.deferring import CALLBACK
@@ -16,9 +16,10 @@ from pillion.policy.policy import Policy
 from pillion.refusal import Code, Refusal
 from pillion.storage.files import StoreError
 from pillion.tasks import wording
+from pillion.tasks.credentials import UpstreamCredential
 from pillion.tasks.fingerprint import identifying_parts
 from pillion.tasks.packing import pack_call, unpack_answer, unpack_refusal
-from pillion.tasks.repeats import Repeat, decide
+from pillion.tasks.repeats import Repeat, decide, may_be_a_retry_of
 from pillion.tasks.sending import Attempt
 from pillion.tasks.task import Reason, State, Task, subject_digest
 from pillion.wire.headers import edited
@@ -57,21 +58,29 @@ class Writes(StatefulGuard):
 
     async def _admit(self, call: Permitted, prints: list[str], keys: list[str]) -> Rest:
         """A call has a fingerprint, and its key a digest, under each data key."""
-        ledger, now, key = self._lasting.ledger, time.time(), next(iter(keys), None)
+        ledger, now, key = self._lasting.ledger, clock.now(), next(iter(keys), None)
         keyed = await ledger.store.by_key(keys, now) if key else None
         if keyed and keyed.fingerprint not in prints:
             raise wording.key_reused(keyed)
         if keyed and (rest := await self._repeat(call, ledger.current(keyed), same_key=True)):
             return rest
-        alike = await ledger.store.newest_with(prints, now)
-        alike = alike and ledger.current(alike)
+        credential = UpstreamCredential.of(call.original.headers, ledger.key)
+        earlier = list(map(ledger.current, await ledger.store.alike(prints, credential, now)))
+        alike = next((each for each in earlier if each.credential in credential.digests), None)
         if alike and not (key and alike.gave_its_outcome):
             if key:
                 await ledger.store.attach_key(key, alike.id)
             if rest := await self._repeat(call, alike, same_key=False):
                 return rest
 
+        for other in (each for each in earlier if each.credential not in credential.digests):
+            is_suspect = may_be_a_retry_of(other, credential.holder, call.capability.retry, now)
+            # A key shows intent, unless the client mints one for each try.
+            if is_suspect and not (key and (other.gave_its_outcome or not await ledger.store.has_key(other))):
+                raise wording.other_credential()
+
         task = self._new_task(call, prints[0])
+        task = replace(task, credential=credential.digests[0], credential_holder=credential.holder)
         if alike and alike.state is State.UNKNOWN:  # so that an idempotent upstream still knows it for the same write
             task = replace(task, upstream_key=alike.upstream_key)
         return await self._begin(call, task, key)
@@ -98,7 +107,7 @@ class Writes(StatefulGuard):
     async def _repeat(self, call: Permitted, earlier: Task, *, same_key: bool) -> Rest | None:
         ledger = self._lasting.ledger
         wrote_since = earlier.state is State.SUCCEEDED and await ledger.store.wrote_since(earlier)
-        repeat = decide(earlier, call.capability.retry, same_key=same_key, wrote_since=wrote_since, now=time.time())
+        repeat = decide(earlier, call.capability.retry, same_key=same_key, wrote_since=wrote_since, now=clock.now())
         if repeat is Repeat.NEW or (repeat is Repeat.SEND_AGAIN and call.approval and not earlier.approvers):
             return None
         call.trail.task_id = earlier.id
@@ -109,7 +118,7 @@ class Writes(StatefulGuard):
         elif repeat not in (Repeat.PENDING, Repeat.WAIT, Repeat.REPLAY):
             if repeat is Repeat.REJECTED or (repeat is Repeat.UNKNOWN and not call.capability.retry):
                 ledger.mark_given(earlier)
-            raise wording.refusal_for(repeat, earlier)
+            raise wording.refusal_for(repeat, earlier, is_a_tool=bool(call.rpc or call.is_served))
         return lambda: self._outcome(call, earlier)
 
     async def _resume(self, call: Permitted, task_id: str) -> Rest:
@@ -130,7 +139,7 @@ class Writes(StatefulGuard):
         return len(approvers) >= (call.approval.approvers if call.approval else bool(task.approvers))
 
     def _new_task(self, call: Permitted, fingerprint: str) -> Task:
-        task_id, now = os.urandom(12).hex(), time.time()
+        task_id, now = os.urandom(12).hex(), clock.now()
         keep = (call.capability.retry or Retry()).keep
         held_for = (call.approval.expires or keep) if call.approval else 0
         return Task(

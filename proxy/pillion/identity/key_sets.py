@@ -11,7 +11,7 @@ from typing import Any
 from pillion.call import Call, Effect, Vouched
 from pillion.connectors.forwarder import Forwarder
 from pillion.policy.addresses import Reach
-from pillion.policy.capability import Timeout
+from pillion.policy.capability import BRIEF
 from pillion.policy.issuers import Issuer
 from pillion.policy.secrets import Secrets
 from pillion.refusal import Code, Refusal
@@ -73,7 +73,7 @@ class KeySets:
             return issuer.jwks_file.read_bytes()
         headers = Headers({name: each.prefix + secrets.get(each.secret, "") for name, each in issuer.headers.items()})
         call = Call(method="GET", url=url, headers=headers, body=b"", caller=Vouched(""))
-        answer = await self._forwarder.send(call, Effect.READ, Reach.of(url.host), Timeout())
+        answer = await self._forwarder.send(call, Effect.READ, Reach.of(url.host), BRIEF)
         body = await read_whole(answer.body, _LONGEST)
         if answer.status != 200:
             raise Refusal(Code.UPSTREAM_FAILED, f"{url.authority} answered {answer.status}")

@@ -8,6 +8,7 @@ _CREDENTIAL = re.compile(
     r"(?:pass(?:word|wd|phrase|code)?|pwd|secret|token|key|auth|authorization|signature|sig|credentials?|cookie"
     r"|session|sessionid|jwt|otp|密码)$"
 )
+_REPEAT = re.compile(r"[_:][0-9]+$")  # a second column called `name` becomes `name_2`, or in SQLite `name:1`
 _PATH_MARKS = re.compile(r"[.\[\]]+")
 
 
@@ -35,7 +36,10 @@ class Fields:
         steps = tuple(step for name in path[-max(self._longest, 1) :] for step in _steps(name[-256:]))
         if self._credentials and steps and _CREDENTIAL.search(steps[-1]):
             return "credential"
-        return next(filter(None, (self._labels.get(steps[-n:]) for n in range(1, self._longest + 1))), None)
+        label = next(filter(None, (self._labels.get(steps[-n:]) for n in range(1, self._longest + 1))), None)
+        if not label and path and path[-1][-1:].isdigit() and (repeat := _REPEAT.search(name := path[-1][-256:])):
+            return self.cover([*path[:-1], name[: repeat.start()]])
+        return label
 
 
 def field_label(name: str) -> str:

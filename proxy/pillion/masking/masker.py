@@ -1,7 +1,7 @@
 """What to hide, and what to put in its place. The readers in `formats` decide where to look."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pillion.masking.fields import Fields
 from pillion.masking.finder import Finder
@@ -15,10 +15,11 @@ class Masker:
     finder: Finder
     stand_in: Callable[[str, str], str]  # takes a kind and a value
     fields: Fields = field(default_factory=Fields)
+    spares_signed_blocks: bool = False  # only in calls to a model's provider, which rejects a changed one
 
     @property
     def without_fields(self) -> "Masker":
-        return Masker(self.finder, self.stand_in) if self.fields else self
+        return replace(self, fields=Fields()) if self.fields else self
 
     def edits(self, text: str, escape: Escape = str) -> list[Edit]:
         return self._edits(self.finder.find(text), escape)

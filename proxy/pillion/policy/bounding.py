@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from pillion.policy.capability import Capability
 from pillion.policy.ceiling import Bounds, Ceiling
@@ -28,15 +29,32 @@ def past_the_ceiling(policy: Policy) -> Iterator[Problem]:
     for hook in policy.webhooks.values():
         if hook.url and not ceiling.for_host(hook.url.host, hook.url.port):
             found.append((hook, f"may not reach {hook.url.host}"))
-    for entry, secret in policy.secrets() if ceiling.secrets else ():
-        name = secret.env or os.path.normpath(secret.file or "")
-        is_of_the_config = entry.place.file == policy.connector_places[""].file
-        if not is_of_the_config and all(each.values(name) is None for each in ceiling.secrets):
-            found.append((entry, f"may not read {secret}"))
+    found += _forbidden_secrets(policy, ceiling)
+    for operator in policy.operators.values():
+        if operator.jwt and operator.jwt.issuer not in ceiling.issuers:  # a team could otherwise sign its tokens
+            yield Problem(operator.place, f"{operator.name} needs its issuer in the ceiling's file; move it there")
     for entry, breach in found:
         yield Problem(
             entry.place, f"{entry.name} goes past the ceiling: it {breach}; narrow it, or ask for an exception"
         )
+
+
+def _forbidden_secrets(policy: Policy, ceiling: Ceiling) -> Iterator[tuple[Placed, str]]:
+    """A rule can send a secret anywhere, so it may not name one with which its author could act as an operator."""
+    central = {policy.connector_places[""].file, *(each.place.file for each in policy.operators.values())}
+    central |= {policy.issuers[name].place.file for name in ceiling.issuers}
+    operators = (each.secret for each in policy.operators.values() if each.secret)
+    reserved = {each.env or os.path.realpath(each.file or "") for each in (*operators, *policy.config.shared.secrets())}
+    for entry, secret in policy.secrets():
+        if entry.place.file in central:
+            continue
+        name, real = (
+            secret.env or os.path.normpath(secret.file or ""),
+            secret.env or os.path.realpath(secret.file or ""),
+        )
+        is_own = real in reserved or (secret.file and Path(real).is_relative_to(policy.config.data.resolve()))
+        if is_own or (ceiling.secrets and all(each.values(name) is None for each in ceiling.secrets)):
+            yield entry, f"may not read {secret}"
 
 
 def breaches(rule: Capability, ceiling: Ceiling, policy: Policy) -> Iterator[str]:

@@ -56,13 +56,16 @@ class Limit(Model):
 
 class Timeout(Model):
     connect: Duration = 1.5
-    read: Duration = 5
+    read: Duration = 60
     idle: Duration | None = None
 
     @cached_property
     def between_events(self) -> float:
         """An event stream is quiet by nature, so the default `read` does not hold for it."""
         return self.idle or (self.read if "read" in self.model_fields_set else 300)
+
+
+BRIEF = Timeout.model_construct(read=5)  # for Pillion's own requests: webhooks, callbacks, keys and health checks
 
 
 class Approval(Model):
@@ -201,6 +204,12 @@ class Capability(Placed):
         if self.sql and (self.unmask or self.graphql):
             clash = "unmask" if self.unmask else "graphql"
             raise key_error(clash, f"cannot have both sql and {clash}: what is sent would not be what was checked")
+        for label in (label for mask in self.masks for label in self.unmask if mask.tokenises_in_requests(label)):
+            raise key_error(
+                "unmask",
+                f'turns "{label}" into a token and back in the same request, so the upstream would get the real value; '
+                "remove unmask here, and give it only to the rules whose upstreams need the real value",
+            )
         for role in self.mask_for:
             if role not in self.roles:
                 raise key_error("mask_for", f'has a mask for "{role}", which is not among its roles; add it there')
@@ -266,8 +275,8 @@ class Capability(Placed):
 
     @cached_property
     def arguments_read(self) -> set[str]:
-        paths = [path for condition in self.conditions for path in condition.arguments]
-        return {path.partition(".")[0] for path in (*paths, *([self.budget.argument] if self.budget else []))}
+        names = {path[0] for condition in self.conditions for path in condition.argument_paths}
+        return names | ({self.budget.argument.partition(".")[0]} if self.budget else set())
 
     @cached_property
     def masks(self) -> tuple[Mask, ...]:

@@ -10,8 +10,10 @@ from pillion.masking.spans import Kind
 from pillion.policy.arguments import OrTrue
 from pillion.policy.capability import Capability, Roles
 from pillion.policy.data_scope import KindName, Mask
+from pillion.policy.issuers import Issuer
 from pillion.policy.match import SAFE_METHODS, Addresses, Globs, Methods
 from pillion.policy.patterns import Host, is_within
+from pillion.policy.rules import Operator
 from pillion.policy.schema import Count, Model, Name, OneOrMore, Versioned
 from pillion.wire.headers import METHOD_OVERRIDE
 
@@ -42,6 +44,7 @@ class Bounds(Model):
     mask: RequiredMask = Field(default_factory=RequiredMask)
     approval: OrTrue[RequiredApproval] = None
     passthrough: StrictBool = False
+    websockets: StrictBool = False
 
     def covers(self, host: str, port: int) -> bool:
         return any(is_within(each, host, port) for each in self.hosts)
@@ -57,6 +60,8 @@ class Bounds(Model):
         for name in sent if self.methods or self.approval else ():
             if METHOD_OVERRIDE.fullmatch(name) or name.lower() == "_method":
                 yield f"may not override its method with {name}"
+        if rule.match.url.is_websocket and not self.websockets:
+            yield "may not open WebSockets"
         for address in set(rule.match.addresses) - set(self.addresses):
             yield f"may not reach {address} addresses"
         for mask in rule.mask, *rule.mask_for.values():
@@ -98,6 +103,8 @@ class Ceiling(Versioned, Bounds):
     secrets: Globs = ()
     monitor: StrictBool = False
     exceptions: tuple[Exemption, ...] = ()
+    operators: dict[Name, Operator] = Field(default_factory=dict)
+    issuers: dict[Name, Issuer] = Field(default_factory=dict)
 
     def for_host(self, host: str, port: int) -> Bounds | None:
         special = next((each for each in self.exceptions if each.covers(host, port)), None)

@@ -176,6 +176,10 @@ class SpreadsheetConfig(Connected):
     path: FilePath
     encoding: Annotated[str, from_text(_encoding)] = "utf-8"
     header_row: Count | None = None
+    first_row: Count | None = None
+    last_row: Count | None = None
+    totals: AnyCase[Literal["drop", "keep"]] | None = None
+    text_among_numbers: AnyCase[Literal["empty", "keep"]] | None = None
     date_order: AnyCase[Literal["dmy", "mdy"]] | None = None
     decimal: Literal[".", ","] | None = None
 

@@ -66,6 +66,11 @@ class Mask(Model):
     def hides_answers(self) -> bool:
         return bool(self.response or self.fields or self.patterns.keys() - self.request)
 
+    def tokenises_in_requests(self, label: str) -> bool:
+        implied = self.labels - (self.patterns.keys() & set(self.response))
+        hidden = {*Kind, *self.labels} if "all" in self.request else {*self.request, *implied}
+        return bool(self.request) and label in hidden and self.style.get(label, self.style.get("default")) == "token"
+
     def masker(self, kinds: tuple[str, ...], tokens: Tokens) -> Masker:
         """A pattern that neither `request` nor `response` names holds wherever the mask does."""
         unlisted = self.patterns.keys() - {*self.request, *self.response}

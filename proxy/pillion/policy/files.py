@@ -1,7 +1,9 @@
 """Reads the files that make a policy into memory, so that what is compared for change is what gets loaded."""
 
+import fcntl
 import hashlib
 import os
+import signal
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -15,20 +17,49 @@ class File(NamedTuple):
     content: bytes
 
 
-def read_file(path: Path, name: str) -> File:
+class StillOpen(InvalidFiles):
+    pass
+
+
+def read_file(path: Path, name: str, *, closed_only: bool = False) -> File:
     try:
         with path.open("rb") as file:
+            if closed_only and _has_a_writer(file.fileno()):
+                raise StillOpen(
+                    Problem(Place(name), "is still open for writing; it is loaded once its writer closes it")
+                )
             return File(name, file.read(yaml_source.MAX_BYTES + 1))
     except OSError as error:
         raise InvalidFiles(Problem(Place(name), f"cannot be read: {error.strerror}")) from None
 
 
-def read_rule_files(folder: Path) -> tuple[File, ...]:
+def _has_a_writer(descriptor: int) -> bool:
+    """Asks for a read lease, which Linux refuses while a file is open for writing, and which keeps writers out.
+
+    Only the file's owner or root can have one. For anyone else, the file's staying unchanged must do.
+    """
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # the default signal for a waiting writer is fatal
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:
+        return isinstance(error, BlockingIOError) and not _is_on_nfs(descriptor)
+    return False
+
+
+def _is_on_nfs(descriptor: int) -> bool:
+    """There, a lease is refused in the same way for want of a delegation from the server."""
+    device = os.fstat(descriptor).st_dev
+    mounts = (line.split() for line in Path("/proc/self/mountinfo").read_text().splitlines())
+    own = (each for each in mounts if each[2] == f"{os.major(device)}:{os.minor(device)}")
+    return any(each[each.index("-") + 1].startswith(("nfs", "cifs", "smb")) for each in own)
+
+
+def read_rule_files(folder: Path, *, closed_only: bool = False) -> tuple[File, ...]:
     paths = [folder] if folder.is_file() else sorted(_rule_paths(folder))
     if not paths:
         what = "holds no *.yaml file" if folder.is_dir() else "does not exist"
         raise InvalidFiles(Problem(Place(str(folder)), f"the rules folder {what}; pillion init writes a starter"))
-    return tuple(read_file(path, str(path.relative_to(folder.parent))) for path in paths)
+    return tuple(read_file(path, str(path.relative_to(folder.parent)), closed_only=closed_only) for path in paths)
 
 
 def _rule_paths(top: Path) -> Iterator[Path]:

@@ -27,8 +27,9 @@ class ConfigFile:
         self.source = read_yaml(*(file or read_file(path, str(path))))
         self.config = validated(Config, self.source, self.folder)
 
-    def read_ceiling(self) -> File | None:
-        return read_file(self.config.ceiling, self.config.ceiling.name) if self.config.ceiling else None
+    def read_ceiling(self, *, closed_only: bool = False) -> File | None:
+        path = self.config.ceiling
+        return read_file(path, path.name, closed_only=closed_only) if path else None
 
 
 def load(path: Path, *, skip_empty: bool = False) -> Policy:
@@ -37,11 +38,14 @@ def load(path: Path, *, skip_empty: bool = False) -> Policy:
     return build_policy(config_file, tuple(file for file in files if file.content or not skip_empty))
 
 
-def build_policy(config_file: ConfigFile, files: tuple[File, ...], config: Config | None = None) -> Policy:
+def build_policy(
+    config_file: ConfigFile, files: tuple[File, ...], config: Config | None = None, ceiling_file: File | None = None
+) -> Policy:
     """`config` stands in for the file's own, whose listeners, say, a running sidecar cannot change."""
     problems: list[Problem] = []
     named: dict[str, dict[str, Any]] = {section: {} for section in _BY_NAME}
     listed: dict[str, tuple[Any, ...]] = dict.fromkeys(_LISTED, ())
+    ceiling = _with_its_people(ceiling_file or config_file.read_ceiling(), config_file.folder, named)
     for file in files:
         try:
             source = read_yaml(*file)
@@ -49,6 +53,9 @@ def build_policy(config_file: ConfigFile, files: tuple[File, ...], config: Confi
         except InvalidFiles as invalid:
             problems += invalid.problems
             continue
+        for name in rules.operators if ceiling else ():
+            fix = "under a ceiling, operators are defined in the ceiling's file; move it there"
+            problems.append(Problem(source.place("operators", name), f"operators.{name} cannot be here: {fix}"))
         for section in _BY_NAME:
             for entry in _placed(getattr(rules, section).items(), source, section):
                 if (first := named[section].setdefault(entry.name, entry)) is not entry:
@@ -66,8 +73,7 @@ def build_policy(config_file: ConfigFile, files: tuple[File, ...], config: Confi
         raise InvalidFiles(*problems)
 
     places = {name: config_file.source.place("connectors", name) for name in ("", *config_file.config.connectors)}
-    ceiling_file = config_file.read_ceiling()
-    ceiling = validated(Ceiling, read_yaml(*ceiling_file), config_file.folder) if ceiling_file else None
+
     policy = Policy(version_of(files), config or config_file.config, files, ceiling, places, **named, **listed)  # type: ignore[arg-type]
     problems += [*lint.errors(policy), *past_the_ceiling(policy)]
     if (default := policy.config.default_agent) and default not in policy.agents:
@@ -76,6 +82,16 @@ def build_policy(config_file: ConfigFile, files: tuple[File, ...], config: Confi
     if problems:
         raise InvalidFiles(*problems)
     return policy
+
+
+def _with_its_people(file: File | None, folder: Path, named: dict[str, dict[str, Any]]) -> Ceiling | None:
+    """Reads the ceiling, and adds its operators and issuers to `named`."""
+    if not file:
+        return None
+    ceiling = validated(Ceiling, source := read_yaml(*file), folder)
+    for section in "operators", "issuers":
+        named[section] |= {each.name: each for each in _placed(getattr(ceiling, section).items(), source, section)}
+    return ceiling
 
 
 def _placed(entries: Iterator[tuple[Any, Placed]], source: Source, section: str) -> Iterator[Placed]:

@@ -60,7 +60,7 @@ class Match(Model):
 
     @cached_property
     def specificity(self) -> tuple[object, ...]:
-        return self.url.specificity, bool(self.method)
+        return self.url.specificity, bool(self.method), not self.url.is_websocket
 
     @cached_property
     def reach(self) -> Reach:

@@ -50,6 +50,16 @@ class Matcher:
         found = (each for reading in _wide_readings(url) for each in self._widely.find(url, reading))
         return list({each.name: each for each in found}.values())
 
+    def websocket_capability(self, agent: Agent, url: Url) -> Capability | None:
+        """Finds the `ws://` rule for an upgrade.
+
+        It yields to a narrower plain rule, whose guards it would get round.
+        """
+        if not (plain := self.capability(agent, "GET", url)):
+            return None
+        alike = (each for each in self.candidates(url) if each.match.url.specificity == plain.match.url.specificity)
+        return _most_specific((each for each in alike if each.match.url.is_websocket), agent, "GET")
+
     def capability(self, agent: Agent, method: str, url: Url) -> Capability | None:
         chosen = _most_specific(self.candidates(url), agent, method)
         if chosen and "%" in url.path and not chosen.match.encoded_slash:

@@ -18,12 +18,14 @@ _ANYWHERE = UrlPattern.parse("https://*/**")
 _PATIENT = Timeout.model_construct(connect=10, read=600)  # it must not break what it only watches
 
 
-def unlisted_capability(policy: Policy, agent: Agent, method: str, url: Url) -> Capability | None:
+def unlisted_capability(
+    policy: Policy, agent: Agent, method: str, url: Url, *, is_websocket: bool = False
+) -> Capability | None:
     """It has the masks of every rule on that URL, whoever holds it, and the credentials of none that it does not."""
     bounds = policy.ceiling.for_host(url.host, url.port) if policy.ceiling else None
     if policy.ceiling and (not bounds or (bounds.methods and method not in bounds.methods)):
         return None
-    if bounds and bounds.approval and method not in SAFE_METHODS:
+    if bounds and ((bounds.approval and method not in SAFE_METHODS) or (is_websocket and not bounds.websockets)):
         return None
     others, is_mcp = policy.matcher.near(url), policy.matcher.is_mcp(url)
     if any(each.sql and (each.sql.mask_columns or each.sql.row_filter) for each in others):

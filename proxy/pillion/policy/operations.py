@@ -33,6 +33,9 @@ OPERATIONS = {
 _SOURCES = {"postgres": ("table", "channel"), "amqp": ("queue", "exchange"), "nats": ("subject",)}
 
 
+_OF_A_TABLE = ("table", "cursor", "columns", "where", "every")
+
+
 def statement(text: str, dialect: Dialect) -> "Statement":
     from pillion.sql.statements import Statement  # sqlglot loads with the first rule that needs it
 
@@ -110,7 +113,16 @@ class Subscribe(Model):
             raise ValueError("needs both a table and its cursor column")
         return self
 
+    def takes(self, subject: str) -> bool:
+        """As in AMQP, a last `#` also stands for no token at all."""
+        if self.subject in (None, "#", ">") or f"{subject}.#" == self.subject:
+            return True
+        return _fits(str(self.subject).split("."), subject.split("."))
+
     def fault_for(self, kind: str) -> str | None:
+        usable = {"amqp": ("subject", "every"), "nats": ("jetstream",)}.get(kind, _OF_A_TABLE if self.table else ())
+        for key in sorted(self.model_fields_set - {*usable, *_SOURCES.get(kind, ())}):
+            return f"has {key}, which would have no effect on this source"
         sources = _SOURCES.get(kind, ("table",))
         return None if any(getattr(self, key) for key in sources) else f"needs {' or '.join(sources)} for {kind}"
 

@@ -105,6 +105,10 @@ class UrlPattern:
         return cls(text, scheme, host, port or DEFAULT_PORTS[scheme], segments)
 
     @property
+    def is_websocket(self) -> bool:
+        return self.text.strip().lower().startswith("ws")
+
+    @property
     def has_wildcard_host(self) -> bool:
         return self.host.startswith("*")
 

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
+from pillion.call import Trail
 from pillion.doors.callbacks import call_back
 from pillion.pipeline import Pipeline
 from pillion.refusal import Paused, Refusal
@@ -29,9 +30,19 @@ class Dispatcher:
             self._sending[task.id] = self._current().ledger.in_background(self._send(task))
 
     async def sweep(self) -> None:
-        for task in await self._current().ledger.sweep():
+        for task in await self._current().ledger.sweep(self._record_end):
             self.send(task)
         await call_back(self._current())
+
+    def _record_end(self, task: Task) -> Awaitable[None]:
+        """Audits a task that no call ended: it expired, or a crash cut it off."""
+        about = Trail(agent=task.agent, capability=task.capability, task_id=task.id)
+        action, note = (
+            ("expire", "expired, and was not sent") if task.reason is Reason.EXPIRED else ("cut off", task.state)
+        )
+        return self._current().services.recorder.operator(
+            "pillion", action, about, allowed=True, note=f"The task is {note}."
+        )
 
     async def _send(self, task: Task) -> None:
         pipeline = self._current()

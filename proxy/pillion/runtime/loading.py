@@ -1,6 +1,7 @@
 """From files on disk to rules that may be put in force: parsed, tested, and with their secrets at hand."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from pillion.pipeline import RunFlow
 from pillion.policy import lint
 from pillion.policy.config import NEED_A_RESTART, Config
-from pillion.policy.files import File, read_file, read_rule_files
+from pillion.policy.files import File, StillOpen, read_file, read_rule_files
 from pillion.policy.load import ConfigFile, build_policy
 from pillion.policy.policy import Policy
 from pillion.policy.problems import InvalidFiles, Problem
@@ -45,17 +46,26 @@ class Files:
         return self._config_file.config.rules
 
     def snapshot(self) -> Snapshot:
-        config = read_file(self.path, str(self.path))
+        config = read_file(self.path, str(self.path), closed_only=True)
         if config != self._parsed:
             self._config_file, self._parsed = ConfigFile(self.path, config), config
-        return Snapshot(config, read_rule_files(self.rules_folder), self._config_file.read_ceiling())
+        rules = read_rule_files(self.rules_folder, closed_only=True)
+        return Snapshot(config, rules, self._config_file.read_ceiling(closed_only=True))
+
+    def first_snapshot(self) -> Snapshot:
+        """Waits a few seconds for a file that is being written as the sidecar starts."""
+        for _ in range(50):
+            with suppress(StillOpen):
+                return self.snapshot()
+            time.sleep(0.1)
+        return self.snapshot()
 
     def load(self, snapshot: Snapshot, running: Config | None = None) -> Loaded:
         """Blocks. What a `running` sidecar cannot change keeps its running value, and is reported."""
         config_file = ConfigFile(self.path, snapshot.config)
         written = config_file.config
         fixed = {key: getattr(running, key) for key in NEED_A_RESTART} if running else {}
-        policy = tested(build_policy(config_file, snapshot.rules, written.model_copy(update=fixed)))
+        policy = tested(build_policy(config_file, snapshot.rules, written.model_copy(update=fixed), snapshot.ceiling))
         secrets, warnings = _required_secrets(policy)
         warnings += lint.monitoring(policy)
         changed = tuple(key for key in fixed if fixed[key] != getattr(written, key))

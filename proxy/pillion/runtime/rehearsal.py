@@ -18,6 +18,7 @@ from pillion.storage.keys import DataKey
 from pillion.wire import exact_json
 from pillion.wire.errors import Unreadable
 from pillion.wire.headers import Headers
+from pillion.wire.stream import Stream
 from pillion.wire.url import Url
 
 _MCP_METHODS = {"tool": "tools/call", "resource": "resources/read", "prompt": "prompts/get"}
@@ -85,6 +86,8 @@ def _call(policy: Policy, agent: str, words: Sequence[str], data: Any, given: Ma
     parsed = Url.parse(url if method.upper() != "CONNECT" or "//" in url else f"https://{url}")
     body = text.encode(errors="surrogateescape")
     call = Call(method=method.upper(), url=parsed, headers=headers, body=body, caller=Vouched(agent))
+    if url.lower().startswith(("ws://", "wss://")):
+        return replace(call, messages=Stream.of(b""))
     if call.method != "POST" or not policy.matcher.is_mcp(parsed):
         return call
     if (call := as_call(call, exact_json.loads(text))).fault:

@@ -1,7 +1,8 @@
 """Puts edited rules in force, whole or not at all.
 
 File events are only hints, since a watch goes deaf when its folder is replaced. What counts is the files' content,
-which is compared on a timer too, and loaded only once it has stopped changing.
+which is compared on a timer too. It is loaded once no writer has a file open, and it has stopped changing or has been
+changing for too long.
 """
 
 import asyncio
@@ -24,6 +25,8 @@ from pillion.runtime.loading import Files, Loaded, Snapshot, current_secrets
 
 _LOOK_EVERY = 0.4
 _STILL_FOR = 0.3  # a writer that pauses must not have its half-written file loaded
+
+_LOOKS_AT_A_CHANGE = 2  # files that never stay still must not keep every edit out
 
 Seen = tuple[Snapshot | str, Secrets]  # the files, or why they cannot be read; and the secrets
 
@@ -77,11 +80,12 @@ class Reloader:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._hint.wait(), _LOOK_EVERY)
             self._hint.clear()
-        while True:
+        for _ in range(_LOOKS_AT_A_CHANGE):
             await asyncio.sleep(_STILL_FOR)
             earlier, seen = seen, await asyncio.to_thread(self._look)
             if seen == earlier:
-                return seen
+                break
+        return seen
 
     def _look(self) -> Seen:
         secrets = current_secrets(self.pipeline.policy)

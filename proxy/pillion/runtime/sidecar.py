@@ -46,7 +46,7 @@ logger = logging.getLogger(__name__)
 
 def run(path: Path) -> None:
     files = Files(path)
-    snapshot = files.snapshot()
+    snapshot = files.first_snapshot()
     loaded = files.load(snapshot)
     log_as_json(loaded.policy.config.log_level)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)

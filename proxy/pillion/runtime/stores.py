@@ -4,10 +4,12 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, Gauge
 
+from pillion import clock
 from pillion.alerts.degradations import Degradations
 from pillion.audit.log import AuditLog
 from pillion.audit.search import Query, local
@@ -54,7 +56,10 @@ async def open_stores(
     is_up = Gauge("pillion_shared_up", "0 while a shared store is down.", ["store"], registry=registry)
     async with AsyncExitStack() as stack:
         shared = shared_database(config.shared.postgres) if config.shared.postgres else None
+        if shared:
+            await _refuse_to_strand_tasks(config.data)
         database = shared or LocalDatabase(config.data)
+        audit.pinned.add(*config.data.glob("tasks.db"), *config.data.glob("tasks.db-wal"))
         stack.push_async_callback(database.close)
         ledger, records = Ledger(TaskStore(database, key), key), shared.search if shared else local(audit.path)
         stores = Stores(ledger, records, partial(StoredSpending, database), Rates(), Degradations(config.data))
@@ -72,6 +77,23 @@ async def open_stores(
         if config.shared.redis:
             await _use_redis(stores, config.shared.redis, stack, is_up)
         yield stores
+
+
+async def _refuse_to_strand_tasks(data: Path) -> None:
+    """A fleet does not read tasks.db, so a held write would be lost, and an unknown one sent again."""
+    if not (data / "tasks.db").exists():
+        return
+    database = LocalDatabase(data)
+    try:
+        sql = "SELECT count(*) FROM tasks WHERE state IN ('pending', 'running', 'unknown') AND keep_until > ?"
+        [(unsettled,)] = await database.execute(sql, (clock.now(),))
+    finally:
+        await database.close()
+    if unsettled:
+        raise StoreError(
+            f"{data / 'tasks.db'} holds {unsettled} held or unknown write(s), which shared.postgres would not know of; "
+            "run without it, and settle them with pillion tasks"
+        )
 
 
 async def _use_redis(stores: Stores, server: SharedServer, stack: AsyncExitStack, is_up: Gauge) -> None:

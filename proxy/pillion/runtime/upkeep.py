@@ -5,11 +5,12 @@ import logging
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from pillion.audit.log import AuditLog
-from pillion.audit.retention import enforce_retention
+from pillion.audit.retention import enforce_retention, retention_clock
 from pillion.policy.config import Config
 from pillion.storage.files import StoreError
 
@@ -51,16 +52,17 @@ async def audit_upkeep(
     lost = Counter("pillion_audit_records_lost", "Records that will never reach the collector.", registry=registry)
     writable = Gauge("pillion_audit_writable", "0 while audit cannot be written.", registry=registry)
     writable.set_function(lambda: not log.failure)
+    steady = await retention_clock(log)
     jobs = [
         every(1, log.checkpoint),
         every(1, log.probe),
-        every(5, lambda: enforce_retention(log, config.audit, lost.inc), after=1),
+        every(5, partial(enforce_retention, log, config.audit, steady, lost.inc), after=1),
     ]
     async with AsyncExitStack() as stack:
         if config.audit.otlp:
             from pillion.audit.export import Exporter  # protobuf and httpx take 6 MB
 
-            exporter = Exporter(log, config.audit.otlp, config.instance, trust(), lost.inc)
+            exporter = Exporter(log, config.audit.otlp, config.instance + log.instance_suffix, trust(), lost.inc)
             backlog = Gauge(
                 "pillion_audit_export_backlog", "Records that the collector has yet to take.", registry=registry
             )

@@ -39,25 +39,25 @@ class SqlScope:
         mask_columns: Iterable[str] = (),
         max_rows: int | None = None,
     ) -> None:
-        self._dialect = dialect
+        self.dialect = dialect
         self.schema = dialect.name_parts(schema)[0] if schema else dialect.default_schema
         self._written = list(tables)
-        self._tables = {self._table(name) for name in self._written}
+        self.tables = {self._table(name) for name in self._written}
         self._functions = {name.lower() for name in functions}
-        self._filters = {self._listed(name): RowFilter(condition, dialect) for name, condition in row_filter.items()}
-        self._masked: dict[TableName, frozenset[str]] = {}
+        self.filters = {self._listed(name): RowFilter(condition, dialect) for name, condition in row_filter.items()}
+        self.masked: dict[TableName, frozenset[str]] = {}
         for table, _, column in (name.rpartition(".") for name in mask_columns):
             key = self._listed(table)
-            self._masked[key] = self._masked.get(key, frozenset()) | {loosely(column.strip('"` '))}
+            self.masked[key] = self.masked.get(key, frozenset()) | {loosely(column.strip('"` '))}
         self._max_rows = max_rows
-        self.masked_tables = list(self._masked)
-        self.attributes = {name for row_filter in self._filters.values() for name in row_filter.attributes}
+
+        self.attributes = {name for row_filter in self.filters.values() for name in row_filter.attributes}
 
     def _table(self, dotted: str) -> TableName:
-        return TableName(*[self.schema, *self._dialect.name_parts(dotted)][-2:])
+        return TableName(*[self.schema, *self.dialect.name_parts(dotted)][-2:])
 
     def _listed(self, dotted: str) -> TableName:
-        if (table := self._table(dotted)) not in self._tables:
+        if (table := self._table(dotted)) not in self.tables:
             raise SqlRefused(f"scopes the table {dotted}, which is not among its tables; add it, or mend the name")
         return table
 
@@ -68,19 +68,19 @@ class SqlScope:
 
         Given the `columns` of the masked tables, it hides them at their source, so that `*` can be used.
         """
-        tree, tokens = parse_read(sql, self._dialect)
-        check_grammar(tree, self._dialect, self._functions)
-        references = list(table_references(tree, self._dialect))
-        tables = [(node, table_name(node, self._dialect, self.schema)) for node, cte in references if not cte]
+        tree, tokens = parse_read(sql, self.dialect)
+        check_grammar(tree, self.dialect, self._functions)
+        references = list(table_references(tree, self.dialect))
+        tables = [(node, table_name(node, self.dialect, self.schema)) for node, cte in references if not cte]
         for _, table in tables:
             self._check_table(table)
 
         splices = list(self._narrowed(sql, tree, tables, attributes, columns or {}))
-        if masked := {id(node): self._masked[table] for node, table in tables if table in self._masked}:
+        if masked := {id(node): self.masked[table] for node, table in tables if table in self.masked}:
             ctes = {id(node): cte for node, cte in references if cte}
             try:
                 splices += (MaskedColumns if columns is None else _HiddenAtSource)(
-                    sql, self._dialect, masked, ctes
+                    sql, self.dialect, masked, ctes
                 ).splices(tree, tokens)
             except RecursionError:
                 raise SqlRefused("The statement is too complex to check. Simplify it.") from None
@@ -89,7 +89,7 @@ class SqlScope:
         return spliced(sql, splices)
 
     def _check_table(self, table: TableName) -> None:
-        if table in self._tables or ("*" in self._written and not is_system(table, self._dialect)):
+        if table in self.tables or ("*" in self._written and not is_system(table, self.dialect)):
             return
         name = table.name if table.schema == self.schema else f"{table.schema}.{table.name}"
         allowed = "any but the system's" if "*" in self._written else ", ".join(self._written[:_TABLES_LISTED])
@@ -103,16 +103,16 @@ class SqlScope:
         attributes: Mapping[str, Any],
         columns: Columns,
     ) -> Iterator[Splice]:
-        filtered = [(node, table) for node, table in tables if table in self._filters or table in columns]
+        filtered = [(node, table) for node, table in tables if table in self.filters or table in columns]
         if not filtered:
             return
         cte_names = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
         for node, table in filtered:
-            row_filter = self._filters.get(table)
+            row_filter = self.filters.get(table)
             for name in row_filter.tables & cte_names if row_filter else ():
                 raise SqlRefused(f"A row filter reads the table {name}, so no CTE may take its name. Rename the CTE.")
             shown = ", ".join(
-                "'***' AS " * (loosely(name) in self._masked[table]) + self._dialect.quoted(name)
+                "'***' AS " * (loosely(name) in self.masked[table]) + self.dialect.quoted(name)
                 for name in columns.get(table, ())
             )
             yield narrowed(sql, node, shown or "*", row_filter.clause(attributes) if row_filter else "")

@@ -4,7 +4,7 @@ import fcntl
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -25,6 +25,23 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+class PinnedFiles:
+    """Notices that an open file was deleted or replaced. Writes to it would still succeed, and all be lost."""
+
+    def __init__(self) -> None:
+        self._inodes: dict[str, int] = {}
+
+    def add(self, *paths: Path) -> None:
+        self._inodes |= {str(path): path.stat().st_ino for path in paths}
+
+    def check(self) -> None:
+        for path, inode in self._inodes.items():
+            with suppress(FileNotFoundError, NotADirectoryError):
+                if os.stat(path).st_ino == inode:  # noqa: PTH116  (on the path of every call)
+                    continue
+            raise StoreError(f"{path} was deleted or replaced while Pillion ran; restart it")
 
 
 @contextmanager

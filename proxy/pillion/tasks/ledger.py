@@ -8,12 +8,14 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+from pillion import clock
+from pillion.clock import SteadyClock
 from pillion.storage.files import StoreError
 from pillion.storage.keys import DataKey
 from pillion.tasks.store import TaskStore
@@ -34,6 +36,7 @@ class Ledger:
         self.key = key
         self.is_shared = store.database.is_shared
         self.observers: list[Callable[[Task], object]] = []  # told of each new task that is not yet sent
+        self._cautious_clock: SteadyClock | None = None
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._changes: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
         self._in_flight: dict[str, asyncio.Task[Any] | None] = {}
@@ -51,12 +54,12 @@ class Ledger:
 
     def current(self, task: Task) -> Task:
         """The task as it stands now, which the store may not say yet."""
-        if task.state is State.RUNNING and task.id not in self._in_flight and (task.lease_until or 0) < time.time():
+        if task.state is State.RUNNING and task.id not in self._in_flight and (task.lease_until or 0) < clock.now():
             if task.is_read and task.attempts < _READ_ATTEMPTS:
                 return replace(task, state=State.PENDING)
             state = State.FAILED if task.is_read else State.UNKNOWN
-            return replace(task, state=state, reason=Reason.NO_ANSWER, ended=time.time())
-        if task.state is State.PENDING and (deadline := task.approve_by or task.keep_until) <= time.time():
+            return replace(task, state=state, reason=Reason.NO_ANSWER, ended=clock.now())
+        if task.state is State.PENDING and (deadline := task.approve_by or task.keep_until) <= clock.now():
             return replace(task, state=State.CANCELED, reason=Reason.EXPIRED, ended=deadline)
         return replace(task, given=True) if task.id in self._being_marked else task
 
@@ -98,8 +101,8 @@ class Ledger:
     async def start(self, task: Task, call: bytes | None = None) -> Task:
         """Commits that the task is about to be sent. The caller holds the lock, and then makes an `Attempt`."""
         afresh: dict[str, Any] = {"reason": None, "status": None, "error": None, "given": False, "waits_for": None}
-        afresh["lease_until"] = time.time() + LEASE if self.is_shared else None
-        running = replace(task, state=State.RUNNING, attempts=task.attempts + 1, sent=time.time(), **afresh)
+        afresh["lease_until"] = clock.now() + LEASE if self.is_shared else None
+        running = replace(task, state=State.RUNNING, attempts=task.attempts + 1, sent=clock.now(), **afresh)
         await self.store.save(running, call=call)
         return running
 
@@ -109,7 +112,7 @@ class Ledger:
 
     async def renew_leases(self) -> None:
         if self._in_flight:
-            await self.store.renew_leases(list(self._in_flight), time.time() + LEASE)
+            await self.store.renew_leases(list(self._in_flight), clock.now() + LEASE)
 
     async def settle(self, ended: Task, answer: bytes | None = None) -> None:
         try:
@@ -134,7 +137,7 @@ class Ledger:
 
     async def close(self, task: Task, state: State, reason: Reason, **changes: Any) -> Task:
         """Ends a read, or a write that is not running. The caller holds the lock."""
-        closed = replace(task, state=state, reason=reason, status=None, given=False, ended=time.time(), **changes)
+        closed = replace(task, state=state, reason=reason, status=None, given=False, ended=clock.now(), **changes)
         await self.store.save(closed)
         if runner := self._in_flight.get(task.id):
             runner.cancel()
@@ -161,17 +164,19 @@ class Ledger:
         task.add_done_callback(self._background.discard)
         return task
 
-    async def sweep(self) -> list[Task]:
+    async def sweep(self, record_end: Callable[[Task], Awaitable[None]]) -> list[Task]:
         """Writes down what time and crashes have ended. Returns the tasks that are free to be sent."""
         cleared = []
-        for listed in await self.store.unfinished(time.time()):
+        for listed in await self.store.unfinished(clock.now()):
             if listed.id not in self._in_flight:
                 async with self.holding(listed.id) as task:
                     if task and task.state is State.PENDING and not task.awaits_approval:
                         cleared.append(task)
                     elif task and task.reason in (Reason.EXPIRED, Reason.NO_ANSWER):
+                        await record_end(task)
                         await self.store.save(task)
-        await self.store.forget_old(time.time())
+        self._cautious_clock = self._cautious_clock or SteadyClock(await self.store.last_activity())
+        await self.store.forget_old(min(self._cautious_clock.now(), clock.now()))
         return cleared
 
     async def drain(self, within: float) -> None:

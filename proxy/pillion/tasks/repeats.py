@@ -20,6 +20,18 @@ class Repeat(Enum):
     POSSIBLE_DUPLICATE = auto()
 
 
+def may_be_a_retry_of(other: Task, holder: str, retry: Retry | None, now: float) -> bool:
+    """Whether a write could be `other` once more with a refreshed credential. If not, it is another user's own."""
+    if holder and other.credential_holder and holder != other.credential_holder:
+        return False
+    if not other.has_ended:
+        return True
+    if retry is None or other.method in _IDEMPOTENT_METHODS:
+        return False
+    is_known_retry = bool(holder and other.credential_holder) and now - (other.ended or now) <= retry.window
+    return other.state is State.UNKNOWN or (other.state is State.SUCCEEDED and (is_known_retry or not other.given))
+
+
 def decide(earlier: Task, retry: Retry | None, *, same_key: bool, wrote_since: bool, now: float) -> Repeat:
     if earlier.awaits_approval:
         return Repeat.PENDING

@@ -1,10 +1,10 @@
 """Sends a task that has been started, and settles it with whatever comes of that."""
 
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from pillion.call import Answer, Trail
+from pillion import clock
+from pillion.call import NOT_CARRIED_OUT, Answer, Trail
 from pillion.policy.capability import Retry
 from pillion.refusal import Code, Paused, Refusal
 from pillion.tasks.ledger import Ledger
@@ -58,7 +58,7 @@ class Attempt:
         return replace(answer, body=body, on_given=lambda: self._ledger.mark_given(self._task))
 
     async def _answered(self, answer: Answer, body: bytes | None) -> None:
-        if answer.status < 400:
+        if answer.status < 400 and answer.status not in NOT_CARRIED_OUT:
             state = State.SUCCEEDED
         elif self._task.is_read or answer.status < 500 or answer.status in self._retry.safe_statuses:
             state = State.FAILED
@@ -82,5 +82,5 @@ class Attempt:
         await self._ledger.settle(self._task)
 
     def _end(self, **changes: object) -> None:
-        now = time.time()
+        now = clock.now()
         self._task = replace(self._task, ended=now, keep_until=now + self._retry.keep, **changes)  # type: ignore[arg-type]

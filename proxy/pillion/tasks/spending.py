@@ -1,8 +1,8 @@
 """What has been spent from one budget. A reservation is one step, so concurrent calls cannot overdraw."""
 
-import time
 from typing import Protocol
 
+from pillion import clock
 from pillion.tasks.store import Database
 
 _TOTAL = "SELECT coalesce(sum(amount), 0) FROM spending WHERE account = ?1 AND time > ?2"
@@ -26,13 +26,13 @@ class StoredSpending:
         self._window = window
 
     async def total(self) -> int:
-        return int((await self._database.execute(_TOTAL, (self._account, time.time() - self._window)))[0][0])
+        return int((await self._database.execute(_TOTAL, (self._account, clock.now() - self._window)))[0][0])
 
     async def has(self, entry: str) -> bool:
         return bool(await self._database.execute("SELECT 1 FROM spending WHERE entry = ?", (entry,)))
 
     async def reserve(self, entry: str, amount: int, most: int) -> bool:
-        now = time.time()
+        now = clock.now()
         values = self._account, now - self._window, entry, amount, now, now + self._window, most
         async with self._database.excluding_others([self._account]):
             return bool(await self._database.execute(_RESERVE, values))

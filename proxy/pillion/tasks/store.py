@@ -1,12 +1,15 @@
 """Where tasks are kept. A commit reaches the disk before it returns: an intent must survive a machine's crash."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import fields, replace
 from typing import Any, Literal, Protocol
 
 from pillion.storage.keys import DataKey
+from pillion.tasks.credentials import UpstreamCredential
+from pillion.tasks.packing import unpack_call
 from pillion.tasks.task import Reason, State, Task
+from pillion.wire.headers import Headers
 
 MIGRATIONS = (
     """
@@ -34,6 +37,12 @@ MIGRATIONS = (
     );
     CREATE INDEX spending_by_account ON spending (account, time, amount);
     CREATE INDEX spending_by_age ON spending (keep_until)
+    """,
+    """
+    ALTER TABLE tasks ADD COLUMN credential TEXT;
+    ALTER TABLE tasks ADD COLUMN credential_holder TEXT NOT NULL DEFAULT '';
+    DROP INDEX tasks_by_fingerprint;
+    CREATE INDEX tasks_by_fingerprint ON tasks (fingerprint, credential)
     """,
 )
 _COLUMNS = [field.name for field in fields(Task)]
@@ -90,12 +99,37 @@ class TaskStore:
         where = f"id IN ({keyed}) AND keep_until > ? ORDER BY rowid DESC"
         return next(iter(await self._select(where, *keys, now)), None)
 
-    async def newest_with(self, fingerprints: Sequence[str], now: float) -> Task | None:
-        where = f"fingerprint IN ({_marks(fingerprints)}) AND (keep_until > ? OR state = 'running')"
-        return next(iter(await self._select(f"{where} ORDER BY rowid DESC LIMIT 1", *fingerprints, now)), None)
+    async def has_key(self, task: Task) -> bool:
+        return bool(await self.execute("SELECT 1 FROM idempotency_keys WHERE task_id = ? LIMIT 1", (task.id,)))
 
-    async def newest(self, state: State | None, limit: int) -> list[Task]:
-        return await self._select(f"state {'=' if state else '<>'} ? ORDER BY rowid DESC LIMIT ?", state or "", limit)
+    async def alike(self, fingerprints: Sequence[str], credential: UpstreamCredential, now: float) -> list[Task]:
+        """Finds the earlier writes that a new one may repeat, newest first.
+
+        They are the newest with its credential, and those with another whose outcome is open or whose holder is the
+        same. A task of format 1 gets its credential from its stored request.
+        """
+        kept = f"fingerprint IN ({_marks(fingerprints)}) AND (keep_until > ? OR state = 'running')"
+        own = f"credential IN ({_marks(credential.digests)})"
+        is_open = "state IN ('pending', 'running', 'unknown') OR (state = 'succeeded' AND given = 0)"
+        relevant = f"credential IS NULL OR {own} OR {is_open} OR credential_holder = ?"
+        values = *fingerprints, now, *credential.digests, credential.holder or "none"
+        found = await self._select(f"{kept} AND ({relevant}) ORDER BY rowid DESC LIMIT 1000", *values)
+        return [task if task.credential else await self._with_credential(task) for task in found]
+
+    async def _with_credential(self, task: Task) -> Task:
+        packed = await self.content(task.id, "call")
+        credential = UpstreamCredential.of(unpack_call(packed, task.caller).headers if packed else Headers(), self._key)
+        return replace(task, credential=credential.digests[0], credential_holder=credential.holder)
+
+    async def newest(self, state: State | None, limit: int, is_visible: Callable[[str, str], bool]) -> list[Task]:
+        """`is_visible` takes a capability and the approvers' roles that were stored with a task."""
+        where = f"state {'=' if state else '<>'} ?"
+        kinds = await self.execute(
+            f"SELECT DISTINCT capability, approver_roles FROM tasks WHERE {where}", [state or ""]
+        )
+        visible = [f"{capability} {roles}" for capability, roles in kinds if is_visible(capability, roles)]
+        where += f" AND capability || ' ' || approver_roles IN ({_marks(visible)}) ORDER BY rowid DESC LIMIT ?"
+        return await self._select(where, state or "", *visible, limit) if visible else []
 
     async def unfinished(self, now: float) -> list[Task]:
         """Those that may have been cut off, are free to be sent, or past their time for approval."""
@@ -122,8 +156,15 @@ class TaskStore:
         return int((await self.execute(sql, (state, agent)))[0][0])
 
     async def wrote_since(self, task: Task) -> bool:
-        sql = "SELECT 1 FROM tasks WHERE agent = ? AND target = ? AND sent > ? AND is_read = 0 LIMIT 1"
-        return bool(await self.execute(sql, (task.agent, task.target, task.sent)))
+        """Goes by the order of the rows as well as by the time, since the clock may have stepped back."""
+        later = "sent > ?3 OR (sent IS NOT NULL AND rowid > (SELECT rowid FROM tasks WHERE id = ?4))"
+        other = "agent = ?1 AND target = ?2 AND is_read = 0 AND fingerprint <> ?5"
+        sql = f"SELECT 1 FROM tasks WHERE {other} AND ({later}) LIMIT 1"
+        return bool(await self.execute(sql, (task.agent, task.target, task.sent, task.id, task.fingerprint)))
+
+    async def last_activity(self) -> float | None:
+        rows = await self.execute("SELECT created FROM tasks ORDER BY rowid DESC LIMIT 1")
+        return rows[0][0] if rows else None
 
     async def forget_old(self, now: float) -> None:
         old = "SELECT id FROM tasks WHERE keep_until <= ? AND state NOT IN ('pending', 'running') LIMIT 2000"

@@ -41,6 +41,8 @@ class Task:
     url: str  # masked
     target: str  # a digest of the host or connector
     fingerprint: str
+    credential: str | None = None  # a digest of its upstream credentials; None if format 1 stored it
+    credential_holder: str = ""
     upstream_key: str  # sent as Idempotency-Key to an upstream that honours it
     state: State
     reason: Reason | None = None

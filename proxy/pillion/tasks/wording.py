@@ -6,6 +6,7 @@ from pillion.call import Answer
 from pillion.refusal import Code, Paused, Refusal
 from pillion.tasks.repeats import Repeat
 from pillion.tasks.task import Task
+from pillion.wire.repeats import advice
 
 _REFUSALS = {
     Repeat.PENDING: (
@@ -25,15 +26,30 @@ _REFUSALS = {
     Repeat.REJECTED: (Code.APPROVAL_REJECTED, "An operator rejected this write, and it was not sent. Do not retry it."),
     Repeat.POSSIBLE_DUPLICATE: (
         Code.POSSIBLE_DUPLICATE,
-        "The same write already succeeded a short while ago, and was not sent again. If it is meant to happen once "
-        "more, send it with a new Idempotency-Key header.",
+        "The same write already succeeded a short while ago, and was not sent again.",
     ),
 }
 
 
-def refusal_for(repeat: Repeat, task: Task) -> Refusal:
+def other_credential() -> Refusal:
+    """Names no task, since that belongs to the other credential."""
+    detail = (
+        "Nothing was sent: the same write was made with another credential, and this could be its retry. If it is, "
+        "repeat it with the first credential or Idempotency-Key. If it is another user's, wait until the first "
+        "has ended."
+    )
+    return Refusal(Code.POSSIBLE_DUPLICATE, detail)
+
+
+def refusal_for(repeat: Repeat, task: Task, *, is_a_tool: bool = False) -> Refusal:
     code, detail = _REFUSALS[repeat]
     note = f" The operator's note: {task.note}" if repeat is Repeat.REJECTED and task.note else ""
+    if repeat is Repeat.POSSIBLE_DUPLICATE:
+        note = (
+            f" {advice(task.id)}"
+            if is_a_tool
+            else " If it is meant to happen again, send a new Idempotency-Key header."
+        )
     return Refusal(code, detail + note, task_id=task.id)
 
 

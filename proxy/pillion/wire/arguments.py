@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
@@ -100,7 +100,10 @@ class Arguments:
 
     def get(self, dotted: str) -> Any:
         """The value at a name such as `sql` or `params.sql`, or MISSING."""
-        first, *deeper = dotted.split(".")
+        return self.at(dotted.split("."))
+
+    def at(self, path: Sequence[str]) -> Any:
+        first, *deeper = path
         value = found.value if (found := self.find(first)) else MISSING
         for name in deeper:
             value = member(value, name)
@@ -131,20 +134,20 @@ def member(value: Any, name: str) -> Any:
     return value.get(name, MISSING)
 
 
-def refuse_twins(value: Any, schema: Any = None, depth: int = 0) -> None:
-    """Refuses keys, at any depth, that differ only in letter case from each other or from a declared one."""
+def refuse_twins(value: Any, schema: Any = None, read: Collection[str] = (), depth: int = 0) -> None:
+    """Refuses keys, at any depth, that differ only in letter case from each other, or from one declared or `read`."""
     if depth > exact_json.MAX_DEPTH:
         raise Unreadable(f"its JSON is nested more than {exact_json.MAX_DEPTH} deep")
     schema = schema if isinstance(schema, dict) else {}
     if isinstance(value, dict):
         declared = schema.get("properties", {})
-        keys = [*(key for key, _ in exact_json.pairs_of(value)), *(declared.keys() - value.keys())]
+        keys = [*(key for key, _ in exact_json.pairs_of(value)), *({*declared, *read} - value.keys())]
         if len(set(map(str.casefold, keys))) < len(keys):
             raise Unreadable("an object in it gives a key twice, or in another letter case")
         for key, item in value.items():
-            refuse_twins(item, declared.get(key), depth + 1)
+            refuse_twins(item, declared.get(key), read, depth + 1)
     for item in value if isinstance(value, list) else ():
-        refuse_twins(item, schema.get("items"), depth + 1)
+        refuse_twins(item, schema.get("items"), read, depth + 1)
 
 
 def _with_pair(text: str, name: str, value: str) -> str:

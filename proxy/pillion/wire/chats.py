@@ -1,8 +1,21 @@
 """What Pillion reads in the bodies of model APIs: OpenAI's chat and responses, and Anthropic's messages."""
 
+import re
 from typing import Any, NamedTuple
 
 CHAT_PATHS = ("/chat/completions", "/messages", "/responses")
+
+
+_MODEL_PATH = re.compile(
+    r"(?:/(?:chat|v1)/completions|/v1/(?:messages(?:/count_tokens)?|responses(?:/compact)?|embeddings|realtime)"
+    r"|/openai/(?:responses|deployments/[^/]+/embeddings)|/api/(?:chat|generate|embed)"
+    r"|/model/[^/]+/(?:converse|invoke)[\w-]*|:(?:generateContent|streamGenerateContent|(?:streamR|r)awPredict))$"
+)
+
+
+def is_model_path(path: str) -> bool:
+    """Whether a POST to this path asks a model for an answer, which changes nothing."""
+    return bool(_MODEL_PATH.search(path))
 
 
 class Usage(NamedTuple):

@@ -1,21 +1,30 @@
 """What every database does alike. A subclass only runs one statement."""
 
 import asyncio
+import time
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 from pillion.connectors.connector import Delivery, Invocation, Source
+from pillion.connectors.databases.polling import RecentRows
 from pillion.policy.operations import statement
 from pillion.refusal import Code, Refusal
-from pillion.sql.terms import Dialect, SqlRefused
+from pillion.sql.masked_columns import loosely
+from pillion.sql.scope import Columns, SqlScope
+from pillion.sql.statements import Statement
+from pillion.sql.terms import Dialect, SqlRefused, TableName
+from pillion.sql.views import scope_gaps
 from pillion.sql.workers import off_the_loop
 from pillion.wire.arguments import member
 
 _DEFAULT_MAX_ROWS = 1000
 _POLLED_AT_ONCE = 200
 _FETCHED_FIRST = 16
+_SCHEMA_TRUSTED_FOR = 1  # second
 
 
 class Rejected(Exception):
@@ -75,6 +84,16 @@ class Job:
         return [dict(zip(names, row, strict=True)) for row in self.rows]
 
 
+Runner = Callable[[str, Sequence[Any]], Awaitable[Job]]
+
+
+def _bound(query: Statement, value_of: Callable[[str], Any]) -> tuple[str, list[Any]]:
+    try:
+        return query.bound(value_of)
+    except SqlRefused as refused:
+        raise Refusal(Code.BAD_ARGUMENTS, str(refused)) from None
+
+
 class Database(Source):
     dialect: ClassVar[Dialect]
     grace: float = 2
@@ -84,12 +103,18 @@ class Database(Source):
     async def run(self, job: Job) -> None:
         """Fills in the job. Unless its invocation is a write, the database itself must refuse any change."""
 
+    @abstractmethod
+    async def views(self, scope: SqlScope, run: Runner) -> dict[TableName, str]:
+        """Reads the definition of each view."""
+
+    @cached_property
+    def _checked_until(self) -> WeakKeyDictionary[SqlScope, float]:
+        return WeakKeyDictionary()
+
     async def invoke(self, invocation: Invocation) -> Any:
         rule = invocation.rule
         if rule.query:
-            job = await self._ran(
-                rule.query.text, list(map(invocation.value_of, rule.query.names)), invocation, rule.max_rows
-            )
+            job = await self._ran(*_bound(rule.query, invocation.value_of), invocation, rule.max_rows)
         else:
             assert rule.sql
             job = await self._ran(
@@ -102,28 +127,38 @@ class Database(Source):
         rule = invocation.rule.subscribe
         assert rule
         source = f"FROM {rule.table} WHERE ({rule.where}\n)"
-        position: Any = after
 
-        async def rows(text: str) -> Job:
-            query = statement(text, self.dialect)
-            values = [position if name == "_after" else invocation.value_of(name) for name in query.names]
+        async def rows(text: str, most: int = _POLLED_AT_ONCE) -> Job:
+            def value_of(name: str) -> Any:
+                return getattr(recent, name[1:]) if name in ("_floor", "_position") else invocation.value_of(name)
+
             async with asyncio.timeout(invocation.timeout + self.grace):
-                return await self._ran(query.text, values, invocation, _POLLED_AT_ONCE)
+                return await self._ran(*_bound(statement(text, self.dialect), value_of), invocation, most)
 
+        position: Any = after
         [(newest,)] = (await rows(f"SELECT max({rule.cursor}) {source}")).rows
         if after and self.dialect is Dialect.SQLITE and type(newest) is int and after.isdecimal():
             position = int(after)  # a column with no declared type would compare it as text
-        position = newest if position is None else position
+        recent = RecentRows(newest if position is None else position)
+        select = f"SELECT {', '.join(rule.columns) or '*'}, {rule.cursor} AS _cursor {source}"
+
+        def above(name: str) -> str:
+            return f"{rule.cursor} IS NOT NULL" if getattr(recent, name) is None else f"{rule.cursor} > :_{name}"
+
         yield None
         while True:
-            newer = f"{rule.cursor} IS NOT NULL" if position is None else f"{rule.cursor} > :_after"
-            columns = f"{', '.join(rule.columns) or '*'}, {rule.cursor} AS _cursor"
-            job = await rows(f"SELECT {columns} {source} AND {newer} ORDER BY _cursor LIMIT {_POLLED_AT_ONCE}")
+            behind = f"AND {above('floor')} AND {rule.cursor} <= :_position"
+            if recent.count and (await rows(f"SELECT count(*) {source} {behind}")).rows[0][0] != recent.count:
+                if (job := await rows(f"{select} {behind} ORDER BY _cursor", 2**31)).truncated:
+                    raise Refusal(Code.TOO_LARGE, "The latest rows are larger than half of max_body. Report it.")
+                for record in recent.missed([(each.pop("_cursor"), each) for each in job.records()]):
+                    yield Delivery(record, str(recent.position))
+            job = await rows(f"{select} AND {above('position')} ORDER BY _cursor LIMIT {_POLLED_AT_ONCE}")
             if job.truncated and not job.rows:
                 raise Refusal(Code.TOO_LARGE, "The next row is larger than half of max_body. Report it.")
             for record in job.records():
-                position = record.pop("_cursor")
-                yield Delivery(record, str(position))
+                recent.advance(record.pop("_cursor"), record)
+                yield Delivery(record, str(recent.position))
             await asyncio.sleep(0 if job.rows else rule.every)
 
     async def _scoped(self, invocation: Invocation) -> str:
@@ -133,20 +168,44 @@ class Database(Source):
         text: Any = invocation.arguments
         for name in (rule.field or "").split("."):
             text = member(text, name)
-        if not rule.mask_columns:
+        if not (rule.mask_columns or rule.row_filter):
             return str(text)
         columns = {
             table: (await self._ran(f"SELECT * FROM {self.dialect.quoted(*table)} LIMIT 0", (), invocation, 1)).columns
-            for table in rule.scope.masked_tables
+            for table in rule.scope.masked
         }
         facts = {
             name: invocation.value_of(f"agent.{name}")
             for name in rule.scope.attributes & {"name", "roles", *invocation.caller.attributes}
         }
         try:
+            await self._check_schema(rule.scope, columns, facts, invocation)
+            if not rule.mask_columns:
+                return str(text)
             return await off_the_loop(lambda: rule.scope.admit(text, facts, columns, cap=False))
         except SqlRefused as refused:
             raise Refusal(Code.SQL_REFUSED, str(refused)) from None
+
+    async def _check_schema(
+        self, scope: SqlScope, columns: Columns, attributes: Mapping[str, Any], invocation: Invocation
+    ) -> None:
+        """Refuses every statement while the rule does not hide what its author meant it to."""
+        gaps = [
+            f"mask_columns names {table.name}.{name}, which does not exist"
+            for table, names in scope.masked.items()
+            for name in names - set(map(loosely, columns[table]))
+        ]
+        if not gaps and self._checked_until.get(scope, 0) < time.monotonic():
+            views = await self.views(scope, lambda text, values: self._ran(text, values, invocation, 2**31))
+            gaps = await asyncio.to_thread(list, scope_gaps(scope, views))
+            # By itself, since inside a statement a column that does not exist could be taken from the agent's own.
+            for table, row_filter in scope.filters.items():
+                if row_filter.attributes <= attributes.keys():
+                    rows = f"SELECT 1 FROM {self.dialect.quoted(*table)}{row_filter.clause(attributes)}"
+                    await self._ran(f"SELECT 1 FROM ({rows}) AS filtered LIMIT 0", (), invocation, 1)
+            self._checked_until[scope] = 0 if gaps else time.monotonic() + _SCHEMA_TRUSTED_FOR
+        if gaps:
+            raise SqlRefused(f"Nothing was read, since the rule does not fit the database: {gaps[0]}. Report it.")
 
     async def _ran(self, text: str, values: Sequence[Any], invocation: Invocation, max_rows: int) -> Job:
         try:

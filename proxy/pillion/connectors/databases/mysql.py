@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 import asyncmy
 from asyncmy.constants import ER, FIELD_TYPE
@@ -15,33 +15,59 @@ from asyncmy.converters import conversions
 from asyncmy.cursors import SSCursor
 from asyncmy.errors import MySQLError
 
-from pillion.connectors.databases.database import Job, Rejected
+from pillion.connectors.databases.database import Job, Rejected, Runner
 from pillion.connectors.databases.pool import PooledDatabase
-from pillion.sql.terms import Dialect
+from pillion.connectors.kinds import Surroundings
+from pillion.connectors.url_options import url_options, with_files
+from pillion.policy.connectors import ServerConfig
+from pillion.sql.scope import SqlScope
+from pillion.sql.terms import Dialect, TableName
 from pillion.wire import exact_json
 
 # Under these the server would read quotes otherwise than the guard does.
 _OTHER_LEXING = {"ANSI", "ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "MSSQL", "ORACLE", "POSTGRESQL", "DB2", "MAXDB"}
+_SCHEMES = ("mysql", "mariadb", "mysql+pymysql", "mysql+asyncmy")
+_OPTIONS = "ssl sslmode ssl-mode ssl_mode ssl-ca ssl_ca ssl-cert ssl_cert ssl-key ssl_key unix_socket charset".split()
+_TLS_MODES = dict.fromkeys("true 1 required require verify_ca verify_identity verify_full".split(), True)
+_TLS_MODES |= dict.fromkeys("false 0 disabled disable".split(), False)
 _TIMED_OUT = (1969, 3024)
 _LOST = (1053, 1317, 1927, *range(2000, 3000))
 _NAMES = {number: name.lower().replace("_", " ") for name, number in vars(ER).items() if isinstance(number, int)}
 _stopping: set[asyncio.Task[None]] = set()
 
 
+def _wants_tls(options: dict[str, str], names_files: bool) -> bool:
+    """With TLS, the server's certificate and name are always verified."""
+    modes = [options[name].lower().replace("-", "_") for name in ("ssl", "ssl-mode", "sslmode") if name in options]
+    if not _TLS_MODES.keys() >= set(modes):
+        raise ValueError("has a TLS mode in its URL that is not supported; write ssl-mode=REQUIRED or DISABLED")
+    if len(wanted := {_TLS_MODES[mode] for mode in modes} | ({True} if names_files else set())) > 1:
+        raise ValueError("has options in its URL that turn TLS both on and off")
+    return True in wanted
+
+
 class MySql(PooledDatabase):
     dialect = Dialect.MYSQL
 
+    def __init__(self, config: ServerConfig, surroundings: Surroundings) -> None:
+        super().__init__(config, surroundings)
+        options = {name.replace("_", "-"): value for name, value in url_options(self.url, _SCHEMES, _OPTIONS).items()}
+        if options.get("charset", "utf8mb4").lower() not in ("utf8", "utf8mb4"):
+            raise ValueError("has a charset in its URL, and Pillion speaks only utf8mb4")
+        files = [options.get(f"ssl-{name}") for name in ("ca", "cert", "key")]
+        self._trust = with_files(surroundings.own_trust(), *files) if _wants_tls(options, any(files)) else None
+        self._socket = options.get("unix-socket")
+
     async def connect(self) -> Any:
         url = urlsplit(self.url)
-        options = parse_qs(url.query)
         connection: Any = await asyncmy.connect(
             host=url.hostname,
             port=url.port or 3306,
             user=unquote(url.username or ""),
             password=unquote(url.password or ""),
             database=unquote(url.path[1:]) or None,
-            unix_socket=options.get("unix_socket", [None])[0],
-            ssl=self.surroundings.own_trust() if options.get("ssl", ["false"])[0].lower() != "false" else None,
+            unix_socket=self._socket,
+            ssl=self._trust,
             charset="utf8mb4",
             conv=conversions | {FIELD_TYPE.TIME: str},
         )
@@ -54,6 +80,12 @@ class MySql(PooledDatabase):
             with suppress(MySQLError):
                 await cursor.execute("DO GET_LOCK(%s, 0)", (connection.lock_name,))
         return connection
+
+    async def views(self, scope: SqlScope, run: Runner) -> dict[TableName, str]:
+        sql = """SELECT IF(BINARY table_schema = DATABASE(), ?, table_schema), table_name, view_definition, DATABASE()
+            FROM information_schema.views WHERE table_schema <> 'sys'"""
+        rows = (await run(sql, [scope.schema])).rows
+        return {TableName(schema, name): text.replace(f"`{own}`.", "") for schema, name, text, own in rows}
 
     def drop(self, connection: Any) -> None:
         connection.close()

@@ -12,10 +12,14 @@ import asyncpg
 from asyncpg.cursor import Cursor
 
 from pillion.connectors.connector import Delivery, Invocation
-from pillion.connectors.databases.database import Job, Rejected
+from pillion.connectors.databases.database import Job, Rejected, Runner
 from pillion.connectors.databases.pool import PooledDatabase
+from pillion.connectors.kinds import Surroundings
 from pillion.connectors.subscriptions import Inbox
-from pillion.sql.terms import Dialect
+from pillion.connectors.url_options import url_options
+from pillion.policy.connectors import ServerConfig
+from pillion.sql.scope import SqlScope
+from pillion.sql.terms import Dialect, TableName
 from pillion.wire import exact_json
 
 _SETTINGS = {
@@ -30,6 +34,20 @@ _TIMES = ("date", "time", "timetz", "timestamp", "timestamptz", "interval")
 _AS_TEXT = (*_TIMES, "float4", "json", "jsonb", "record", "bit", "varbit", "char", "path", "polygon")
 _FIND_TYPES = """SELECT oid, typname::text FROM pg_catalog.pg_type WHERE typtype IN ('r', 'm')
     OR typnamespace = 'pg_catalog'::regnamespace AND typname = ANY($1::text[])"""
+# A partition shows its parent's rows, and a parent its children's, as a view would.
+_FIND_VIEWS = """
+    WITH named AS (
+        SELECT c.oid, nspname::text, relname::text, relkind, format('%I.%I', nspname, relname) AS whole
+        FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
+        WHERE nspname NOT IN ('pg_catalog', 'information_schema') AND relkind IN ('r', 'p', 'f', 'v', 'm')
+    ), kin AS (
+        SELECT inhrelid AS one, inhparent AS other FROM pg_catalog.pg_inherits
+        UNION SELECT inhparent, inhrelid FROM pg_catalog.pg_inherits
+    )
+    SELECT nspname, relname, coalesce(pg_catalog.pg_get_viewdef(oid), '') FROM named WHERE relkind IN ('v', 'm')
+    UNION ALL SELECT a.nspname, a.relname, 'SELECT * FROM ' || string_agg(b.whole, ', ')
+    FROM kin JOIN named a ON a.oid = one JOIN named b ON b.oid = other GROUP BY 1, 2
+"""
 _MAX_PREPARED = 100
 _serial = count()
 _CONVERTERS: dict[str, Any] = {
@@ -69,9 +87,19 @@ class _Connection(asyncpg.Connection):  # type: ignore[misc]
 class Postgres(PooledDatabase):
     dialect = Dialect.POSTGRES
 
+    def __init__(self, config: ServerConfig, surroundings: Surroundings) -> None:
+        super().__init__(config, surroundings)
+        options = url_options(self.url, ("postgresql", "postgres"), None)
+        for name in options.keys() & {*_SETTINGS, *map(str.lower, _SETTINGS)} - {"application_name"}:
+            raise ValueError(f'has the option "{name}" in its URL, which Pillion sets itself; remove it')
+        self._settings = {name: options.get(name, value) for name, value in _SETTINGS.items()}
+
+    async def views(self, scope: SqlScope, run: Runner) -> dict[TableName, str]:
+        return {TableName(schema, name): text for schema, name, text in (await run(_FIND_VIEWS, ())).rows}
+
     async def connect(self) -> Any:
         connection = await asyncpg.connect(
-            self.url, server_settings=_SETTINGS, statement_cache_size=0, connection_class=_Connection
+            self.url, server_settings=self._settings, statement_cache_size=0, connection_class=_Connection
         )
         connection.prepared = {}
         try:
@@ -119,6 +147,9 @@ class Postgres(PooledDatabase):
             except (ValueError, TypeError, ArithmeticError):
                 raise Rejected("a parameter is missing, or has a value that does not fit its column's type") from None
             job.columns = [attribute.name for attribute in prepared.get_attributes()]
+            has_records = any(each.type.name in ("record", "record[]", "_record") for each in prepared.get_attributes())
+            if has_records and any(mask.fields for mask in job.invocation.rule.masks):  # they come without names
+                raise Rejected("a column is an anonymous row, which cannot be masked; select its fields")
             if job.invocation.is_write:
                 job.keep(await prepared.fetch(*values))
                 affected = (prepared.get_statusmsg() or "").rpartition(" ")[2]

@@ -9,11 +9,12 @@ from contextlib import closing
 from typing import Any
 
 from pillion.connectors.connector import Unavailable
-from pillion.connectors.databases.database import Database, Job, Rejected
+from pillion.connectors.databases.database import Database, Job, Rejected, Runner
 from pillion.connectors.kinds import Surroundings
 from pillion.policy.arguments import plain
 from pillion.policy.connectors import SpreadsheetConfig, SqliteConfig
-from pillion.sql.terms import Dialect
+from pillion.sql.scope import SqlScope
+from pillion.sql.terms import Dialect, TableName
 from pillion.wire import exact_json
 
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
@@ -46,6 +47,10 @@ class Sqlite(Database):
 
     async def run(self, job: Job) -> None:
         await asyncio.get_running_loop().run_in_executor(self._threads, self._run, job)
+
+    async def views(self, scope: SqlScope, run: Runner) -> dict[TableName, str]:
+        rows = (await run("SELECT name, sql FROM sqlite_master WHERE type = 'view'", ())).rows
+        return {TableName("main", self.dialect.fold(name, quoted=True)): text for name, text in rows}
 
     async def health(self) -> None:
         def look() -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from pillion.call import Answer, Call, Effect, Vouched
+from pillion.call import NOT_CARRIED_OUT, Answer, Call, Effect, Vouched
 from pillion.connectors.connector import Connector, Invocation
 from pillion.connectors.failures import Failures
 from pillion.connectors.http.requests import build
@@ -12,7 +12,7 @@ from pillion.connectors.kinds import Surroundings
 from pillion.connectors.scrubbed import scrubbed
 from pillion.masking.scrubbing import Scrubber
 from pillion.policy.addresses import Reach
-from pillion.policy.capability import Timeout
+from pillion.policy.capability import BRIEF
 from pillion.policy.connectors import Web
 from pillion.refusal import Code, Refusal
 from pillion.wire.codings import accepting_only_readable
@@ -20,6 +20,16 @@ from pillion.wire.headers import Headers, edited
 from pillion.wire.stream import discard
 
 _CONNECT_WITHIN = 3
+
+
+async def without_redirect(answer: Answer, invocation: Invocation) -> Answer:
+    """Says what a redirect means for a write, since whoever invokes a capability cannot follow one."""
+    if not (invocation.is_write and 300 <= answer.status < 400):
+        return answer
+    await discard(answer.body)
+    if answer.status in NOT_CARRIED_OUT:
+        return Answer.of_json("The upstream redirected this write, and did not carry it out.", answer.status)
+    return Answer.of_json({"status": answer.status, "location": answer.headers.get("location")})
 
 
 class HttpConnector(Connector):
@@ -34,7 +44,8 @@ class HttpConnector(Connector):
 
     async def invoke(self, invocation: Invocation) -> Answer:
         assert invocation.rule.request
-        return await self.send(build(invocation.rule.request, self.config.base_url, invocation), invocation)
+        answer = await self.send(build(invocation.rule.request, self.config.base_url, invocation), invocation)
+        return await without_redirect(answer, invocation)
 
     async def send(self, call: Call, invocation: Invocation) -> Answer:
         if invocation.policy.matcher.denial(call.method, call.url):
@@ -72,7 +83,7 @@ class HttpConnector(Connector):
         call = Call(
             method="GET", url=replace(base, path=self.config.health), headers=Headers(), body=b"", caller=Vouched("")
         )
-        answer = await forwarder.send(call, Effect.READ, self._reach, Timeout())
+        answer = await forwarder.send(call, Effect.READ, self._reach, BRIEF)
         await discard(answer.body)
         if answer.status >= 400:
             raise ConnectionError

@@ -1,5 +1,6 @@
 """Embeds and stores documents one at a time, so that a run which is cut off loses only the one in hand."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -12,12 +13,18 @@ from pillion.connectors.knowledge.store import Vector
 _BATCH = 16
 
 
-def files_in(path: Path) -> list[Path]:
-    """Hidden files and folders are left out."""
+def files_in(path: Path) -> Iterator[tuple[Path, str | None]]:
+    """Yields each file, with the reason if it is to be skipped. A hidden folder is yielded in place of its files."""
     if not path.is_dir():
-        return [path]
-    shown = (file for file in path.rglob("*") if not any(part[0] == "." for part in file.relative_to(path).parts))
-    return sorted(file for file in shown if file.suffix.lower() in SUFFIXES and not file.is_dir())
+        yield path, None
+        return
+    for each in sorted(path.iterdir()):
+        if each.name.startswith("."):
+            yield each, "it is hidden"
+        elif each.is_dir():
+            yield from [(each, "it is a link to a folder")] if each.is_symlink() else files_in(each)
+        else:
+            yield each, None if each.suffix.lower() in SUFFIXES else f"it is not {', '.join(SUFFIXES)}"
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Any
@@ -11,19 +12,31 @@ from aio_pika.abc import AbstractIncomingMessage
 from aiormq.exceptions import ChannelAccessRefused, ChannelNotFoundEntity, DeliveryError, PublishError
 
 from pillion.connectors.connector import Delivery, Invocation, ToolError, Unavailable
+from pillion.connectors.kinds import Surroundings
 from pillion.connectors.queues.broker import Broker
 from pillion.connectors.subscriptions import MAX_WAITING, MAX_WAITING_BYTES, content_of
+from pillion.connectors.url_options import url_options, with_files
+from pillion.policy.connectors import ServerConfig
+from pillion.policy.operations import Subscribe
+from pillion.refusal import Code, Refusal
 
 _PREFETCH = 32
+_OPTIONS = ("heartbeat", "timeout", "name", "auth")
+_TLS_FILES = ("cafile", "certfile", "keyfile")
 
 for _library in ("aio_pika", "aiormq"):
     logging.getLogger(_library).setLevel(logging.CRITICAL)  # they quote messages and URLs
 
 
 class Amqp(Broker):
+    def __init__(self, config: ServerConfig, surroundings: Surroundings) -> None:
+        super().__init__(config, surroundings)
+        has_tls = self.url.lower().startswith("amqps")
+        options = url_options(self.url, ("amqp", "amqps"), (*_OPTIONS, *(_TLS_FILES if has_tls else ())))
+        self._trust = with_files(surroundings.own_trust(), *map(options.get, _TLS_FILES)) if has_tls else None
+
     async def connect(self) -> Any:
-        trust = self.surroundings.own_trust() if self.url.startswith("amqps") else None
-        return await aio_pika.connect(self.url, ssl_context=trust)
+        return await aio_pika.connect(self.url, ssl_context=self._trust)
 
     def is_open(self, connection: Any) -> bool:
         return not (connection.is_closed or connection.transport.connection.is_closed)
@@ -57,10 +70,51 @@ class Amqp(Broker):
                 await channel.close()
         return {"message_id": message_id}
 
-    async def subscribe(self, invocation: Invocation, after: str | None) -> AsyncGenerator[Delivery | None, None]:
-        rule = invocation.rule.subscribe
+    def subscribe(self, invocation: Invocation, after: str | None) -> AsyncGenerator[Delivery | None, None]:
+        rule, within = invocation.rule.subscribe, invocation.rule.timeout.connect
         assert rule
-        channel = await _channel(await self.shared(invocation.rule.timeout.connect))
+        return self._picked_out(rule, within) if rule.queue and rule.subject else self._consumed(rule, within)
+
+    async def _picked_out(self, rule: Subscribe, within: float) -> AsyncGenerator[Delivery | None, None]:
+        """Takes the subject's messages from a queue that also holds others', and leaves those in it.
+
+        It has a connection of its own: closing that returns whatever is unacknowledged, whatever state it was in.
+        """
+        try:
+            connection = await asyncio.wait_for(self.connect(), within)
+        except Exception as error:
+            raise Unavailable(f"connecting failed with {type(error).__name__}") from None
+        try:
+            queue = await (await _channel(connection)).get_queue(rule.queue)
+            held: list[AbstractIncomingMessage] = []
+            yield None
+            while True:
+                started = time.monotonic()
+                while message := await queue.get(fail=False, timeout=None):
+                    if rule.takes(message.routing_key or ""):
+                        yield Delivery(content_of(message.body), subject=message.routing_key)
+                        await message.ack()
+                        started = time.monotonic()
+                    elif len(held) < MAX_WAITING:
+                        message.body = b""
+                        held.append(message)
+                    else:
+                        raise Refusal(Code.OVERLOADED, f"More than {MAX_WAITING} messages for others are in the queue.")
+                # A quorum queue counts each return, and drops a message at its limit. So those go back only for a
+                # reader.
+                is_counted = any("x-delivery-count" in each.headers for each in held)
+                if held and (not is_counted or (await queue.declare()).consumer_count):
+                    await held[-1].nack(multiple=True)
+                    held = []
+                await asyncio.sleep(max(rule.every, 4 * (time.monotonic() - started)))
+        except (ChannelNotFoundEntity, ChannelAccessRefused):
+            raise Unavailable("the queue does not exist, or is closed to Pillion") from None
+        finally:
+            with suppress(Exception):
+                await asyncio.shield(connection.close())
+
+    async def _consumed(self, rule: Subscribe, within: float) -> AsyncGenerator[Delivery | None, None]:
+        channel = await _channel(await self.shared(within))
         arrived: asyncio.Queue[AbstractIncomingMessage | None] = asyncio.Queue()  # the prefetch bounds it
         try:
             channel.close_callbacks.add(lambda *_: arrived.put_nowait(None))
@@ -76,7 +130,8 @@ class Amqp(Broker):
             await queue.consume(arrived.put)
             yield None
             while message := await arrived.get():
-                yield Delivery(content_of(message.body), subject=message.routing_key)
+                if rule.takes(message.routing_key or ""):  # only a topic exchange goes by the binding
+                    yield Delivery(content_of(message.body), subject=message.routing_key)
                 await message.ack()
             raise ConnectionError
         except (ChannelNotFoundEntity, ChannelAccessRefused):

@@ -6,6 +6,9 @@ import sqlite3
 import threading
 from collections.abc import Mapping, Sequence
 
+import sqlglot
+from sqlglot import exp
+
 from pillion.connectors.connector import Offer
 from pillion.connectors.databases.database import Job, Rejected
 from pillion.connectors.databases.sqlite import Sqlite
@@ -15,6 +18,19 @@ from pillion.connectors.spreadsheets.files import read_grids
 from pillion.connectors.spreadsheets.tables import columns_of
 from pillion.policy.capability import Capability
 from pillion.policy.connectors import SpreadsheetConfig
+
+_HARMLESS_USES = (exp.Select, exp.Alias, exp.Sum, exp.Count, exp.EQ, exp.Is, exp.In, exp.Like, exp.Group, exp.Typeof)
+
+
+def _refuse_to_calculate(sql: str, mixed: set[str]) -> None:
+    """SQLite sorts text above every number and counts it as 0, so such a column is only shown, counted or summed."""
+    tree = sqlglot.parse_one(sql, read="sqlite")
+    names = mixed | {each.alias.lower() for each in tree.find_all(exp.Alias) if each.this.name.lower() in mixed}
+    for column in tree.find_all(exp.Column):
+        if column.name.lower() in names and not isinstance(column.parent, _HARMLESS_USES):
+            raise Unusable(
+                f'the column "{column.name}" has text among its numbers; set text_among_numbers to empty or keep'
+            )
 
 
 class Spreadsheet(Sqlite):
@@ -28,6 +44,7 @@ class Spreadsheet(Sqlite):
         self._left_out: dict[str, str] = {}  # why, by sheet; the others can still be read
         self._keeper: sqlite3.Connection | None = None  # a database in memory lasts while it has a connection
         self._tables: list[Offer] = []
+        self._mixed: set[str] = set()  # the columns of numbers that also hold text
 
     def find_fault(self) -> str:
         with self._loading:
@@ -44,6 +61,8 @@ class Spreadsheet(Sqlite):
     async def run(self, job: Job) -> None:
         try:
             await super().run(job)
+            if self._mixed:
+                await asyncio.to_thread(_refuse_to_calculate, job.text, self._mixed)
         except Rejected as error:
             if fault := self._left_out.get(str(error).removeprefix("no such table: ").removeprefix("main.").lower()):
                 raise Unusable(fault) from None
@@ -74,7 +93,7 @@ class Spreadsheet(Sqlite):
 
     def _load(self) -> None:
         uri, tables, left_out = f"file:{os.urandom(8).hex()}?mode=memory&cache=shared", {}, {}
-        keeper = sqlite3.connect(uri, uri=True, check_same_thread=False)
+        keeper, mixed = sqlite3.connect(uri, uri=True, check_same_thread=False), set[str]()
         if not (grids := [grid for grid in read_grids(self.path, self._config.encoding) if grid.rows]):
             raise ValueError("is empty")
         for grid in grids:
@@ -88,6 +107,9 @@ class Spreadsheet(Sqlite):
                 left_out[grid.name.lower()] = f'{self.path.name}, in the sheet "{grid.name}", {error}'
                 continue
             tables[grid.name] = declared
+            mixed |= {
+                each.name.lower() for each in columns if each.has_stray_text and not self._config.text_among_numbers
+            }
             rows = zip(*(each.values for each in columns), strict=True)
             keeper.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})", rows)
         if len(grids) == 1 and grids[0].name.lower() != self.path.stem.lower():  # as a CSV's table is named
@@ -96,5 +118,5 @@ class Spreadsheet(Sqlite):
         keeper.commit()
         if self._keeper:
             self._keeper.close()
-        self._keeper, self._uri, self._left_out = keeper, uri, left_out
+        self._keeper, self._uri, self._left_out, self._mixed = keeper, uri, left_out, mixed
         self._tables = [Offer(name, f"{self.dialect.quoted(name)} ({columns})") for name, columns in tables.items()]

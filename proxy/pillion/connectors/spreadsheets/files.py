@@ -16,6 +16,7 @@ MAX_CELLS = 2_000_000  # of all sheets, empty ones included
 MAX_COLUMNS = 1000
 
 _DELIMITERS = ";\t|,"
+_ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})"')
 _UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
@@ -105,7 +106,7 @@ def _sheet_rows(sheet: Any, room: _Room) -> Rows:
     if formula := _UNCALCULATED.search(xml):
         raise _Fault(f"has no value for the formula in {sheet.title}!{formula[1].decode()}; open it and save it")
     sheet.reset_dimensions()  # some programs declare them wrongly
-    rows = _filled(sheet.iter_rows(values_only=True), room)
+    rows = _filled((list(map(_unescaped, row)) for row in sheet.iter_rows(values_only=True)), room)
     for letters, first, last in _MERGED.findall(xml):
         column, top = column_index_from_string(letters.decode()) - 1, rows.get(int(first), [])
         room.take(abs(int(last) - int(first)))
@@ -115,6 +116,13 @@ def _sheet_rows(sheet: Any, room: _Room) -> Rows:
                 row += [None] * (column + 1 - len(row))
                 row[column] = top[column]
     return rows
+
+
+def _unescaped(cell: Any) -> Any:
+    """Undoes the way a workbook writes control characters, such as `_x000D_` before a line break."""
+    if not isinstance(cell, str):
+        return cell
+    return re.sub(r"\r\n?", "\n", _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), cell))
 
 
 def _filled(rows: Iterable[Sequence[Any]], room: _Room) -> Rows:

@@ -1,21 +1,23 @@
 """Finds the table in a grid: its header below any title, and its columns' names and types."""
 
-import math
 from collections import Counter
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from pillion.connectors.spreadsheets.cells import decimal_mark, is_a_label, typed
 from pillion.connectors.spreadsheets.files import Grid, Rows
+from pillion.connectors.spreadsheets.totals import total_rows
 from pillion.policy.connectors import SpreadsheetConfig
-
-_TOTALS = frozenset({"total", "totals", "grand total", "sum", "summe", "gesamt", "合计", "总计", "合計", "總計"})
 
 
 class Column(NamedTuple):
     name: str
     type: str
     values: list[Any]
+
+    @property
+    def has_stray_text(self) -> bool:
+        return self.type == "NUMERIC" and any(isinstance(value, str) for value in self.values)
 
 
 def columns_of(grid: Grid, config: SpreadsheetConfig) -> list[Column]:
@@ -26,7 +28,9 @@ def columns_of(grid: Grid, config: SpreadsheetConfig) -> list[Column]:
         one_column = ", or if it is one column, give it a first line sep=;" * (grid.delimiter == ",")
         raise ValueError(f"has no header that could be found; set header_row{one_column}")
     end = _end(grid.rows, top) if len(_filled(header)) > 1 else max(grid.rows) + 1
-    body = [row for number, row in grid.rows.items() if top < number < end and row != header]  # pages may repeat it
+    span = range(max(config.first_row or 0, top + 1), config.last_row + 1 if config.last_row else end)
+    numbered = {number: row for number, row in grid.rows.items() if number in span and row != header}  # pages repeat it
+    body = list(numbered.values())
     width = max(map(len, [header, *body]))
     cut = list(zip(*(row + [None] * (width - len(row)) for row in (header, *body)), strict=True))
     usual = decimal_mark([cell for row in body[:1000] for cell in row]) or ("." if grid.delimiter in "," else None)
@@ -45,19 +49,30 @@ def columns_of(grid: Grid, config: SpreadsheetConfig) -> list[Column]:
             columns[name.lower()] = Column(name, *typed(cells, mark, config.date_order))
         except ValueError as error:
             raise ValueError(f'{error} (column "{name}")') from None
-    return _without_totals(list(columns.values()), body[-1]) if len(body) > 1 else list(columns.values())
+    amounts = [each.values for each in columns.values() if each.type == "NUMERIC"]
+    _refuse_other_headers(numbered, amounts, top, config)
+    totals = total_rows(numbered, amounts, config.totals)
+
+    def kept(column: Column) -> list[Any]:
+        drops_text = column.type == "NUMERIC" and config.text_among_numbers == "empty"
+        values = (value for position, value in enumerate(column.values) if position not in totals)
+        return [None if drops_text and isinstance(value, str) else value for value in values]
+
+    return [each._replace(values=kept(each)) for each in columns.values()]
 
 
-def _without_totals(columns: list[Column], last: list[Any]) -> list[Column]:
-    """A last row that is called a total, and is one, would double every sum."""
-
-    def adds_up(values: list[Any]) -> bool:
-        above = sum(value for value in values[:-1] if isinstance(value, int | float))
-        return isinstance(values[-1], int | float) and math.isclose(above, values[-1], rel_tol=1e-6)
-
-    if str(_filled(last)[0]).rstrip(":： ").lower() in _TOTALS and any(adds_up(each.values) for each in columns):
-        return [each._replace(values=each.values[:-1]) for each in columns]
-    return columns
+def _refuse_other_headers(rows: Rows, amounts: list[list[Any]], top: int, config: SpreadsheetConfig) -> None:
+    """Refuses a row with text in place of every number, where a row of units or another table's header would stand."""
+    for position, (number, row) in enumerate(rows.items() if amounts and not config.text_among_numbers else ()):
+        if not all(isinstance(column[position], str) for column in amounts) or not all(map(is_a_label, _filled(row))):
+            continue
+        if number == top + 1 and not config.first_row:
+            raise ValueError(
+                f"may have units or a second header in row {number}; set first_row to where the data starts"
+            )
+        is_set_apart = any(number - gap not in rows and number - gap > top for gap in (1, 2))
+        if position and is_set_apart and not config.last_row:
+            raise ValueError(f"may have a second table from row {number}; set last_row to where the first ends")
 
 
 def _filled(row: list[Any]) -> list[Any]:
@@ -77,21 +92,20 @@ def _end(rows: Rows, top: int) -> int:
 
 
 def _header_row(rows: Rows) -> int:
-    """The first row that is about as full as most are, or a row of names next to it. A title is less full."""
+    """Finds the first row of several cells that is not a title. Raises `ValueError` if two rows could be the header."""
     first = {number: _filled(row) for number, row in islice(rows.items(), 60)}
-    wide = {number: cells for number, cells in first.items() if len(cells) > 1 and not _is_a_remark(cells)}
+    wide = [number for number, cells in first.items() if len(cells) > 1 and not _is_a_remark(cells)]
     named = {number for number, cells in first.items() if all(map(is_a_label, cells))}
     if not wide:  # in one column, only a blank row tells a title from the header
         return min((number for number in named if number + 1 in first), default=min(first))
-    widths = Counter(map(len, wide.values()))
-    usual = max(widths, key=lambda width: (widths[width], width))
-    full = next(number for number, cells in wide.items() if len(cells) >= usual)
-    above = [number for number in takewhile(first.__contains__, range(full - 1, 0, -1)) if number in wide]
-    below, *rest = [number for number in wide if number > full] or [0]
-    below_is_a_header = below in named and len(wide[below]) >= len(wide[full])
-    if full not in named:  # a row of values, under a header with gaps; or a title with a number in it
-        return next((number for number in above if number in named), below if below_is_a_header else full)
-    if below_is_a_header and below > full + 1 and rest and named.isdisjoint(rest):  # a title with a comma in it
-        return below
-    lacks_its_corner = full - 1 in above and rows[full - 1][0] is None and len(wide[full - 1]) == usual - 1
-    return full - 1 if lacks_its_corner and {full - 1, below} <= named and rows[full][0] is not None else full
+
+    top, below, *rest = [*wide, 0] if len(wide) == 1 else wide
+    if below not in named:
+        return top
+    heads_values = bool(rest) and rest[0] not in named
+    is_set_apart, is_narrower = any(n not in rows for n in range(top, below)), len(rows[top]) < len(rows[below])
+    if heads_values and (is_set_apart or is_narrower) and named.isdisjoint(rest):
+        return below  # after a title with a comma in it
+    if is_narrower or (is_set_apart and heads_values):
+        raise ValueError(f"could have its header in row {top} or in row {below}; set header_row")
+    return top

@@ -9,11 +9,13 @@ from pillion.doors.problems import describe
 from pillion.guards.guard import sized
 from pillion.refusal import Code, Refusal
 from pillion.wire import exact_json
+from pillion.wire.chats import dig
 from pillion.wire.codings import decoded
 from pillion.wire.errors import TooLarge, Unreadable
 from pillion.wire.events import data_of
 from pillion.wire.headers import Headers, MediaType, edited, for_new_body
 from pillion.wire.mcp import HeaderMismatch, Message, Rpc
+from pillion.wire.repeats import as_idempotency_key
 from pillion.wire.stream import read_whole
 from pillion.wire.text import unambiguous_text
 
@@ -43,9 +45,13 @@ async def read_json(call: Call, limit: int) -> Any:
 
 def as_call(call: Call, message: Any, endpoint: str | None = None) -> Call:
     try:
+        if isinstance(given := dig(message, "params", "arguments"), dict):
+            call = replace(call, headers=as_idempotency_key(given, call.headers))
         rpc, arguments = Rpc.split(message, call.headers)
         if "task" in rpc.params:  # its result would be fetched by another method, under another rule
             raise Unreadable("a call cannot be made as an MCP task here; leave out params.task")
+        if rpc.method.startswith("tasks/"):
+            raise Unreadable("MCP tasks are not supported, since a result would be fetched outside its tool's rule")
     except Unreadable as error:
         return replace(call, body=b"", fault=Malformed(error, message))
     headers = edited(for_new_body(call.headers, arguments), drop=rpc.mirrors, put={"content-type": "application/json"})

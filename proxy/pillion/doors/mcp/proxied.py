@@ -18,6 +18,7 @@ from pillion.wire.errors import Unreadable
 from pillion.wire.events import data_of, field_of, with_data
 from pillion.wire.headers import MediaType, edited, for_new_body
 from pillion.wire.mcp import MEDIA_TYPE, Message, as_event
+from pillion.wire.repeats import as_replay
 from pillion.wire.stream import Chunks, Stream, discard
 
 _EVENTS = "text/event-stream"
@@ -75,12 +76,13 @@ class McpRequest:
                 response = exact_json.loads(answer.body.decode())
                 response = {**response, "id": rpc.envelope["id"]}  # a replay has an old one
                 if isinstance(response.get("result"), dict):
-                    response = messages.result(rpc, self._view.incoming(rpc, response["result"]))
+                    result = self._view.incoming(rpc, response["result"])
+                    is_replay = "pillion-replayed" in answer.headers
+                    response = messages.result(rpc, as_replay(result, call.trail.task_id) if is_replay else result)
             elif "pillion-replayed" in answer.headers:  # an operator resolved it, or an HTTP error ended it
                 text = f"This call was made earlier ({answer.status}): {answer.body.decode(errors='replace')}"
-                response = messages.result(
-                    rpc, {"content": [{"type": "text", "text": text}], "isError": answer.status >= 400}
-                )
+                result = {"content": [{"type": "text", "text": text}], "isError": answer.status >= 400}
+                response = messages.result(rpc, as_replay(result, call.trail.task_id))
             else:
                 return answer
         except Refusal as refusal:

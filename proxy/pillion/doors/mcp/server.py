@@ -14,6 +14,7 @@ from pillion.wire import exact_json
 from pillion.wire.errors import Unreadable
 from pillion.wire.headers import edited
 from pillion.wire.mcp import HANDSHAKE_VERSIONS, STATELESS_VERSION, VERSION_KEY, Message, Rpc
+from pillion.wire.repeats import as_replay
 
 _UNCACHED = {"cacheScope": "private", "ttlMs": 0}
 _UNKNOWN_METHOD, _UNSUPPORTED_VERSION = -32601, -32022
@@ -43,7 +44,9 @@ async def _one(pipeline: Pipeline, call: Call) -> Answer:
         assert isinstance(call.body, bytes)
         plain = replace(call, rpc=None, headers=edited(call.headers, drop=["prefer"]))
         outcome = await invoke(pipeline, plain, rpc.params["name"], exact_json.loads(call.body.decode()))
-        return replace(Answer.of_json(messages.result(rpc, outcome.as_tool_result())), on_given=outcome.on_given)
+        result = outcome.as_tool_result()
+        result = as_replay(result, call.trail.task_id) if "pillion-replayed" in outcome.headers else result
+        return replace(Answer.of_json(messages.result(rpc, result)), on_given=outcome.on_given)
     except Refusal as refusal:
         if not isinstance(refusal, messages.Malformed) and not (rpc and rpc.is_request):
             raise

@@ -11,6 +11,7 @@ from pillion.policy.monitoring import unlisted_capability
 from pillion.policy.rules import Agent
 from pillion.refusal import Code, Refusal
 from pillion.wire.mcp import CAPABILITIES_KEY, Message, Rpc
+from pillion.wire.repeats import with_repeat_argument
 from pillion.wire.schemas import loosened
 from pillion.wire.url import Url
 
@@ -20,6 +21,7 @@ _LISTS = {
     "resources/list": ("resources", "resource", "uri"),
     "resources/templates/list": ("resourceTemplates", "resource", "uriTemplate"),
 }
+_TASKS = ("tasks", "io.modelcontextprotocol/tasks")  # a task's result would be fetched outside its tool's rule
 _ASKED_OF_CLIENTS = {"sampling": "sampling/createMessage", "elicitation": "elicitation/create", "roots": "roots/list"}
 
 
@@ -53,7 +55,14 @@ class View:
     def _offered(self, powers: Any) -> Any:
         if not isinstance(powers, dict):
             return powers
-        return {name: power for name, power in powers.items() if self.may_be_asked(_ASKED_OF_CLIENTS.get(name, "ping"))}
+        offered = {
+            name: power
+            for name, power in powers.items()
+            if name not in _TASKS and self.may_be_asked(_ASKED_OF_CLIENTS.get(name, "ping"))
+        }
+        if isinstance(extensions := offered.get("extensions"), dict):
+            offered["extensions"] = {name: each for name, each in extensions.items() if name not in _TASKS}
+        return offered
 
     def incoming(self, rpc: Rpc, result: Message) -> Message:
         requests = result.get("inputRequests")
@@ -73,6 +82,8 @@ class View:
     def _shown(self, item: Message, rule: Capability) -> Message | None:
         if not is_as_pinned(rule, item, self._pipeline.services):
             return None
+        if "inputSchema" in item:
+            item = {**item, "inputSchema": with_repeat_argument(item["inputSchema"], rule.may_write and rule.retry)}
         if "outputSchema" in item and (rule.mask_of(self._agent.roles) or rule.unmask):
             return {**item, "outputSchema": loosened(item["outputSchema"])}
         return item

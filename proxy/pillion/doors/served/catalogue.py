@@ -10,6 +10,7 @@ from pillion.pipeline import Pipeline
 from pillion.policy.capability import Capability
 from pillion.policy.rules import Agent
 from pillion.refusal import Refusal
+from pillion.wire.repeats import with_repeat_argument
 
 _WAIT_FOR_A_CONNECTOR = 5
 
@@ -25,7 +26,7 @@ class Tool:
         return {
             "name": self.rule.name,
             "description": self.description,
-            "inputSchema": self.schema,
+            "inputSchema": with_repeat_argument(self.schema, self.rule.may_write and self.rule.retry),
             "annotations": hints,
         }
 

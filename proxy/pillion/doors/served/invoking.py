@@ -17,6 +17,7 @@ from pillion.wire.documents import as_document
 from pillion.wire.errors import Unreadable
 from pillion.wire.headers import Headers, MediaType
 from pillion.wire.mcp import MEDIA_TYPE
+from pillion.wire.repeats import as_idempotency_key
 from pillion.wire.stream import read_whole
 
 _PASSED_ON = ("idempotency-key", "prefer")
@@ -56,6 +57,7 @@ async def as_invocation(pipeline: Pipeline, call: Call, name: str, payload: Any)
         return replace(
             call, body=b"", fault=Refusal(Code.BAD_ARGUMENTS, "The payload must be a JSON object of arguments.")
         )
+    call = replace(call, headers=as_idempotency_key(payload, call.headers))
     try:
         body = exact_json.dumps(await _without_omitted(pipeline, call, name, payload)).encode()
     except Unreadable as error:

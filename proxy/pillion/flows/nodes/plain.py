@@ -9,7 +9,6 @@ from pydantic import Field, PlainValidator, StrictBool
 from pillion.flows.node import Node, Step
 from pillion.flows.templates import HOLE, holes_in
 from pillion.policy import conditions
-from pillion.policy.arguments import plain
 from pillion.policy.flows import Flow
 from pillion.policy.policy import Policy
 from pillion.policy.problems import suggestion
@@ -46,7 +45,7 @@ class Template(Node):
 
 
 def _test(text: str) -> conditions.Condition:
-    return conditions.Condition(text, roots=("args", "agent", "nodes"))
+    return conditions.Condition(text, ("args", "agent", "nodes"))
 
 
 class Condition(Node):
@@ -54,16 +53,16 @@ class Condition(Node):
     test: Annotated[conditions.Condition, from_text(_test), Field(alias="if")]
 
     async def run(self, step: Step) -> bool:
-        values = plain(dict(step.values))
+
         try:
-            holds = self.test.holds(values["args"], values["agent"], nodes=values["nodes"])
+            holds = self.test.holds(conditions.for_cel(dict(step.values)))
         except conditions.Undecidable as why:
-            raise Refusal(Code.BAD_ARGUMENTS, f"The condition {self.test.text} cannot be evaluated: {why}.") from None
+            raise Refusal(Code.BAD_ARGUMENTS, f"The condition {self.test} cannot be evaluated: {why}.") from None
         step.branch = "then" if holds else "else"
         return holds
 
     def reads(self, settings: Mapping[str, Any]) -> Iterator[str]:
-        return (f"{root}.{path}" for root, path in self.test.paths)
+        return (".".join(path) for path in self.test.usage.paths if path[0] in ("args", "agent", "nodes"))
 
 
 class Map(Node):

@@ -58,7 +58,7 @@ def json_edits(masker: Masker, text: str, nesting: int = 0) -> list[Edit]:
     edits = masker.edits(text, escaped)
     if masker.fields or not all(map(_inside_a_value, repeat(text), edits)):
         edits = list(_Walk(masker, text, deque(edits), nesting).edits())
-    return outside_signed_blocks(text, edits)
+    return outside_signed_blocks(text, edits) if masker.spares_signed_blocks and not nesting else edits
 
 
 def _inside_a_value(text: str, edit: Edit) -> bool:

@@ -13,9 +13,10 @@ from pillion.wire.headers import MediaType
 from pillion.wire.text import as_text
 
 _PROTOCOL = frozenset(
-    "jsonrpc id method type mimeType role resultType requestState cursor nextCursor progressToken requestId "
+    "type mimeType role resultType requestState cursor nextCursor progressToken requestId "
     "protocolVersion supportedVersions capabilities serverInfo clientInfo tools prompts taskId".split()
 )
+_ENVELOPE = frozenset({"jsonrpc", "id", "method"})
 _CONTAINERS = frozenset(
     "result params error content contents messages resource resources resourceTemplates ref notifications".split()
 )
@@ -47,7 +48,7 @@ def mask_event(masker: Masker, event: str) -> str:
 
 
 def _member(masker: Masker, name: str, value: Any, depth: int) -> Any:
-    if name in _PROTOCOL or name.startswith(_RESERVED):
+    if name in _PROTOCOL or name.startswith(_RESERVED) or (name in _ENVELOPE and not depth):
         return value
     if name == "blob" and isinstance(value, str):
         return _blob(masker, value)
