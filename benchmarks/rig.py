@@ -20,7 +20,7 @@ import yaml
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 import pillion
-from pillion.doors.certificates import Authority
+from pillion.listeners.certificates import Authority
 
 SECONDS = int(os.environ.get("BENCH_SECONDS", 5))
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", 5))

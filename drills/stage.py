@@ -18,7 +18,7 @@ import aiohttp
 from aiohttp import web
 
 from drills.world import World
-from pillion.doors.certificates import Authority
+from pillion.listeners.certificates import Authority
 from tests.support.sidecar import Sidecar, eventually, rule
 
 BROKEN = (aiohttp.ClientError, TimeoutError)

@@ -67,11 +67,11 @@ async def drill(on):
         path.write_bytes(whole)
 
 
-async def refuses_until(on, fault, mend):
+async def refuses_until(on, fault, fix):
     sent = on.world.writes.total()
     async with on.probing() as probes:
         got = await asyncio.gather(*(on.write() for _ in range(50)))
     held = {each.code for each in got} == {"store_unavailable"} and on.world.writes.total() == sent and max(probes) < 1
-    mend()
+    fix()
     seen = f"50 refused within {max(each.seconds for each in got):.1f} s"
     return f"with {fault}, no write is sent; it recovers", seen, held and await on.recovers()

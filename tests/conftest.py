@@ -4,7 +4,7 @@ import hypothesis
 import pytest
 import uvloop
 
-from pillion.doors.certificates import Authority
+from pillion.listeners.certificates import Authority
 from tests.support.models import ScriptedModel
 from tests.support.raw import wire_to
 from tests.support.sidecar import ENVIRONMENT, Sidecar

@@ -41,7 +41,7 @@ class Credentials:
 
 
 @dataclass(frozen=True, slots=True)
-class Vouched:
+class InternalCaller:
     """An agent that Pillion itself names: to send or fetch one of its tasks, or to judge a call without sending it."""
 
     agent: str
@@ -84,7 +84,7 @@ class Call:
     url: Url
     headers: Headers
     body: Body
-    caller: Credentials | Vouched
+    caller: Credentials | InternalCaller
     messages: Stream | None = None  # what the agent will send, if the call asks for a WebSocket
     rpc: Rpc | None = None  # of an MCP message, whose arguments are the body
     aside: Callable[[Message], Awaitable[None]] | None = None  # takes what an MCP server says before its response
@@ -105,12 +105,12 @@ class Call:
 
     @property
     def is_a_task(self) -> bool:
-        return isinstance(self.caller, Vouched) and bool(self.caller.task_id)
+        return isinstance(self.caller, InternalCaller) and bool(self.caller.task_id)
 
     @property
     def was_a_write(self) -> bool:
         """A task that began as a write is settled as one, whatever the rules now call it."""
-        return isinstance(self.caller, Vouched) and bool(self.caller.task_id) and not self.caller.was_a_read
+        return isinstance(self.caller, InternalCaller) and bool(self.caller.task_id) and not self.caller.was_a_read
 
 
 @frozen
@@ -118,7 +118,7 @@ class Answer:
     status: int
     headers: Headers
     body: Body = b""
-    on_given: Callable[[], None] | None = None  # the door calls it once the agent has the whole answer
+    on_delivered: Callable[[], None] | None = None  # the door calls it once the agent has the whole answer
     is_receipt: bool = False  # Pillion's word that it has taken an async call; it holds no data to mask
 
     @classmethod

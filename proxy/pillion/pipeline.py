@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
-from pillion.alerts.notices import Notices
+from pillion.alerts.notifications import Notifications
 from pillion.audit.recorder import Recorder
 from pillion.call import Answer, Call
 from pillion.guards.allowlist import permit
@@ -20,7 +20,7 @@ from pillion.guards.buffering import Buffering
 from pillion.guards.credentials import UpstreamCredentials
 from pillion.guards.deferring import deferred
 from pillion.guards.graphql import GraphQlGuard
-from pillion.guards.guard import Guard, Handler, Permitted, Setting
+from pillion.guards.guard import Guard, GuardContext, Handler, Permitted
 from pillion.guards.limits import Limits
 from pillion.guards.listening import Listening
 from pillion.guards.loops import LoopGuard
@@ -77,7 +77,7 @@ class RunFlow(Protocol):
     def outline(self) -> list[dict[str, Any]]: ...
 
 
-def build_chain(setting: Setting, make: Callable[[type[Guard], Handler], Handler], last: Handler) -> Handler:
+def build_chain(setting: GuardContext, make: Callable[[type[Guard], Handler], Handler], last: Handler) -> Handler:
     for guard in reversed(GUARDS):
         if guard.applies(setting.capability, setting.policy):
             last = make(guard, last)
@@ -99,7 +99,7 @@ class Pipeline:
         self.policy = policy
         self.flows = flows
         self.identities = Identities(policy, secrets, lasting.key_sets)
-        notices = Notices(policy, secrets, lasting.hub.forwarder, lasting.ledger.in_background)
+        notices = Notifications(policy, secrets, lasting.hub.forwarder, lasting.ledger.in_background)
         self.services = Services(lasting, Recorder(lasting.audit, policy), secrets, notices)
         self.degradations = lasting.degradations
         self.ledger = lasting.ledger
@@ -145,7 +145,7 @@ class Pipeline:
             now, then = (permit(p.policy, call, p.identities.agent(call.caller)) for p in (self, earlier))
         except Refusal:
             return False
-        return now.agent.facts == then.agent.facts and now.capability.says_the_same_as(then.capability)
+        return now.agent.facts == then.agent.facts and now.capability.is_equivalent_to(then.capability)
 
     def _identify(self, call: Call) -> Agent:
         try:
@@ -169,7 +169,7 @@ class Pipeline:
 
     def _chain(self, capability: Capability) -> Handler:
         lasting = self.services.lasting
-        setting = Setting(capability, self.policy, lasting.ledger.key)
+        setting = GuardContext(capability, self.policy, lasting.ledger.key)
 
         def make(guard: type[Guard], onward: Handler) -> Handler:
             def build(onward: Handler) -> Handler:

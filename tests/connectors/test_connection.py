@@ -12,10 +12,10 @@ import pytest
 from websockets.asyncio.client import connect
 from wsproto.utilities import generate_accept_token
 
-from pillion.call import Call, Effect, Vouched
-from pillion.connectors.dialling import upstream_trust
+from pillion.call import Call, Effect, InternalCaller
+from pillion.connectors.dialer import upstream_trust
 from pillion.connectors.forwarder import Forwarder
-from pillion.policy.addresses import Reach
+from pillion.policy.addresses import AddressScope
 from pillion.policy.capability import Timeout
 from pillion.wire.headers import Headers
 from pillion.wire.stream import Stream, read_whole
@@ -114,9 +114,9 @@ def send(sidecar):
     forwarder = Forwarder(upstream_trust(sidecar.folder / "upstream-ca.pem"), ())
 
     def send(url, method="GET", body=b""):
-        call = Call(method=method, url=Url.parse(url), headers=Headers(), body=body, caller=Vouched(""))
+        call = Call(method=method, url=Url.parse(url), headers=Headers(), body=body, caller=InternalCaller(""))
         effect = Effect.READ if method == "GET" else Effect.WRITE
-        return forwarder.send(call, effect, Reach.of(call.url.host), Timeout())
+        return forwarder.send(call, effect, AddressScope.of(call.url.host), Timeout())
 
     send.forwarder = forwarder
     yield send

@@ -194,7 +194,4 @@ async def test_a_shared_queue_keeps_the_messages_of_others(sidecar, topic, kind)
                 left.append(message.routing_key)
             return left.count("payroll.west") == 100
 
-        try:
-            await eventually(are_all_back)
-        finally:  # DEBUG
-            print(len(left), sidecar.records(), (await queue.declare()).message_count)
+        await eventually(are_all_back)

@@ -61,7 +61,7 @@ async def test_a_file_gives_the_same_rows_however_it_was_saved(sidecar):
 
 
 @pytest.mark.parametrize(
-    ("content", "mend", "rows"),
+    ("content", "fix", "rows"),
     [
         (b"day,n\n03/04/2026,1\n", {"date_order": "dmy"}, [{"day": "2026-04-03", "n": 1}]),
         (b"part;kg\nseal;1.250\n", {"decimal": "."}, [{"part": "seal", "kg": 1.25}]),
@@ -73,13 +73,13 @@ async def test_a_file_gives_the_same_rows_however_it_was_saved(sidecar):
         ("产线,产量\n三号,5\n".encode("gbk"), {"encoding": "gb18030"}, [{"产线": "三号", "产量": 5}]),
     ],
 )
-async def test_what_is_ambiguous_gets_a_message_with_the_mend(sidecar, content, mend, rows):
+async def test_what_is_ambiguous_gets_a_message_with_the_mend(sidecar, content, fix, rows):
     (sidecar.folder / "output.csv").write_bytes(content)
     await start(sidecar)
 
-    assert f"set {next(iter(mend))}" in (await select(sidecar))["detail"]
-    assert f"set {next(iter(mend))}" in (await sidecar.cli("check")).out
-    await sidecar.reconfigure(connectors={"sheet": {"type": "spreadsheet", "path": "output.csv", **mend}})
+    assert f"set {next(iter(fix))}" in (await select(sidecar))["detail"]
+    assert f"set {next(iter(fix))}" in (await sidecar.cli("check")).out
+    await sidecar.reconfigure(connectors={"sheet": {"type": "spreadsheet", "path": "output.csv", **fix}})
     assert await select(sidecar) == rows
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pillion.policy.addresses import Reach, objection
+from pillion.policy.addresses import AddressScope, reason_to_refuse
 from pillion.policy.capability import Capability
 from pillion.policy.index import matches
 from pillion.policy.listen import Listen
@@ -76,7 +76,8 @@ def test_a_normalised_url_reads_the_same_again(path):
 )
 def test_which_addresses_a_host_may_resolve_to(host, address, allowed):
     assert (
-        objection(ipaddress.ip_address(address), 443, Reach.of(host), (Listen("127.0.0.1", 8119),)) is None
+        reason_to_refuse(ipaddress.ip_address(address), 443, AddressScope.of(host), (Listen("127.0.0.1", 8119),))
+        is None
     ) == allowed
 
 

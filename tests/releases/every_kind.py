@@ -13,7 +13,7 @@ from pathlib import Path
 import uvloop
 from aiohttp import web
 
-from pillion.doors.certificates import Authority
+from pillion.listeners.certificates import Authority
 from tests.releases.scenario import KEY
 from tests.support.databases import scratch_database
 from tests.support.mcp_client import mcp_rule

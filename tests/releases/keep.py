@@ -9,7 +9,7 @@ from pathlib import Path
 
 import uvloop
 
-from pillion.doors.certificates import Authority
+from pillion.listeners.certificates import Authority
 from tests.releases.every_kind import dump
 from tests.releases.scenario import KEY, TICKETS, configure, interface
 from tests.support.databases import scratch_database

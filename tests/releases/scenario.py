@@ -6,7 +6,7 @@ import pillion
 from pillion.admin.app import admin_routes
 from pillion.cli.main import pillion as commands
 from pillion.cli.schema import MODELS, json_schema
-from pillion.doors.direct import ROUTES
+from pillion.listeners.direct import ROUTES
 from pillion.refusal import Code
 
 KEY = "A" * 43 + "="

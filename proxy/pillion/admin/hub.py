@@ -15,7 +15,7 @@ from pillion.admin.inputs import Input, from_body
 from pillion.call import Trail
 from pillion.connectors.connector import Offer
 from pillion.connectors.remote import Registration, RemoteConnector
-from pillion.connectors.slot import Slot
+from pillion.connectors.slot import ConnectorSlot
 from pillion.policy.connectors import PlainUrl
 from pillion.policy.index import matches
 from pillion.policy.policy import Policy
@@ -111,7 +111,7 @@ class HubRoutes:
         )
 
 
-def _view(slot: Slot, policy: Policy) -> dict[str, Any]:
+def _view(slot: ConnectorSlot, policy: Policy) -> dict[str, Any]:
     registration = slot.connector.registration if isinstance(slot.connector, RemoteConnector) else None
     return {
         "name": slot.name,

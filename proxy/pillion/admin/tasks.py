@@ -14,7 +14,7 @@ from pillion.admin.access import AUDITOR, Denied, has_role, operator_of, require
 from pillion.admin.context import Context
 from pillion.admin.inputs import Input, Noted, from_body, from_query
 from pillion.admin.task_views import approvals_needed, request_view, task_view
-from pillion.call import Trail, Vouched
+from pillion.call import InternalCaller, Trail
 from pillion.pipeline import Pipeline
 from pillion.tasks.packing import unpack_call
 from pillion.tasks.task import Reason, State, Task
@@ -71,7 +71,7 @@ class Tasks:
             whole = has_role(operator, roles) and task.state in (State.PENDING, State.UNKNOWN)
             if whole:
                 await pipeline.services.recorder.operator(operator.name, "show", _trail(task), allowed=True)
-            call = unpack_call(packed, Vouched(task.agent))
+            call = unpack_call(packed, InternalCaller(task.agent))
             view["request"] = await asyncio.to_thread(request_view, call, pipeline, whole=whole)
         return JSONResponse(view)
 

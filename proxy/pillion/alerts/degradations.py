@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pillion import clock
-from pillion.call import Call, Vouched
+from pillion.call import Call, InternalCaller
 from pillion.policy.alerts import Level
 from pillion.refusal import Code, Refusal
 from pillion.storage.files import StoreError, write_atomically
@@ -71,7 +71,7 @@ class Degradations:
         is_opaque = call.method == "CONNECT" or call.messages  # nobody can tell that it only reads
         self.refuse_if(agent, Level.READ_ONLY if is_opaque else Level.BLOCK)
         entry = next((each for each in self._in_force(agent) if each.to == Level.THROTTLE), None)
-        if entry and not isinstance(call.caller, Vouched):
+        if entry and not isinstance(call.caller, InternalCaller):
             if (wait := self._next_call.get(agent, 0) - time.monotonic()) > 0:
                 call.trail.notes["throttled"] = True
                 detail = f"{agent} is throttled to {entry.qps:g} call(s) a second. Wait {wait:.1f} s."

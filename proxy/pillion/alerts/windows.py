@@ -9,7 +9,7 @@ from pillion.policy.alerts import Alert, Metric
 _SLICES = 50
 
 
-class Conduct(NamedTuple):
+class CallSummary(NamedTuple):
     failed: bool
     refused: bool
     names: dict[Metric, object]  # what it reached, for each measure of breadth
@@ -23,12 +23,12 @@ class Window:
         self._calls = self._counted = 0.0
         self._names: OrderedDict[int, float] = OrderedDict()
 
-    def add(self, conduct: Conduct) -> float:
+    def add(self, summary: CallSummary) -> float:
         """The measure, with this call in it."""
         metric, now = self.alert.metric, time.monotonic()
         since = now - self.alert.window
-        if metric in conduct.names:
-            if (name := conduct.names[metric]) is not None:
+        if metric in summary.names:
+            if (name := summary.names[metric]) is not None:
                 self._names[hash(name)] = now
                 self._names.move_to_end(hash(name))
             while self._names and next(iter(self._names.values())) < since:
@@ -39,7 +39,7 @@ class Window:
             self._calls, self._counted = self._calls - calls, self._counted - counted
         if not self._slices or now - self._slices[-1][0] > self.alert.window / _SLICES:
             self._slices.append([now, 0, 0])
-        counts = metric is Metric.CALLS or (conduct.failed if metric.startswith("failure") else conduct.refused)
+        counts = metric is Metric.CALLS or (summary.failed if metric.startswith("failure") else summary.refused)
         self._slices[-1][1] += 1
         self._slices[-1][2] += counts
         self._calls, self._counted = self._calls + 1, self._counted + counts
@@ -52,14 +52,14 @@ class Windows:
     def __init__(self) -> None:
         self._by_agent: dict[str, dict[str, Window]] = {}
 
-    def passed(self, alert: Alert, agent: str, conduct: Conduct) -> float | None:
+    def passed(self, alert: Alert, agent: str, summary: CallSummary) -> float | None:
         """The measure, if this call takes it past the alert's mark. The alert is then quiet for a time."""
         windows = self._by_agent.setdefault(agent, {})
         window = windows.get(alert.name)
-        if not window or (window.alert is not alert and not window.alert.says_the_same_as(alert)):
+        if not window or (window.alert is not alert and not window.alert.is_equivalent_to(alert)):
             window = windows[alert.name] = Window(alert)
         window.alert = alert
-        if window.quiet_until > time.monotonic() or (measure := window.add(conduct)) <= alert.above:
+        if window.quiet_until > time.monotonic() or (measure := window.add(summary)) <= alert.above:
             return None
         windows[alert.name] = Window(alert)
         windows[alert.name].quiet_until = time.monotonic() + (alert.degrade.lasts if alert.degrade else alert.window)

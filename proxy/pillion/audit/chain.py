@@ -30,7 +30,7 @@ class Link(NamedTuple):
 GENESIS = Link(0, "0" * 64)
 
 
-class Vouches(StrEnum):
+class CheckpointKind(StrEnum):
     HEAD = "head"  # the chain had reached this record
     DROPPED = "dropped"  # retention removed everything up to this record
 
@@ -43,7 +43,7 @@ class Checkpoint(NamedTuple):
     signature: str = ""
 
     @classmethod
-    def signed(cls, kind: Vouches, link: Link, key: Ed25519PrivateKey) -> "Checkpoint":
+    def signed(cls, kind: CheckpointKind, link: Link, key: Ed25519PrivateKey) -> "Checkpoint":
         checkpoint = cls(kind.value, *link, timestamp())
         return checkpoint._replace(signature=base64.b64encode(key.sign(checkpoint._message())).decode())
 

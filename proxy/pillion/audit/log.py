@@ -15,7 +15,7 @@ from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from pillion.audit.chain import GENESIS, Checkpoint, Link, Vouches, open_signing_key
+from pillion.audit.chain import GENESIS, Checkpoint, CheckpointKind, Link, open_signing_key
 from pillion.audit.origin import note_origin
 from pillion.audit.record import FILE_NAME, MIGRATIONS, Event, Record
 from pillion.storage.files import PinnedFiles, StoreError
@@ -101,7 +101,7 @@ class AuditLog:
 
     async def checkpoint(self) -> None:
         if (head := self.head).seq > self._signed:
-            await self.execute(_ADD_CHECKPOINT, Checkpoint.signed(Vouches.HEAD, head, self._key))
+            await self.execute(_ADD_CHECKPOINT, Checkpoint.signed(CheckpointKind.HEAD, head, self._key))
             self._signed = head.seq
 
     async def probe(self) -> None:
@@ -112,7 +112,7 @@ class AuditLog:
             self.failure = str(error)
             raise
         if self.failure:
-            await self.execute(_ADD_CHECKPOINT, Checkpoint.signed(Vouches.HEAD, self.head, self._key))
+            await self.execute(_ADD_CHECKPOINT, Checkpoint.signed(CheckpointKind.HEAD, self.head, self._key))
             self.failure = None
 
     async def drop_through(self, last: Link) -> None:
@@ -121,7 +121,7 @@ class AuditLog:
         def drop(connection: sqlite3.Connection) -> None:
             connection.execute("DELETE FROM records WHERE seq <= ?", (last.seq,))
             connection.execute("DELETE FROM checkpoints WHERE seq <= ?", (last.seq,))
-            connection.execute(_ADD_CHECKPOINT, Checkpoint.signed(Vouches.DROPPED, last, self._key))
+            connection.execute(_ADD_CHECKPOINT, Checkpoint.signed(CheckpointKind.DROPPED, last, self._key))
 
         await self._store.run(drop)
 

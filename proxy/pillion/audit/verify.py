@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from pillion.audit.chain import GENESIS, Checkpoint, Link, Vouches
+from pillion.audit.chain import GENESIS, Checkpoint, CheckpointKind, Link
 from pillion.audit.record import MIGRATIONS, Record
 from pillion.storage.sqlite import reading
 
@@ -59,7 +59,7 @@ class Walk:
 def verify(path: Path, key: Ed25519PublicKey, kept_elsewhere: Iterable[Checkpoint] = ()) -> Verified:
     with reading(path, len(MIGRATIONS)) as store:
         checkpoints = [*(Checkpoint(*row) for row in store.execute(_CHECKPOINTS)), *kept_elsewhere]
-        start = max((Link(c.seq, c.hash) for c in checkpoints if c.kind == Vouches.DROPPED), default=GENESIS)
+        start = max((Link(c.seq, c.hash) for c in checkpoints if c.kind == CheckpointKind.DROPPED), default=GENESIS)
         walk = Walk(key, checkpoints, start)
         for row in store.execute(f"SELECT seq, {', '.join(Record._fields)}, hash FROM records ORDER BY seq"):
             walk.step(*row)

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from pillion.cli.options import config_option
-from pillion.doors.certificates import Authority
+from pillion.listeners.certificates import Authority
 from pillion.policy.load import ConfigFile
 
 

@@ -12,9 +12,9 @@ import click
 from pillion.cli.options import config_option
 from pillion.cli.output import printable
 from pillion.connectors.connector import Unavailable
-from pillion.connectors.dialling import upstream_trust
+from pillion.connectors.dialer import upstream_trust
 from pillion.connectors.hub import Hub, errand
-from pillion.connectors.kinds import lacking
+from pillion.connectors.kinds import missing_extra
 from pillion.policy.connectors import KnowledgeConfig
 from pillion.policy.load import load
 from pillion.policy.policy import Policy
@@ -42,7 +42,7 @@ def ingest(paths: tuple[Path, ...], into: str | None, prune: bool, path: Path) -
                 secret.read()
         counts = asyncio.run(_ingest(policy, into, paths, path.resolve().parent, prune))
     except ImportError as missing:
-        raise click.ClickException(f"{into} {lacking(missing, 'knowledge')}") from None
+        raise click.ClickException(f"{into} {missing_extra(missing, 'knowledge')}") from None
     except (MissingSecret, Unavailable, Refusal) as error:
         raise click.ClickException(f"{into}: {error}") from None
     click.echo(", ".join(f"{count} {outcome}" for outcome, count in counts.items()) or "No text or Markdown is there.")

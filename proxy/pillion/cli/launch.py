@@ -66,5 +66,5 @@ def _token(policy: Policy, agent: Agent) -> str | None:
         return given
     if agent.name == policy.config.default_agent:
         return None
-    mend = "set PILLION_AGENT_TOKEN to its token" if agent.token_sha256 or agent.jwt else "add a token_env"
-    raise click.ClickException(f"{agent.name} has no token here; {mend}")
+    fix = "set PILLION_AGENT_TOKEN to its token" if agent.token_sha256 or agent.jwt else "add a token_env"
+    raise click.ClickException(f"{agent.name} has no token here; {fix}")

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from pillion.cli.options import config_option
-from pillion.connectors.dialling import upstream_trust
+from pillion.connectors.dialer import upstream_trust
 from pillion.connectors.forwarder import Forwarder
-from pillion.connectors.kinds import Surroundings, make_connector
+from pillion.connectors.kinds import ConnectorContext, make_connector
 from pillion.policy.capability import Capability
 from pillion.policy.connectors import McpConfig
 from pillion.policy.load import load
@@ -46,7 +46,7 @@ async def _tools(policy: Policy, rule: Capability, sse: bool) -> dict[str, Any]:
     trust = partial(upstream_trust, policy.config.tls.upstream_ca)
     try:
         connector = make_connector(
-            config, Surroundings(rule.name, current_secrets(policy), Forwarder(trust(), ()), trust)
+            config, ConnectorContext(rule.name, current_secrets(policy), Forwarder(trust(), ()), trust)
         )
     except ValueError as error:
         raise click.ClickException(f"the connector {error}") from None

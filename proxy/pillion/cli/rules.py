@@ -12,8 +12,8 @@ from pillion.connectors import mounting
 from pillion.connectors.hub import Hub
 from pillion.policy import lint
 from pillion.policy.load import load
+from pillion.runtime.dry_run import dry_run
 from pillion.runtime.loading import flows_of, tested
-from pillion.runtime.rehearsal import rehearse
 
 
 @click.command()
@@ -52,17 +52,17 @@ def explain(
     policy = load(path)
     given = {name.strip(): value.strip() for name, _, value in (header.partition(":") for header in headers)}
     caller = chosen_agent(policy, agent)
-    rehearsal = asyncio.run(rehearse(policy, caller, [method, url, *filter(None, [name])], data, given))
-    lines = list(rehearsal.steps)
-    if rehearsal.rule:
-        lines.append(("rule", f"{rehearsal.capability or 'deny'}, at {rehearsal.rule}"))
-    if sent := rehearsal.outgoing:
+    run = asyncio.run(dry_run(policy, caller, [method, url, *filter(None, [name])], data, given))
+    lines = list(run.steps)
+    if run.rule:
+        lines.append(("rule", f"{run.capability or 'deny'}, at {run.rule}"))
+    if sent := run.outgoing:
         lines.append(("would send", f"{sent.method} {sent.url} {sent.content.decode(errors='replace')}".rstrip()))
-    refusal = rehearsal.refusal
-    if refusal and any(each is caller or each.name == rehearsal.capability for each in policy.monitored):
+    refusal = run.refusal
+    if refusal and any(each is caller or each.name == run.capability for each in policy.monitored):
         lines.append(("monitor", "monitor mode is on, so a running sidecar may only note this verdict"))
     lines.append(("verdict", f"{refusal.code} ({refusal.status}): {refusal.detail}" if refusal else "allow"))
     for step, said in lines:
         click.echo(f"{step:<13} {printable(said)}")
-    if refusal and not rehearsal.steps[1:]:
+    if refusal and not run.steps[1:]:
         raise click.exceptions.Exit(1)

@@ -9,9 +9,9 @@ from pillion.cli.options import config_option
 @config_option
 def run(path: Path) -> None:
     """Serve until SIGTERM, then drain."""
-    from pillion.runtime import listeners, sidecar
+    from pillion.runtime import servers, sidecar
 
     try:
         sidecar.run(path)
-    except listeners.CannotListen as error:
+    except servers.CannotListen as error:
         raise click.ClickException(str(error)) from None

@@ -5,7 +5,7 @@ import time
 from pillion.policy.connectors import Breaker
 from pillion.refusal import Code, Refusal
 
-SICK_STATUSES = (502, 503, 504)
+UNHEALTHY_STATUSES = (502, 503, 504)
 
 
 class Circuit:

@@ -10,7 +10,7 @@ import time
 import httptools
 
 from pillion.call import Body
-from pillion.connectors.dialling import Link
+from pillion.connectors.dialer import UpstreamSocket
 from pillion.wire.stream import Stream
 
 MAX_HEAD = 64 * 1024
@@ -22,7 +22,7 @@ class Broken(Exception):
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: UpstreamSocket) -> None:
         self.link = link
         self.is_open = not (link.reader.at_eof() or link.writer.is_closing())
         self.idle_since = time.monotonic()

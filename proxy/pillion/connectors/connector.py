@@ -101,7 +101,7 @@ class Connector(ABC):
         pass
 
 
-class Source(Connector):
+class EventSource(Connector):
     @abstractmethod
     def subscribe(self, invocation: Invocation, after: str | None) -> AsyncGenerator[Delivery | None, None]:
         """Yields None once it is listening. A delivery has reached the agent when the next is asked for."""

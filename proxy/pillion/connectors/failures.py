@@ -5,8 +5,8 @@ from pillion.refusal import Code, Refusal
 from pillion.wire.values import frozen
 
 
-class Unusable(Refusal):
-    """A fault that a person must mend, and that costs nothing to meet again. An open circuit would hide the mend."""
+class Misconfigured(Refusal):
+    """A fault that a person must fix, and that costs nothing to meet again. An open circuit would hide the fix."""
 
     def __init__(self, fault: str) -> None:
         super().__init__(Code.UPSTREAM_FAILED, f"Nothing was read: {fault}. Report it.", retryable=True)

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from pillion.call import Answer, Call, Effect
 from pillion.connectors.connection import Broken, Connection
-from pillion.connectors.dialling import Dialler
+from pillion.connectors.dialer import Dialer
 from pillion.connectors.egress import Proxy
 from pillion.connectors.failures import Failures
-from pillion.policy.addresses import Reach
+from pillion.policy.addresses import AddressScope
 from pillion.policy.capability import Timeout
 from pillion.policy.listen import Listen
 from pillion.refusal import Code, Refusal
@@ -29,12 +29,14 @@ _NOT_HTTP = "closed the connection, or sent an answer that is not valid HTTP"
 
 class Forwarder:
     def __init__(self, trust: ssl.SSLContext, own: tuple[Listen, ...]) -> None:
-        self.dialler = Dialler(trust, own)
+        self.dialer = Dialer(trust, own)
         # By reach too, so that no call rides a connection that its own rule could not have opened. The freshest last.
         self._idle: dict[object, list[Connection]] = {}
 
-    async def send(self, call: Call, effect: Effect, reach: Reach, timeout: Timeout, *, pooled: bool = True) -> Answer:
-        url, egress = call.url, self.dialler.egress
+    async def send(
+        self, call: Call, effect: Effect, reach: AddressScope, timeout: Timeout, *, pooled: bool = True
+    ) -> Answer:
+        url, egress = call.url, self.dialer.egress
         proxy, identity = egress.proxy_for(url), egress.identities and egress.identity_for(url)
         failures, (head, length) = Failures(url.authority, effect), _head(call, proxy)
         caller = call.trail.agent, call.trail.subject, _signs_in(call)
@@ -51,13 +53,15 @@ class Forwarder:
                 raise _refusal(error, failures, timeout.read) from None
         return await self.send(call, effect, reach, timeout, pooled=False)  # it had been closed while it was idle
 
-    async def upgrade(self, call: Call, messages: Stream, reach: Reach, timeout: Timeout, max_message: int) -> Answer:
+    async def upgrade(
+        self, call: Call, messages: Stream, reach: AddressScope, timeout: Timeout, max_message: int
+    ) -> Answer:
         """Any answer but 101 goes back to the agent."""
         from pillion.connectors.websockets import Handshake  # few sidecars need wsproto
 
         failures, handshake = Failures(call.url.authority, Effect.READ), Handshake()
         asking = replace(call, headers=edited(call.headers, put=handshake.headers), body=b"")
-        head, _ = _head(asking, self.dialler.egress.proxy_for(call.url))
+        head, _ = _head(asking, self.dialer.egress.proxy_for(call.url))
         connection = await self._connect(call.url, reach, timeout, failures)
         try:
             await connection.ask("GET", head, b"", 0, timeout.read)
@@ -77,8 +81,8 @@ class Forwarder:
             if not connections:
                 del self._idle[route]
 
-    async def _connect(self, url: Url, reach: Reach, timeout: Timeout, failures: Failures) -> Connection:
-        connection = Connection(await self.dialler.dial(url, reach, timeout.connect, failures))
+    async def _connect(self, url: Url, reach: AddressScope, timeout: Timeout, failures: Failures) -> Connection:
+        connection = Connection(await self.dialer.dial(url, reach, timeout.connect, failures))
         if not connection.is_open:
             connection.close()
             raise failures.unreachable("it closed the connection at once")
@@ -104,7 +108,7 @@ class Forwarder:
         status, headers = connection.status, end_to_end(connection.headers)
         if status != 401 and _signs_in(call):  # the handshake is over, and the connection now is that user's
             route = None
-        if status == 407 and call.url.scheme == "http" and self.dialler.egress.proxy_for(call.url):
+        if status == 407 and call.url.scheme == "http" and self.dialer.egress.proxy_for(call.url):
             raise failures.unreachable("the upstream proxy answered 407")
         if not 200 <= status < 600 or _has_control("".join(headers.values())):
             raise failures.broken(f"answered {status}, with a status or a header that cannot be passed on")

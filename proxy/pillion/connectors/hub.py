@@ -8,8 +8,8 @@ from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple
 
-from pillion.call import Answer, Call, Effect, Vouched
-from pillion.connectors.breaker import SICK_STATUSES, Circuit
+from pillion.call import Answer, Call, Effect, InternalCaller
+from pillion.connectors.breaker import UNHEALTHY_STATUSES, Circuit
 from pillion.connectors.connector import Caller, Invocation, Offer
 from pillion.connectors.egress import Egress
 from pillion.connectors.failures import Failures
@@ -18,7 +18,7 @@ from pillion.connectors.http.connector import HttpConnector
 from pillion.connectors.mcp.relay import McpRelay
 from pillion.connectors.mounting import make_slots
 from pillion.connectors.routing import Router
-from pillion.connectors.slot import Slot
+from pillion.connectors.slot import ConnectorSlot
 from pillion.connectors.tunnel import pass_through
 from pillion.policy.capability import Capability, Timeout
 from pillion.policy.listen import Listen
@@ -29,13 +29,13 @@ from pillion.refusal import Refusal
 from pillion.wire import exact_json
 from pillion.wire.headers import Headers
 
-_MAX_SICK_HOSTS = 4096
+_MAX_FAILING_HOSTS = 4096
 
 logger = logging.getLogger(__name__)
 
 
 class Prepared(NamedTuple):
-    slots: Mapping[str, Slot]
+    slots: Mapping[str, ConnectorSlot]
     egress: Egress
 
 
@@ -43,10 +43,10 @@ class Hub:
     def __init__(self, trust: Callable[[], ssl.SSLContext], own: tuple[Listen, ...]) -> None:
         self.forwarder = Forwarder(trust(), own)
         self.mcp = McpRelay(self.forwarder)
-        self.slots: dict[str, Slot] = {}  # changed in place, since connectors hold it
+        self.slots: dict[str, ConnectorSlot] = {}  # changed in place, since connectors hold it
         self._trust = trust
         self._router = Router()
-        self._sick_hosts: dict[tuple[str, int], Circuit] = {}
+        self._failing_hosts: dict[tuple[str, int], Circuit] = {}
         self._retiring: set[asyncio.Task[None]] = set()
 
     def prepare(self, policy: Policy, secrets: Secrets) -> Prepared:
@@ -55,7 +55,7 @@ class Hub:
         return Prepared(make_slots(policy, secrets, self.slots, self.forwarder, self._trust), egress)
 
     def adopt(self, prepared: Prepared) -> None:
-        slots, self.forwarder.dialler.egress = prepared
+        slots, self.forwarder.dialer.egress = prepared
         for old in set(self.slots.values()) - set(slots.values()):
             self._retiring.add(task := asyncio.create_task(old.retire()))
             task.add_done_callback(self._retiring.discard)
@@ -66,7 +66,7 @@ class Hub:
         if rule.connector:
             return self._invoke(call, rule, effect, agent, policy)
         if call.method == "CONNECT":
-            return pass_through(call, rule.match.reach, rule.timeout, self.forwarder.dialler)
+            return pass_through(call, rule.match.reach, rule.timeout, self.forwarder.dialer)
         if (slot := self.slots.get(call.asked("via") or "")) and isinstance(http := slot.connector, HttpConnector):
             invocation = _invocation(call, {}, rule, effect, agent, policy)
             forward = partial(self._forward, rule=rule, effect=effect, policy=policy)
@@ -94,7 +94,7 @@ class Hub:
 
     async def _forward(self, call: Call, rule: Capability, effect: Effect, policy: Policy) -> Answer:
         host, breaker, limit = (call.url.host, call.url.port), policy.config.breaker, policy.config.max_body
-        if circuit := self._sick_hosts.get(host):
+        if circuit := self._failing_hosts.get(host):
             circuit.admit(call.url.authority, breaker)
         try:
             if call.messages:
@@ -107,16 +107,16 @@ class Hub:
             if refusal.blames_upstream:
                 self._failed(host, policy)
             raise
-        if answer.status in SICK_STATUSES:
+        if answer.status in UNHEALTHY_STATUSES:
             self._failed(host, policy)
-        elif self._sick_hosts:
-            self._sick_hosts.pop(host, None)
+        elif self._failing_hosts:
+            self._failing_hosts.pop(host, None)
         return answer
 
     def _failed(self, host: tuple[str, int], policy: Policy) -> None:
-        self._sick_hosts.setdefault(host, Circuit()).note(policy.config.breaker, failed=True)
-        if len(self._sick_hosts) > _MAX_SICK_HOSTS:
-            del self._sick_hosts[next(iter(self._sick_hosts))]
+        self._failing_hosts.setdefault(host, Circuit()).note(policy.config.breaker, failed=True)
+        if len(self._failing_hosts) > _MAX_FAILING_HOSTS:
+            del self._failing_hosts[next(iter(self._failing_hosts))]
 
     async def _invoke(self, call: Call, rule: Capability, effect: Effect, agent: Agent, policy: Policy) -> Answer:
         assert isinstance(call.body, bytes)
@@ -151,6 +151,6 @@ def _show_hop(hop: str, call: Call, rule: Capability, agent: Agent) -> None:
 
 def errand(name: str, arguments: Mapping[str, Any], within: float, policy: Policy, agent: str) -> Invocation:
     """An invocation of Pillion's own, which no rule asks for."""
-    call = Call(method="POST", url=Call.url_of(name), headers=Headers(), body=b"", caller=Vouched(agent))
+    call = Call(method="POST", url=Call.url_of(name), headers=Headers(), body=b"", caller=InternalCaller(agent))
     rule = Capability.model_construct(name=name, roles=(), timeout=Timeout.model_construct(read=within))
     return Invocation(name, arguments, Caller(agent, (), {}, call.trail.call_id), False, within, rule, call, policy)

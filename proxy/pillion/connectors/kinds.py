@@ -8,7 +8,7 @@ from importlib.metadata import entry_points
 
 from pillion.connectors.connector import Connector
 from pillion.connectors.forwarder import Forwarder
-from pillion.connectors.slot import Slot
+from pillion.connectors.slot import ConnectorSlot
 from pillion.policy.connectors import ENTRY_POINTS, ConnectorConfig, PluginConfig
 from pillion.policy.schema import Model
 from pillion.policy.secrets import HeaderValue, Secrets, secret_of
@@ -24,7 +24,7 @@ KINDS = {
     "amqp": "queues.amqp:Amqp",
     "nats": "queues.nats:Nats",
     "grpc": "grpc.connector:GrpcConnector",
-    "model": "models:Model",
+    "model": "models:ChatModel",
     "embedding": "models:Embedding",
     "knowledge": "knowledge.connector:Knowledge",
     "spreadsheet": "spreadsheets.connector:Spreadsheet",
@@ -33,12 +33,14 @@ KINDS = {
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ConnectorContext:
     name: str
     secrets: Secrets
     forwarder: Forwarder
     own_trust: Callable[[], ssl.SSLContext]  # a new context each time, since libraries change what they are given
-    peers: Mapping[str, Slot] = field(default_factory=dict)  # the connectors in service, whichever they are by then
+    peers: Mapping[str, ConnectorSlot] = field(
+        default_factory=dict
+    )  # the connectors in service, whichever they are by then
 
     def secret(self, model: Model, name: str) -> str:
         return self.secrets.get(secret_of(model, name), "")
@@ -47,26 +49,26 @@ class Surroundings:
         return value if isinstance(value, str) else value.prefix + self.secrets.get(value.secret, "")
 
 
-def make_connector(config: ConnectorConfig, surroundings: Surroundings) -> Connector:
+def make_connector(config: ConnectorConfig, context: ConnectorContext) -> Connector:
     """Connects to nothing yet. Raises `ValueError` with what is wrong."""
     if isinstance(config, PluginConfig):
-        return _plugin(config, surroundings)
+        return _plugin(config, context)
     module, _, name = KINDS[config.type].partition(":")
     try:
         kind = getattr(importlib.import_module(f"pillion.connectors.{module}"), name)
-        connector: Connector = kind(config, surroundings)
+        connector: Connector = kind(config, context)
     except ImportError as missing:
-        raise ValueError(lacking(missing, config.type)) from None
+        raise ValueError(missing_extra(missing, config.type)) from None
     return connector
 
 
-def lacking(missing: ImportError, extra: str) -> str:
+def missing_extra(missing: ImportError, extra: str) -> str:
     return f'needs {missing.name}; install it with: pip install ".[{extra}]" in the folder of Pillion\'s source'
 
 
-def _plugin(config: PluginConfig, surroundings: Surroundings) -> Connector:
+def _plugin(config: PluginConfig, context: ConnectorContext) -> Connector:
     installed = entry_points(group=ENTRY_POINTS)
-    secrets = {name: surroundings.value_of(value) for name, value in config.secret_options.items()}
+    secrets = {name: context.value_of(value) for name, value in config.secret_options.items()}
     try:
         connector: Connector = installed[config.type].load()(**config.options, **secrets)
     except Exception as error:

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 from pillion.call import Answer
 from pillion.connectors.connector import Invocation, Offer
 from pillion.connectors.http.connector import HttpConnector
-from pillion.connectors.kinds import Surroundings
-from pillion.connectors.slot import Slot
+from pillion.connectors.kinds import ConnectorContext
+from pillion.connectors.slot import ConnectorSlot
 from pillion.policy.capability import Capability
 from pillion.policy.connectors import ModelConfig
 from pillion.policy.secrets import HeaderValue
@@ -23,14 +23,14 @@ from pillion.wire.stream import read_whole
 PATHS = {"model": "chat/completions", "embedding": "embeddings"}
 
 
-class Model(HttpConnector):
+class ChatModel(HttpConnector):
     config: ModelConfig
     needs: ClassVar[dict[str, Any]] = {
         "messages": {"type": "array", "items": {"type": "object"}, "description": "The chat so far: roles and content."}
     }
 
-    def __init__(self, config: ModelConfig, surroundings: Surroundings) -> None:
-        super().__init__(config, surroundings)
+    def __init__(self, config: ModelConfig, context: ConnectorContext) -> None:
+        super().__init__(config, context)
         if config.api_key_env or config.api_key_file:
             key = HeaderValue.model_construct(
                 value_env=config.api_key_env, value_file=config.api_key_file, prefix="Bearer "
@@ -54,11 +54,11 @@ class Model(HttpConnector):
         return await self.send(call, invocation)
 
 
-class Embedding(Model):
+class Embedding(ChatModel):
     needs: ClassVar[dict[str, Any]] = {"input": {"description": "A text, or a list of texts."}}
 
 
-async def consult(slot: Slot, invocation: Invocation) -> Any:
+async def consult(slot: ConnectorSlot, invocation: Invocation) -> Any:
     """A model's whole answer, for Pillion's own use."""
     answer, limit = await slot.invoke(invocation), invocation.policy.config.max_body
     try:

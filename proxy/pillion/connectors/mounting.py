@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 from pillion.connectors.connector import Offer
 from pillion.connectors.forwarder import Forwarder
-from pillion.connectors.kinds import Surroundings, make_connector
-from pillion.connectors.slot import Slot
+from pillion.connectors.kinds import ConnectorContext, make_connector
+from pillion.connectors.slot import ConnectorSlot
 from pillion.policy.policy import Policy
 from pillion.policy.problems import InvalidFiles, Problem, suggestion
 from pillion.policy.secrets import Secrets
@@ -17,10 +17,10 @@ _FEWEST_LETTERS = 8
 def make_slots(
     policy: Policy,
     secrets: Secrets,
-    earlier: Mapping[str, Slot],
+    earlier: Mapping[str, ConnectorSlot],
     forwarder: Forwarder,
     trust: Callable[[], ssl.SSLContext],
-) -> dict[str, Slot]:
+) -> dict[str, ConnectorSlot]:
     slots, problems = {}, []
     for name, config in policy.config.connectors.items():
         its_secrets = {secret: secrets.get(secret, "") for secret in config.secrets()}
@@ -28,8 +28,8 @@ def make_slots(
             slots[name] = kept
             continue
         try:
-            connector = make_connector(config, Surroundings(name, its_secrets, forwarder, trust, earlier))
-            slots[name] = Slot(name, config, its_secrets, connector)
+            connector = make_connector(config, ConnectorContext(name, its_secrets, forwarder, trust, earlier))
+            slots[name] = ConnectorSlot(name, config, its_secrets, connector)
         except ValueError as error:
             problems.append(Problem(policy.connector_places[name], f"connectors.{name} {error}"))
     if problems := problems or list(_unknown_tools(policy, slots)):
@@ -37,21 +37,21 @@ def make_slots(
     return slots
 
 
-def _unknown_tools(policy: Policy, slots: Mapping[str, Slot]) -> Iterator[Problem]:
+def _unknown_tools(policy: Policy, slots: Mapping[str, ConnectorSlot]) -> Iterator[Problem]:
     for rule in policy.capabilities.values():
         for name in rule.connector.weights if rule.connector else ():
             if (known := slots[name].connector.known_offers) is not None and rule.tool_name not in known:
                 yield Problem(rule.place, f'{name} has no tool "{rule.tool_name}"{suggestion(rule.tool_name, known)}')
 
 
-def warnings(policy: Policy, slots: Mapping[str, Slot]) -> Iterator[Problem]:
+def warnings(policy: Policy, slots: Mapping[str, ConnectorSlot]) -> Iterator[Problem]:
     for name, slot in slots.items():
         if fault := slot.connector.find_fault():
             yield Problem(policy.connector_places[name], f"connectors.{name}: {fault}")
     yield from _poor_descriptions(policy, slots)
 
 
-def _poor_descriptions(policy: Policy, slots: Mapping[str, Slot]) -> Iterator[Problem]:
+def _poor_descriptions(policy: Policy, slots: Mapping[str, ConnectorSlot]) -> Iterator[Problem]:
     """A model chooses a tool, and fills it in, by these alone."""
     for rule in (each for each in policy.capabilities.values() if each.is_invoked):
         connector = slots[rule.connector.first].connector if rule.connector else None

@@ -8,15 +8,15 @@ from pillion.call import Answer, Effect
 from pillion.connectors import webhooks
 from pillion.connectors.connector import Connector, Invocation, Offer, Unavailable
 from pillion.connectors.http.connector import without_redirect
-from pillion.connectors.kinds import Surroundings
+from pillion.connectors.kinds import ConnectorContext
 from pillion.connectors.results import jsonable
-from pillion.policy.addresses import Reach, Zone
+from pillion.policy.addresses import AddressScope, Zone
 from pillion.policy.connectors import RemoteConfig
 from pillion.refusal import Code, Refusal
 from pillion.wire import exact_json
 from pillion.wire.url import Url
 
-_REACH = Reach(frozenset((Zone.PRIVATE, Zone.LOOPBACK)))
+_REACH = AddressScope(frozenset((Zone.PRIVATE, Zone.LOOPBACK)))
 
 
 class Absent(Unavailable):
@@ -36,11 +36,11 @@ class Registration:
 class RemoteConnector(Connector):
     grace = None
 
-    def __init__(self, config: RemoteConfig, surroundings: Surroundings) -> None:
+    def __init__(self, config: RemoteConfig, context: ConnectorContext) -> None:
         self.config = config
-        self.token = surroundings.secret(config, "token")
+        self.token = context.secret(config, "token")
         self.registration: Registration | None = None
-        self._forwarder = surroundings.forwarder
+        self._forwarder = context.forwarder
 
     async def capabilities(self) -> Sequence[Offer]:
         return self.registration.offers if self.registration else ()

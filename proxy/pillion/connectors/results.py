@@ -15,7 +15,7 @@ from pillion.call import Answer
 from pillion.wire.exact_json import Number
 
 
-def as_answer(result: Any) -> Answer:
+def as_result(result: Any) -> Answer:
     return result if isinstance(result, Answer) else Answer.of_json(jsonable(result))
 
 

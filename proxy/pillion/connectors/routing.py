@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 
 from pillion.call import Answer
-from pillion.connectors.breaker import SICK_STATUSES
+from pillion.connectors.breaker import UNHEALTHY_STATUSES
 from pillion.policy.capability import Capability
 from pillion.refusal import Code, Refusal
 from pillion.wire.stream import discard
@@ -21,11 +21,11 @@ class Router:
             try:
                 answer = await attempt(name)
             except Refusal as refusal:
-                is_sick = refusal.blames_upstream or refusal.code in (Code.CIRCUIT_OPEN, Code.OVERLOADED)
-                if not is_sick or (is_write and refusal.sent):
+                is_unhealthy = refusal.blames_upstream or refusal.code in (Code.CIRCUIT_OPEN, Code.OVERLOADED)
+                if not is_unhealthy or (is_write and refusal.sent):
                     raise
             else:
-                if is_write or answer.status not in SICK_STATUSES:
+                if is_write or answer.status not in UNHEALTHY_STATUSES:
                     return answer
                 await discard(answer.body)
         return await attempt(last)

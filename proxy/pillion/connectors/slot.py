@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 from pillion.call import Answer, Effect
-from pillion.connectors.breaker import SICK_STATUSES, Circuit
-from pillion.connectors.connector import Connector, Invocation, Offer, Source, ToolError, Unavailable
-from pillion.connectors.failures import Failures, Unusable
-from pillion.connectors.results import as_answer
+from pillion.connectors.breaker import UNHEALTHY_STATUSES, Circuit
+from pillion.connectors.connector import Connector, EventSource, Invocation, Offer, ToolError, Unavailable
+from pillion.connectors.failures import Failures, Misconfigured
+from pillion.connectors.results import as_result
 from pillion.connectors.subscriptions import as_events
 from pillion.policy.connectors import ConnectorConfig
 from pillion.policy.secrets import Secrets
@@ -20,14 +20,14 @@ from pillion.refusal import Code, Refusal
 from pillion.wire.headers import Headers
 from pillion.wire.stream import Chunks, Stream
 
-TURNED_DOWN = 422
+DECLINED = 422
 _OFFERS_KEPT = 5
 _CHECK_WITHIN = 5
 
 logger = logging.getLogger(__name__)
 
 
-class Slot:
+class ConnectorSlot:
     def __init__(self, name: str, config: ConnectorConfig, secrets: Secrets, connector: Connector) -> None:
         self.name, self.config, self.secrets, self.connector = name, config, secrets, connector
         self.circuit = Circuit()
@@ -52,16 +52,16 @@ class Slot:
         try:
             with self._as_refusals(invocation.is_write, invocation.timeout):
                 async with asyncio.timeout(None if grace is None else invocation.timeout + grace):
-                    answer = as_answer(await work())
-            self.circuit.note(breaker, failed=answer.status in SICK_STATUSES)
+                    answer = as_result(await work())
+            self.circuit.note(breaker, failed=answer.status in UNHEALTHY_STATUSES)
             if isinstance(body := answer.body, Stream):
                 streams = True
                 return replace(answer, body=Stream(aiter(body), lambda: self._leave_after(body)))
             return answer
         except ToolError as error:
             self.circuit.note(breaker, failed=False)
-            return Answer.of_json(str(error), TURNED_DOWN)
-        except Unusable:
+            return Answer.of_json(str(error), DECLINED)
+        except Misconfigured:
             raise
         except Refusal as refusal:
             if refusal.blames_upstream:  # one slow tool or query says nothing of the others
@@ -111,7 +111,7 @@ class Slot:
     async def _subscribe(self, invocation: Invocation) -> Answer:
         """It takes no place in the pool, which it would hold for hours."""
         source = self.connector
-        assert isinstance(source, Source)
+        assert isinstance(source, EventSource)
         if self.subscribers >= (most := self.config.pool.max_subscribers):
             raise Refusal(Code.OVERLOADED, f"{self.name} has {most} subscribers (pool.max_subscribers).", retry_after=5)
 

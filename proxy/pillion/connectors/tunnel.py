@@ -4,18 +4,18 @@ import asyncio
 from contextlib import suppress
 
 from pillion.call import Answer, Call, Effect
-from pillion.connectors.dialling import Dialler
+from pillion.connectors.dialer import Dialer
 from pillion.connectors.failures import Failures
-from pillion.policy.addresses import Reach
+from pillion.policy.addresses import AddressScope
 from pillion.policy.capability import Timeout
 from pillion.refusal import Refusal
 from pillion.wire.headers import Headers
 from pillion.wire.stream import Chunks, Stream
 
 
-async def pass_through(call: Call, reach: Reach, timeout: Timeout, dialler: Dialler) -> Answer:
+async def pass_through(call: Call, reach: AddressScope, timeout: Timeout, dialer: Dialer) -> Answer:
     failures = Failures(call.url.authority, Effect.READ)
-    link = await dialler.dial(call.url, reach, timeout.connect, failures, raw=True)
+    link = await dialer.dial(call.url, reach, timeout.connect, failures, raw=True)
     reader, writer = link.reader, link.writer
 
     async def outbound() -> None:

@@ -5,9 +5,9 @@ import hmac
 import time
 from contextlib import suppress
 
-from pillion.call import Call, Effect, Vouched
+from pillion.call import Call, Effect, InternalCaller
 from pillion.connectors.forwarder import Forwarder
-from pillion.policy.addresses import Reach
+from pillion.policy.addresses import AddressScope
 from pillion.policy.capability import BRIEF
 from pillion.refusal import Refusal
 from pillion.wire.headers import Headers
@@ -26,11 +26,11 @@ def signed(url: Url, secret: str, message_id: str, body: bytes) -> Call:
         url=url,
         headers=Headers(headers | {"webhook-signature": f"v1,{signature}"}),
         body=body,
-        caller=Vouched(""),
+        caller=InternalCaller(""),
     )
 
 
-async def delivered(forwarder: Forwarder, call: Call, reach: Reach) -> bool:
+async def delivered(forwarder: Forwarder, call: Call, reach: AddressScope) -> bool:
     with suppress(Refusal):
         await discard((answer := await forwarder.send(call, Effect.READ, reach, BRIEF)).body)
         return answer.status < 300

@@ -16,10 +16,10 @@ import httpx
 import yaml
 
 from pillion.demo.shop import Shop
-from pillion.doors.certificates import Authority
+from pillion.listeners.certificates import Authority
 from pillion.policy.listen import Listen
 from pillion.runtime.environment import agent_environment
-from pillion.runtime.listeners import serving
+from pillion.runtime.servers import serving
 from pillion.storage.files import StoreError
 
 _HOST = "127.0.0.1"

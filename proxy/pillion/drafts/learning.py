@@ -12,7 +12,7 @@ from pillion.drafts.shapes import Seen, Shape, shapes_of
 from pillion.drafts.statements import sql_key
 from pillion.drafts.writing import capability, comment, fresh_name, inline
 from pillion.policy import lint
-from pillion.policy.bounding import breaches
+from pillion.policy.bounding import violations
 from pillion.policy.capability import Capability
 from pillion.policy.data_scope import Mask
 from pillion.policy.match import SAFE_METHODS
@@ -33,9 +33,9 @@ def learn(policy: Policy, calls: Iterable[Recorded]) -> str:
     for shape, seen in shapes.items():
         draft = _Draft(policy, shape, seen)
         name = fresh_name(draft.words, names)
-        if objection := draft.objection():
+        if reason_to_refuse := draft.reason_to_refuse():
             what = " ".join([shape.method, draft.url, *shape.subject]).strip()
-            lines += ["", comment(f"Left out, since it {objection}: {what}", "  ")]
+            lines += ["", comment(f"Left out, since it {reason_to_refuse}: {what}", "  ")]
             continue
         names.add(name)
         lines += ["", *capability(name, draft.keys, draft.remarks)]
@@ -90,7 +90,7 @@ class _Draft:
         literals = [each for each in shape.segments if each not in (ID, ANY_DEPTH)]
         return shape.subject[1] if shape.subject else " ".join([shape.method, *literals[-2:]])
 
-    def objection(self) -> str | None:
+    def reason_to_refuse(self) -> str | None:
         policy = self._policy
         if "protocol" in self._shape.subject[:1]:
             return "is an MCP server on which no tool was called; monitor mode will show which are needed"
@@ -100,7 +100,7 @@ class _Draft:
             rule = Capability.model_validate(self.keys)
         except ValueError:
             return "cannot be written as a rule"
-        if policy.ceiling and (breach := next(breaches(rule, policy.ceiling, policy), None)):
+        if policy.ceiling and (breach := next(violations(rule, policy.ceiling, policy), None)):
             return f"{breach} under the ceiling"
         if test := next((each for each in policy.tests if self._would_fail(each, rule)), None):
             return f"is forbidden by the test at {test.place}"

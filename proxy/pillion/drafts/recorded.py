@@ -71,7 +71,7 @@ class Recorded:
 
     @property
     def words(self) -> list[str]:
-        """As `rehearse` takes them."""
+        """As `dry_run` takes them."""
         place = self.record["url"]
         if place.startswith(f"{SERVED}:"):
             return ["subscribe" if self.record["method"] == "GET" else "invoke", place.rpartition("/")[2]]

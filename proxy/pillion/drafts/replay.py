@@ -12,7 +12,7 @@ from pillion.policy.capability import Capability
 from pillion.policy.monitoring import UNLISTED
 from pillion.policy.patterns import Rank
 from pillion.policy.policy import Policy
-from pillion.runtime.rehearsal import rehearse
+from pillion.runtime.dry_run import dry_run
 
 _PASSES = ("allow", "approval_pending")
 _OF_THE_RULES_ALONE = ("not_allowed", "bad_arguments", "sql_refused", "data_blocked", *_PASSES)
@@ -50,9 +50,9 @@ async def replay(policy: Policy, calls: Iterable[Recorded]) -> AsyncIterator[Rep
             continue
         words, body = _as_sent(call, policy)
         if (key := hash((call.agent, *words, body))) not in known:
-            rehearsal = await rehearse(policy, agent, words, body or None, _headers_for(body))
-            why = rehearsal.refusal.detail if rehearsal.refusal else f"by {rehearsal.capability}"
-            known[key] = rehearsal.verdict, rehearsal.capability, why
+            run = await dry_run(policy, agent, words, body or None, _headers_for(body))
+            why = run.refusal.detail if run.refusal else f"by {run.capability}"
+            known[key] = run.verdict, run.capability, why
         verdict, name, why = known[key]
         doubt = _doubt(call, verdict, policy.capabilities.get(name or ""))
         yield Replayed(call, None, doubt) if doubt else Replayed(call, verdict, why)

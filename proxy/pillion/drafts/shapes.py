@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pillion.drafts.paths import ANY_DEPTH, ID, Path, folded, without_id
 from pillion.drafts.recorded import Recorded
-from pillion.drafts.statements import Statement, statement_in
+from pillion.drafts.statements import SeenStatement, statement_in
 
 _KEPT_STATEMENTS = 2000
 
@@ -27,7 +27,7 @@ class Seen:
     agents: set[str] = field(default_factory=set)
     in_requests: set[str] = field(default_factory=set)
     in_responses: set[str] = field(default_factory=set)
-    statements: set[Statement] = field(default_factory=set)
+    statements: set[SeenStatement] = field(default_factory=set)
     without_a_statement: int = 0
     slowest: float = 0
     has_encoded_slash: bool = False

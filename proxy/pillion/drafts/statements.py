@@ -21,7 +21,7 @@ _START = re.compile(
 _TABLE = re.compile(r"\b(?:from|join)\s+([a-z_][\w.]*)\s", re.IGNORECASE)
 
 
-class Statement(NamedTuple):
+class SeenStatement(NamedTuple):
     field: str
     text: str
 
@@ -30,15 +30,15 @@ class Statement(NamedTuple):
         return self.text.endswith(CUT)
 
 
-def statement_in(call: Recorded) -> Statement | None:
+def statement_in(call: Recorded) -> SeenStatement | None:
     arguments = [("", call.body), *parse_qsl(call.body), *parse_qsl((call.url and call.url.query) or "")]
     with suppress(ValueError):
         arguments += [(name, json.loads(f'"{text}"')) for name, text in _IN_JSON.findall(call.body)]
-    found = (Statement(name, text) for name, text in arguments if name.lower() in _FIELDS and _START.match(text))
+    found = (SeenStatement(name, text) for name, text in arguments if name.lower() in _FIELDS and _START.match(text))
     return next(found, None)
 
 
-def sql_key(statements: Collection[Statement]) -> tuple[dict[str, Any], int]:
+def sql_key(statements: Collection[SeenStatement]) -> tuple[dict[str, Any], int]:
     """The key, empty if none fits, and how many of the statements it would refuse."""
     if len(fields := {each.field for each in statements}) != 1:
         return {}, 0

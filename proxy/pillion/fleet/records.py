@@ -8,7 +8,7 @@ from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from pillion.audit.chain import GENESIS, Checkpoint, Link, Vouches, public_key_path, read_public_key
+from pillion.audit.chain import GENESIS, Checkpoint, CheckpointKind, Link, public_key_path, read_public_key
 from pillion.audit.log import AuditLog
 from pillion.audit.record import Record
 from pillion.audit.search import local
@@ -61,7 +61,9 @@ class Shipper:
             if len(rows) < _BATCH:
                 break
         # What retention removed here after it was shipped must not excuse a gap there.
-        if wanted := [each for each in signed if each["kind"] == Vouches.HEAD or not await self._has(each["seq"])]:
+        if wanted := [
+            each for each in signed if each["kind"] == CheckpointKind.HEAD or not await self._has(each["seq"])
+        ]:
             await self._copy("pillion_checkpoints", wanted)
         self._checkpoint = signed[-1]["id"] if signed else self._checkpoint
 
@@ -108,7 +110,7 @@ async def verify_all(database: SharedDatabase, since: str | None) -> AsyncIterat
             start = max(
                 (Link(each.seq, each.hash) for each in checkpoints if since and each.time < since), default=GENESIS
             )
-            gaps = {Link(each.seq, each.hash) for each in checkpoints if each.kind == Vouches.DROPPED}
+            gaps = {Link(each.seq, each.hash) for each in checkpoints if each.kind == CheckpointKind.DROPPED}
             starts = [start, *sorted(gap for gap in gaps if gap > start)]
             for first, until in zip(starts, [*(each.seq for each in starts[1:]), 2**63 - 1], strict=True):
                 name = f"{instance} ({chain})" + f", which never shipped record {first.seq}" * (first in gaps)

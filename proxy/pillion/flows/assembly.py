@@ -42,7 +42,8 @@ def _types(folder: Path | None) -> dict[str, type[Node]]:
             raise ValueError(f"has a node {each.__name__} whose run is not async; write async def run(self, step)")
         if isinstance(each.branches, str) or not each.branches:
             raise ValueError(f'has a node {each.__name__} whose branches are no tuple of names, like ("done",)')
-        first = types.setdefault(to_snake(each.__name__), each)
+        name = each.__name__.removesuffix("Node") if each in BUILT_IN else each.__name__
+        first = types.setdefault(to_snake(name), each)
         if first.__module__.rpartition(".")[2] != each.__module__.rpartition(".")[2]:
             raise ValueError(f"has a second node called {each.__name__}; rename it")
     return types

@@ -4,14 +4,14 @@ import asyncio
 from typing import Any
 from urllib.parse import quote
 
-from pillion.call import Call, Trail, Vouched
-from pillion.doors.served.catalogue import Tool, tool_for
-from pillion.doors.served.invoking import Outcome, invoke
+from pillion.call import Call, InternalCaller, Trail
 from pillion.flows.journal import Journal
 from pillion.flows.templates import as_text
 from pillion.guards.guard import Permitted
 from pillion.guards.reflection import AS_FLOW
 from pillion.guards.requests import HEADER, MAX_CHARACTERS
+from pillion.listeners.served.catalogue import Tool, tool_for
+from pillion.listeners.served.invoking import Outcome, invoke
 from pillion.pipeline import Pipeline
 from pillion.policy.flows import Flow
 from pillion.refusal import Code, Refusal
@@ -62,7 +62,7 @@ class Calls:
             url=Call.url_of(capability),
             headers=Headers(),
             body=b"",
-            caller=Vouched(agent, task_id, claims=self._invoked.trail.claims),
+            caller=InternalCaller(agent, task_id, claims=self._invoked.trail.claims),
             asks=asks,
             trail=Trail(notes={"flow": self.flow.name, "trace": self.journal.trace, "step": step}),
             fault=None if capability in self.flow.uses else unmounted,
@@ -90,8 +90,8 @@ class Calls:
 
 
 def _result_of(outcome: Outcome, capability: str) -> Any:
-    if outcome.on_given:
-        outcome.on_given()
+    if outcome.on_delivered:
+        outcome.on_delivered()
     result = outcome.result
     if outcome.status >= 300 or (outcome.is_tool_result and result.get("isError")):
         said = text_of(result.get("content")) if outcome.is_tool_result else as_text(result)

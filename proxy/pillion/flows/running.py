@@ -19,7 +19,7 @@ from pillion.guards.requests import HEADER
 from pillion.pipeline import Pipeline
 from pillion.policy.flows import Flow
 from pillion.refusal import Code, Refusal
-from pillion.tasks import wording
+from pillion.tasks import messages
 from pillion.wire import exact_json
 
 ERROR = "error"
@@ -55,7 +55,7 @@ class Assembled:
         try:
             result = await self._to_the_end(Calls(pipeline, self.flow, call, journal), values)
         except Held as held:
-            raise wording.paused(held.task_id, journal.packed()) from None
+            raise messages.paused(held.task_id, journal.packed()) from None
         except Refusal as refusal:
             trail.only_read = not journal.writes
             raise _after(refusal, journal.writes) from None

@@ -3,7 +3,7 @@
 import logging
 from contextlib import suppress
 
-from pillion.alerts.windows import Conduct
+from pillion.alerts.windows import CallSummary
 from pillion.call import Call, Trail
 from pillion.guards.monitoring import WOULD_REFUSE
 from pillion.guards.stateful import Services
@@ -34,14 +34,16 @@ class Alarms:
             Metric.HOSTS: trail.notes.get("connector") if call.is_served else call.url.authority,
             Metric.RESOURCES: (str(call.url), str(call.rpc), arguments),
         }
-        conduct = Conduct(failed, refused or trail.notes.get(WOULD_REFUSE) not in (None, *_NOT_THE_AGENTS_DOING), names)
+        summary = CallSummary(
+            failed, refused or trail.notes.get(WOULD_REFUSE) not in (None, *_NOT_THE_AGENTS_DOING), names
+        )
         for alert in self._policy.alerts.values():
             is_watched = (
                 agent in alert.agents
                 or any(role in trail.roles for role in alert.roles)
                 or not (alert.agents or alert.roles)
             )
-            if is_watched and (measure := self._lasting.windows.passed(alert, agent, conduct)):
+            if is_watched and (measure := self._lasting.windows.passed(alert, agent, summary)):
                 await self._fire(alert, agent, measure)
 
     async def _fire(self, alert: Alert, agent: str, measure: float) -> None:

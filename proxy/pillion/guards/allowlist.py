@@ -5,7 +5,7 @@ from itertools import islice
 
 from pillion.call import Call, Effect
 from pillion.guards.guard import Permitted, unreadable_as
-from pillion.policy.addresses import literal_address, objection
+from pillion.policy.addresses import literal_address, reason_to_refuse
 from pillion.policy.capability import Capability
 from pillion.policy.monitoring import unlisted_capability
 from pillion.policy.policy import Policy
@@ -36,7 +36,7 @@ def permit(policy: Policy, call: Call, agent: Agent, *, monitors: bool = True) -
     call.trail.judged = call if call.messages or capability.subscribe else None
 
     address = literal_address(call.url.host)  # a name is checked when it is resolved
-    if address and (why := objection(address, call.url.port, capability.match.reach, policy.own_listeners)):
+    if address and (why := reason_to_refuse(address, call.url.port, capability.match.reach, policy.own_listeners)):
         raise Refusal(Code.NOT_ALLOWED, f"Nothing was sent: {why}.")
     return Permitted(
         method=call.method,

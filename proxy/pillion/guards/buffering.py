@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from pillion.call import Answer, Effect
-from pillion.guards.guard import Guard, Permitted, sized, unreadable_as
+from pillion.guards.guard import Guard, Permitted, offload_if_large, unreadable_as
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.refusal import Code
@@ -48,5 +48,5 @@ class Buffering(Guard):
             return replace(call, body=call.body.through(watched))
         with unreadable_as(Code.BAD_REQUEST, "Nothing was sent"):
             body = call.plain_content(self._max_body) if media.is_form else call.body
-            await sized(len(body), lambda: refuse_overrides_in_body(call.method, media, body))
+            await offload_if_large(len(body), lambda: refuse_overrides_in_body(call.method, media, body))
         return call

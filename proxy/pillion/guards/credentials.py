@@ -6,7 +6,7 @@ from functools import partial
 
 from pillion.call import Answer
 from pillion.connectors.scrubbed import scrubbed
-from pillion.guards.guard import Handler, Permitted, Setting
+from pillion.guards.guard import GuardContext, Handler, Permitted
 from pillion.guards.stateful import Services, StatefulGuard
 from pillion.masking.scrubbing import Scrubber
 from pillion.policy.capability import Capability
@@ -21,7 +21,7 @@ from pillion.wire.mcp import Message
 class UpstreamCredentials(StatefulGuard):
     name = "credentials"
 
-    def __init__(self, setting: Setting, onward: Handler, services: Services) -> None:
+    def __init__(self, setting: GuardContext, onward: Handler, services: Services) -> None:
         super().__init__(setting, onward, services)
         rules = setting.capability.headers
         secrets = {name: services.secrets.get(rule.secret, "") for name, rule in rules.items()}
@@ -44,7 +44,7 @@ class UpstreamCredentials(StatefulGuard):
             return await self._next(replace(call, headers=headers))
         aside = call.aside and partial(self._scrubbed_aside, call.aside)
         answer = await self._next(replace(call, headers=accepting_only_readable(headers), aside=aside))
-        return await scrubbed(answer, self._scrubber, self._max_body, call.aftermath(answer.status))
+        return await scrubbed(answer, self._scrubber, self._max_body, call.retry_advice(answer.status))
 
     async def _scrubbed_aside(self, aside: Callable[[Message], Awaitable[None]], message: Message) -> None:
         await aside(exact_json.loads(self._scrubber.text(exact_json.dumps(message))))

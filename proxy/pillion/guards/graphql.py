@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from pillion.call import Answer, Effect
-from pillion.guards.guard import Guard, Permitted, sized, unreadable_as
+from pillion.guards.guard import Guard, Permitted, offload_if_large, unreadable_as
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.refusal import Code, Refusal
@@ -31,7 +31,9 @@ class GraphQlGuard(Guard):
 
         capability = call.capability
         with unreadable_as(Code.BAD_ARGUMENTS, "The GraphQL operation cannot be read from this request"):
-            is_mutation, fields = await sized(call.weight * 16, lambda: selected_operation(*self._request(call)))
+            is_mutation, fields = await offload_if_large(
+                call.weight * 16, lambda: selected_operation(*self._request(call))
+            )
         listed = capability.graphql.fields if capability.graphql else ()
         if listed and not fields <= {"__typename", *listed}:
             raise Refusal(Code.NOT_ALLOWED, f"{capability.name} allows only these root fields: {', '.join(listed)}.")

@@ -77,7 +77,7 @@ class Permitted(Call):
             bool(rule.tokens) or is_model_path(self.url.path)
         )
 
-    def aftermath(self, status: int) -> str:
+    def retry_advice(self, status: int) -> str:
         """What an agent must know when the upstream has answered, and it may not see that answer."""
         if status >= 400:
             return f" The upstream's status was {status}."
@@ -91,7 +91,7 @@ Handler = Callable[[Permitted], Awaitable[Answer]]
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
+class GuardContext:
     """Where a guard stands: in one capability's chain, under one version of the rules."""
 
     capability: Capability
@@ -104,7 +104,7 @@ class Guard(ABC):
 
     name: ClassVar[str]
 
-    def __init__(self, setting: Setting, onward: Handler) -> None:
+    def __init__(self, setting: GuardContext, onward: Handler) -> None:
         self._setting = setting
         self._max_body = setting.policy.config.max_body
         self._next = onward
@@ -133,6 +133,6 @@ def unreadable_as(code: Code, lead: str, *, sent: bool = False) -> Iterator[None
         raise Refusal(code, f"{lead}: {error}.", sent=sent) from None
 
 
-async def sized(size: int, work: Callable[[], T]) -> T:
+async def offload_if_large(size: int, work: Callable[[], T]) -> T:
     """Runs work on a large body in a thread, where it cannot hold up other calls."""
     return work() if size <= _QUICK_BYTES else await asyncio.get_running_loop().run_in_executor(_WORKERS, work)

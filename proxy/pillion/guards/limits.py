@@ -2,7 +2,7 @@
 
 import time
 
-from pillion.call import Answer, Vouched
+from pillion.call import Answer, InternalCaller
 from pillion.guards.guard import Permitted
 from pillion.guards.stateful import StatefulGuard
 from pillion.policy.capability import Capability, Limit
@@ -22,7 +22,9 @@ class Limits(StatefulGuard):
         return True
 
     async def __call__(self, call: Permitted) -> Answer:
-        if not isinstance(call.caller, Vouched) or not call.caller.task_id:  # a task was counted when it was taken
+        if (
+            not isinstance(call.caller, InternalCaller) or not call.caller.task_id
+        ):  # a task was counted when it was taken
             agent, capability, rates = call.agent, call.capability, self._lasting.rates
             own = agent.limit if capability.limit else None  # looked at first, so its refusal costs the other nothing
             if own and (await rates.window(agent.name, *own.window))[1] >= own.window[0]:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pillion.call import Answer, Credentials
-from pillion.guards.guard import Permitted, sized
+from pillion.guards.guard import Permitted, offload_if_large
 from pillion.guards.stateful import StatefulGuard
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
@@ -39,6 +39,6 @@ class Listening(StatefulGuard):
                 return last_user_text(as_document(call.headers, decoded(call.headers, body, self._max_body)))
             return ""
 
-        if request := await sized(max(call.weight, len(body)), heard):
+        if request := await offload_if_large(max(call.weight, len(body)), heard):
             self._lasting.requests.note(call, request)
         return await self._next(call)

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from pillion.call import Answer, Vouched
-from pillion.guards.guard import Permitted, sized
+from pillion.call import Answer, InternalCaller
+from pillion.guards.guard import Permitted, offload_if_large
 from pillion.guards.stateful import StatefulGuard
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
@@ -29,7 +29,7 @@ class LoopGuard(StatefulGuard):
 
     async def __call__(self, call: Permitted) -> Answer:
         rule, streaks, body = call.capability.loop, self._lasting.streaks, call.original.body
-        if not rule or isinstance(call.caller, Vouched):
+        if not rule or isinstance(call.caller, InternalCaller):
             return await self._next(call)
         if isinstance(body, Stream) and isinstance(call.body, Stream):
             body, rest = await call.body.head_start(_WAIT_FOR_BODY, _LONGEST_BODY)
@@ -59,4 +59,4 @@ class LoopGuard(StatefulGuard):
     async def _key(self, call: Permitted, body: bytes) -> str:
         who = call.agent.name.encode(), credential_lines(call.original.headers)
         parts = identifying_parts(call.original, body, self._max_body)
-        return await sized(len(body), lambda: self._setting.key.digest(*who, *parts))
+        return await offload_if_large(len(body), lambda: self._setting.key.digest(*who, *parts))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from urllib.parse import unquote
 
 from pillion.call import Answer
-from pillion.guards.guard import Guard, Handler, Permitted, sized
+from pillion.guards.guard import Guard, Handler, Permitted, offload_if_large
 from pillion.masking.finder import Finder
 from pillion.masking.spans import Kind
 from pillion.policy.capability import Capability
@@ -56,7 +56,7 @@ class Sightings(Guard):
         notes[WOULD_REFUSE] = Code.NOT_ALLOWED.value
 
         async def look(where: str, headers: Headers, body: bytes, more: str = "") -> None:
-            if kinds := await sized(len(body), lambda: _kinds_in(headers, body, more)):
+            if kinds := await offload_if_large(len(body), lambda: _kinds_in(headers, body, more)):
                 notes[f"seen_in_{where}"] = kinds
 
         async def sampled(body: Stream) -> Chunks:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from pillion.call import Answer, Effect
-from pillion.guards.guard import Handler, Permitted, Setting
+from pillion.guards.guard import GuardContext, Handler, Permitted
 from pillion.guards.stateful import Services, StatefulGuard
 from pillion.policy.capability import Capability
 from pillion.policy.mcp_rules import pin_of
@@ -35,7 +35,7 @@ def is_as_pinned(capability: Capability, tool: dict[str, Any] | None, services: 
 class PinGuard(StatefulGuard):
     name = "pin"
 
-    def __init__(self, setting: Setting, onward: Handler, services: Services) -> None:
+    def __init__(self, setting: GuardContext, onward: Handler, services: Services) -> None:
         super().__init__(setting, onward, services)
         self._trusted_until = 0.0
 

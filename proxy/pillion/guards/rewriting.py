@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from pillion.call import Answer
-from pillion.guards.guard import Handler, Permitted, sized
+from pillion.guards.guard import Handler, Permitted, offload_if_large
 from pillion.masking.bodies import mask_body
 from pillion.masking.formats.forms import mask_form, mask_path
 from pillion.masking.formats.mcp import mask_event, mask_message
@@ -58,7 +58,7 @@ async def rewrite_call(masker: Masker, call: Permitted, max_body: int) -> Permit
                 yield message
 
     with refusing("This request", " Nothing was sent."):
-        call = await sized(call.weight, rewritten)
+        call = await offload_if_large(call.weight, rewritten)
     return replace(call, messages=call.messages.through(messages)) if call.messages else call
 
 
@@ -91,7 +91,7 @@ class _AnswerRewrite:
         self._after = ""
 
     async def __call__(self, answer: Answer) -> Answer:
-        self._after = self._call.aftermath(answer.status)
+        self._after = self._call.retry_advice(answer.status)
         try:
             with refusing("The answer", self._after, sent=True):
                 if answer.status == 206:
@@ -117,10 +117,12 @@ class _AnswerRewrite:
             masked = mask_body(self._masker, plain, media)
             return None if masked == plain else masked
 
-        masked = await sized(len(body) * (64 if "content-encoding" in answer.headers else 1), masked_if_changed)
+        masked = await offload_if_large(
+            len(body) * (64 if "content-encoding" in answer.headers else 1), masked_if_changed
+        )
         if masked is None:
             return answer if body is answer.body else replace(answer, body=body)
-        return Answer(answer.status, for_new_body(answer.headers, masked), masked, answer.on_given)
+        return Answer(answer.status, for_new_body(answer.headers, masked), masked, answer.on_delivered)
 
     async def _of_stream(self, answer: Answer, body: Stream) -> Answer:
         media, length = MediaType.of(answer.headers), declared_length(answer.headers)
@@ -154,9 +156,9 @@ class _AnswerRewrite:
         async for chunk in plain:
             if is_bounded and (size := size + len(chunk)) > self._max_body:
                 raise TooLarge(self._max_body)
-            if masked := await sized(len(chunk), partial(stream.feed, chunk)):
+            if masked := await offload_if_large(len(chunk), partial(stream.feed, chunk)):
                 yield masked
-        yield await sized(self._max_body, partial(stream.feed, b"", final=True))
+        yield await offload_if_large(self._max_body, partial(stream.feed, b"", final=True))
 
     async def _refusing(self, chunks: Chunks) -> Chunks:
         with refusing("The answer", self._after, sent=True):
@@ -167,7 +169,7 @@ class _AnswerRewrite:
 async def _mcp_events(masker: Masker, events: Stream) -> Chunks:
     """The relay hands them on one to a chunk."""
     async for event in events:
-        yield (await sized(len(event), partial(mask_event, masker, event.decode()))).encode()
+        yield (await offload_if_large(len(event), partial(mask_event, masker, event.decode()))).encode()
 
 
 async def _messages(masker: Masker, flow: Stream, limit: int) -> Chunks:
@@ -177,7 +179,7 @@ async def _messages(masker: Masker, flow: Stream, limit: int) -> Chunks:
         if isinstance(message, Close):
             before, masked = stream.flush(), Close(message[:2] + mask_body(masker, message[2:], MediaType()))
         elif isinstance(message, Message):
-            before, text = await sized(len(message), partial(stream.feed, as_text(message)))
+            before, text = await offload_if_large(len(message), partial(stream.feed, as_text(message)))
             masked = type(message)(text.encode())  # type: ignore[assignment]
         else:
             continue

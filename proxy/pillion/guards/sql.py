@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from pillion.call import Answer
-from pillion.guards.guard import Guard, Handler, Permitted, Setting, sized, unreadable_as
+from pillion.guards.guard import Guard, GuardContext, Handler, Permitted, offload_if_large, unreadable_as
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.refusal import Code, Refusal
@@ -20,7 +20,7 @@ _NAMES_FOR_SQL = ("sql", "query", "q", "statement")
 class SqlGuard(Guard):
     name = "sql"
 
-    def __init__(self, setting: Setting, onward: Handler) -> None:
+    def __init__(self, setting: GuardContext, onward: Handler) -> None:
         super().__init__(setting, onward)
         assert setting.capability.sql
         self._rule = setting.capability.sql
@@ -36,14 +36,14 @@ class SqlGuard(Guard):
 
     async def __call__(self, call: Permitted) -> Answer:
         with unreadable_as(Code.BAD_ARGUMENTS, "The statement cannot be read from this request"):
-            statement = await sized(call.weight, lambda: self._statement(call))
+            statement = await offload_if_large(call.weight, lambda: self._statement(call))
         try:
             scoped = await off_the_loop(lambda: self._scoped(statement, call))
         except SqlRefused as refused:
             raise Refusal(Code.SQL_REFUSED, str(refused)) from None
         if scoped != statement:
             with unreadable_as(Code.BAD_ARGUMENTS, "The statement cannot be scoped where it stands"):
-                call = await sized(call.weight, lambda: self._with_statement(call, scoped))
+                call = await offload_if_large(call.weight, lambda: self._with_statement(call, scoped))
         return await self._next(call)
 
     def _scoped(self, statement: str, call: Permitted) -> str:

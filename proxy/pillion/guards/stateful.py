@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pillion.alerts.degradations import Degradations
-from pillion.alerts.notices import Notices
+from pillion.alerts.notifications import Notifications
 from pillion.alerts.windows import Windows
 from pillion.audit.log import AuditLog
 from pillion.audit.recorder import Recorder
 from pillion.connectors.hub import Hub
-from pillion.guards.guard import Guard, Handler, Setting
+from pillion.guards.guard import Guard, GuardContext, Handler
 from pillion.guards.metrics import CallMetrics
 from pillion.guards.rates import Rates
 from pillion.guards.requests import UserRequests
@@ -44,11 +44,11 @@ class Services:
     lasting: Lasting
     recorder: Recorder
     secrets: Secrets
-    notices: Notices
+    notices: Notifications
 
 
 class StatefulGuard(Guard):
-    def __init__(self, setting: Setting, onward: Handler, services: Services) -> None:
+    def __init__(self, setting: GuardContext, onward: Handler, services: Services) -> None:
         super().__init__(setting, onward)
         self._services = services
         self._lasting = services.lasting

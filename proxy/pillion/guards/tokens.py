@@ -12,7 +12,7 @@ from typing import Any
 
 from pillion.call import Answer
 from pillion.guards.budget import account_of
-from pillion.guards.guard import Permitted, sized, unreadable_as
+from pillion.guards.guard import Permitted, offload_if_large, unreadable_as
 from pillion.guards.stateful import StatefulGuard, unsent_for_want_of_a_store
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
@@ -46,8 +46,11 @@ class TokenGuard(StatefulGuard):
 
     async def __call__(self, call: Permitted) -> Answer:
         with unreadable_as(Code.BAD_ARGUMENTS, "This call's tokens are counted, and it cannot be read"):
-            plain = await sized(call.weight, lambda: call.plain_content(self._max_body))
-            request, prompt = await sized(len(plain), lambda: as_document(call.headers, plain)), tokens_in(len(plain))
+            plain = await offload_if_large(call.weight, lambda: call.plain_content(self._max_body))
+            request, prompt = (
+                await offload_if_large(len(plain), lambda: as_document(call.headers, plain)),
+                tokens_in(len(plain)),
+            )
         try:
             settle = await self._reserve(call, prompt + _most_output(request))
         except StoreError:
@@ -68,7 +71,7 @@ class TokenGuard(StatefulGuard):
             may_have_run = not isinstance(error, Refusal) or error.sent or error.code is Code.TOO_LARGE
             await settle(Usage(), Usage(prompt if may_have_run else 0))
             raise
-        reported = await sized(len(body), lambda: Usage().with_report(as_document(answer.headers, body)))
+        reported = await offload_if_large(len(body), lambda: Usage().with_report(as_document(answer.headers, body)))
         is_guessed = answer.status < 400 and not any(reported)
         await settle(reported, Usage(prompt, tokens_in(len(body))) if is_guessed else Usage())
         return replace(answer, body=body)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from pillion.call import Answer
-from pillion.guards.guard import Guard, Permitted, Setting
+from pillion.guards.guard import Guard, GuardContext, Permitted
 from pillion.guards.rewriting import rewrite_call, rewriting_answer
 from pillion.masking.echoes import echo_masker
 from pillion.masking.finder import Finder
@@ -18,7 +18,7 @@ from pillion.wire.url import normal_path
 MAX_TOKENS = 100  # each is one more search of the answer
 
 
-async def with_tokens_as(stand_in: Callable[[str, str], str], call: Permitted, setting: Setting) -> Permitted:
+async def with_tokens_as(stand_in: Callable[[str, str], str], call: Permitted, setting: GuardContext) -> Permitted:
     """`stand_in` takes each token that this capability may turn back, and its value."""
 
     def replaced(_: str, token: str) -> str:

@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pillion.call import Answer, Effect
-from pillion.guards.guard import Guard, Permitted, sized
+from pillion.guards.guard import Guard, Permitted, offload_if_large
 from pillion.guards.unmasking import with_tokens_as
-from pillion.masking.leftovers import has_leftover
+from pillion.masking.placeholders import has_placeholder
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.refusal import Code, Refusal
@@ -40,8 +40,8 @@ class WriteBackGuard(Guard):
         rest = await with_tokens_as(lambda *_: "0", call, self._setting) if call.capability.unmask else call
         if call.capability.allow_masked or call.agent.name not in self._setting.policy.agents_given_masks:
             return await self._next(call)
-        if await sized(
-            rest.weight, lambda: any(map(has_leftover, (rest.url.path, rest.url.query or "", self._text(rest))))
+        if await offload_if_large(
+            rest.weight, lambda: any(map(has_placeholder, (rest.url.path, rest.url.query or "", self._text(rest))))
         ):
             raise _refusal()
         media = MediaType.of(call.headers)
@@ -61,7 +61,7 @@ async def _watched(body: Stream) -> Chunks:
     """Breaks off an upload before the piece that completes a masked value, so that it never arrives whole."""
     tail = ""
     async for chunk in body:
-        if has_leftover(f"_{(text := tail + chunk.decode('latin-1'))}_"):
+        if has_placeholder(f"_{(text := tail + chunk.decode('latin-1'))}_"):
             raise _refusal()
         tail = text[-_OVERLAP:]
         yield chunk

@@ -6,19 +6,19 @@ from dataclasses import replace
 
 from pillion import clock
 from pillion.audit.record import Event
-from pillion.call import Answer, Effect, Vouched
+from pillion.call import Answer, Effect, InternalCaller
 from pillion.guards.deferring import CALLBACK
-from pillion.guards.guard import Permitted, sized
+from pillion.guards.guard import Permitted, offload_if_large
 from pillion.guards.stateful import StatefulGuard, unsent_for_want_of_a_store
 from pillion.policy.alerts import Level
 from pillion.policy.capability import Approval, Capability, Retry
 from pillion.policy.policy import Policy
 from pillion.refusal import Code, Refusal
 from pillion.storage.files import StoreError
-from pillion.tasks import wording
+from pillion.tasks import messages
 from pillion.tasks.credentials import UpstreamCredential
 from pillion.tasks.fingerprint import identifying_parts
-from pillion.tasks.packing import pack_call, unpack_answer, unpack_refusal
+from pillion.tasks.packing import pack_call, unpack_refusal, unpack_result
 from pillion.tasks.repeats import Repeat, decide, may_be_a_retry_of
 from pillion.tasks.sending import Attempt
 from pillion.tasks.task import Reason, State, Task, subject_digest
@@ -38,7 +38,7 @@ class Writes(StatefulGuard):
         return True  # a task that was held under older rules may come through any capability
 
     async def __call__(self, call: Permitted) -> Answer:
-        if isinstance(call.caller, Vouched) and call.caller.task_id:
+        if isinstance(call.caller, InternalCaller) and call.caller.task_id:
             return await (await self._resume(call, call.caller.task_id))()
         if call.effect is Effect.READ and not call.is_async:
             return await self._next(call)
@@ -49,7 +49,9 @@ class Writes(StatefulGuard):
             return await (await self._begin(call, self._new_task(call, fingerprint=os.urandom(32).hex())))()
 
         parts = identifying_parts(call.original, body, self._max_body)
-        prints = await sized(len(body), lambda: ledger.key.digests(agent, call.capability.name.encode(), *parts))
+        prints = await offload_if_large(
+            len(body), lambda: ledger.key.digests(agent, call.capability.name.encode(), *parts)
+        )
         given_key = call.original.headers.get("idempotency-key", "").strip('"') if call.capability.retry else ""
         keys = ledger.key.digests(agent, given_key.encode()) if given_key else []
         async with ledger.lock(*keys, *prints):
@@ -61,13 +63,13 @@ class Writes(StatefulGuard):
         ledger, now, key = self._lasting.ledger, clock.now(), next(iter(keys), None)
         keyed = await ledger.store.by_key(keys, now) if key else None
         if keyed and keyed.fingerprint not in prints:
-            raise wording.key_reused(keyed)
+            raise messages.key_reused(keyed)
         if keyed and (rest := await self._repeat(call, ledger.current(keyed), same_key=True)):
             return rest
         credential = UpstreamCredential.of(call.original.headers, ledger.key)
         earlier = list(map(ledger.current, await ledger.store.alike(prints, credential, now)))
         alike = next((each for each in earlier if each.credential in credential.digests), None)
-        if alike and not (key and alike.gave_its_outcome):
+        if alike and not (key and alike.outcome_was_delivered):
             if key:
                 await ledger.store.attach_key(key, alike.id)
             if rest := await self._repeat(call, alike, same_key=False):
@@ -76,8 +78,8 @@ class Writes(StatefulGuard):
         for other in (each for each in earlier if each.credential not in credential.digests):
             is_suspect = may_be_a_retry_of(other, credential.holder, call.capability.retry, now)
             # A key shows intent, unless the client mints one for each try.
-            if is_suspect and not (key and (other.gave_its_outcome or not await ledger.store.has_key(other))):
-                raise wording.other_credential()
+            if is_suspect and not (key and (other.outcome_was_delivered or not await ledger.store.has_key(other))):
+                raise messages.other_credential()
 
         task = self._new_task(call, prints[0])
         task = replace(task, credential=credential.digests[0], credential_holder=credential.holder)
@@ -117,8 +119,8 @@ class Writes(StatefulGuard):
             return await self._start(call, earlier)
         elif repeat not in (Repeat.PENDING, Repeat.WAIT, Repeat.REPLAY):
             if repeat is Repeat.REJECTED or (repeat is Repeat.UNKNOWN and not call.capability.retry):
-                ledger.mark_given(earlier)
-            raise wording.refusal_for(repeat, earlier, is_a_tool=bool(call.rpc or call.is_served))
+                ledger.mark_delivered(earlier)
+            raise messages.refusal_for(repeat, earlier, is_a_tool=bool(call.rpc or call.is_served))
         return lambda: self._outcome(call, earlier)
 
     async def _resume(self, call: Permitted, task_id: str) -> Rest:
@@ -193,29 +195,29 @@ class Writes(StatefulGuard):
             call.trail.runs_on = False
             task = await ledger.until_ended(task, patience)
         if task.awaits_approval:
-            raise wording.refusal_for(Repeat.PENDING, task)
+            raise messages.refusal_for(Repeat.PENDING, task)
         if call.is_async:
-            return wording.receipt(task)
+            return messages.receipt(task)
         call.trail.notes["replayed"] = True  # another call's record tells of the sending
         if not task.has_ended:
             task = await ledger.until_ended(task, call.capability.timeout.read + _GRACE, or_paused=True)
         if task.state is State.RUNNING:
             task = await ledger.until_ended(task, or_paused=True)
         if task.waits_for and await ledger.is_paused(task):
-            raise wording.paused(task.waits_for)
+            raise messages.paused(task.waits_for)
         if task.state is State.PENDING:
             raise Refusal(Code.OVERLOADED, "This write waits its turn. Make the same call later.", task_id=task.id)
         if task.reason is Reason.REJECTED:
-            ledger.mark_given(task)
-            raise wording.refusal_for(Repeat.REJECTED, task)
+            ledger.mark_delivered(task)
+            raise messages.refusal_for(Repeat.REJECTED, task)
         if task.error and task.reason is not Reason.RESOLVED:
             raise unpack_refusal(task.error, task.id)
         if task.state is State.CANCELED:
             raise Refusal(Code.APPROVAL_REJECTED, f"This write was {task.reason}, and was not sent.", task_id=task.id)
         packed = await ledger.store.content(task.id, "answer")
         if not packed and task.state is State.UNKNOWN:
-            raise wording.refusal_for(Repeat.UNKNOWN, task)
-        answer = unpack_answer(packed) if packed else wording.summary(task)
+            raise messages.refusal_for(Repeat.UNKNOWN, task)
+        answer = unpack_result(packed) if packed else messages.summary(task)
         if is_repeat or not packed:  # doors know a summary by this header too
             answer = replace(answer, headers=edited(answer.headers, put={"Pillion-Replayed": "true"}))
-        return replace(answer, on_given=lambda: ledger.mark_given(task))
+        return replace(answer, on_delivered=lambda: ledger.mark_delivered(task))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TypeVar
 
-from pillion.call import Credentials, Vouched
+from pillion.call import Credentials, InternalCaller
 from pillion.identity.jwts import Jwts, as_claimed
 from pillion.identity.key_sets import KeySets
 from pillion.policy.addresses import literal_address
@@ -30,7 +30,7 @@ class Identities:
                 message = f"{holder.name} has the same token as {first.name}; give each its own"
                 raise InvalidFiles(Problem(holder.place, message))
 
-    async def prepare(self, caller: Credentials | Vouched) -> None:
+    async def prepare(self, caller: Credentials | InternalCaller) -> None:
         """Fetches the key that a JWT needs, so that nothing after this has to wait."""
         if self.jwts and isinstance(caller, Credentials) and caller.token:
             await self.jwts.prepare(caller.token)
@@ -39,12 +39,12 @@ class Identities:
         if self.jwts:
             await self.jwts.refresh()
 
-    def agent(self, caller: Credentials | Vouched) -> Agent:
+    def agent(self, caller: Credentials | InternalCaller) -> Agent:
         return self.with_claims(caller)[0]
 
-    def with_claims(self, caller: Credentials | Vouched) -> tuple[Agent, Claims | None]:
+    def with_claims(self, caller: Credentials | InternalCaller) -> tuple[Agent, Claims | None]:
         agents, default = self._policy.agents, self._policy.config.default_agent
-        if isinstance(caller, Vouched):
+        if isinstance(caller, InternalCaller):
             agent, claims = agents.get(caller.agent), caller.claims
             agent = agent and (as_claimed(agent, claims) if claims else agent)
         elif caller.token is not None:

@@ -8,9 +8,9 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from pillion.call import Call, Effect, Vouched
+from pillion.call import Call, Effect, InternalCaller
 from pillion.connectors.forwarder import Forwarder
-from pillion.policy.addresses import Reach
+from pillion.policy.addresses import AddressScope
 from pillion.policy.capability import BRIEF
 from pillion.policy.issuers import Issuer
 from pillion.policy.secrets import Secrets
@@ -72,8 +72,8 @@ class KeySets:
             assert issuer.jwks_file
             return issuer.jwks_file.read_bytes()
         headers = Headers({name: each.prefix + secrets.get(each.secret, "") for name, each in issuer.headers.items()})
-        call = Call(method="GET", url=url, headers=headers, body=b"", caller=Vouched(""))
-        answer = await self._forwarder.send(call, Effect.READ, Reach.of(url.host), BRIEF)
+        call = Call(method="GET", url=url, headers=headers, body=b"", caller=InternalCaller(""))
+        answer = await self._forwarder.send(call, Effect.READ, AddressScope.of(url.host), BRIEF)
         body = await read_whole(answer.body, _LONGEST)
         if answer.status != 200:
             raise Refusal(Code.UPSTREAM_FAILED, f"{url.authority} answered {answer.status}")

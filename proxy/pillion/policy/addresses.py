@@ -57,13 +57,13 @@ def zone_or_network(text: str) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Reach:
+class AddressScope:
     """The zones and networks that one rule's host may resolve to, besides public addresses."""
 
     allowed: frozenset[str]
 
     @classmethod
-    def of(cls, host: str, more: Iterable[str] = ()) -> "Reach":
+    def of(cls, host: str, more: Iterable[str] = ()) -> "AddressScope":
         if host.startswith("*"):
             return cls(frozenset(more))
         address = literal_address(host)
@@ -95,7 +95,7 @@ def _is_this_machine(address: Address) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def objection(address: Address, port: int, reach: Reach, own: tuple[Listen, ...]) -> str | None:
+def reason_to_refuse(address: Address, port: int, reach: AddressScope, own: tuple[Listen, ...]) -> str | None:
     """Why `address` may not be dialled, or None if it may."""
     if any(is_listener(listener, address, port) for listener in own):
         return "Pillion's own ports are never a target"

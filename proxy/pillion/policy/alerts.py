@@ -1,4 +1,4 @@
-"""Rules on an agent's conduct over time, and the webhooks that tell people of it."""
+"""Rules on an agent's summary over time, and the webhooks that tell people of it."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from pillion.policy.capability import Roles
 from pillion.policy.connectors import AnyUrl
 from pillion.policy.problems import suggestion
-from pillion.policy.schema import AnyCase, Count, Duration, FilePath, Model, Name, OneOrMore, Placed, key_error
+from pillion.policy.schema import AnyCase, Count, Duration, FilePath, Model, Name, NamedEntry, OneOrMore, key_error
 from pillion.policy.secrets import Signed, Variable, at_most_one
 
 FACTS = ("event", "text", "link", "agent", "capability", "method", "url", "task_id", "alert", "degraded", "instance")
@@ -42,7 +42,7 @@ class Degrade(Model):
     qps: Annotated[float, Field(strict=True, ge=0.001, le=1e6)] = 1  # of a throttle
 
 
-class Alert(Placed):
+class Alert(NamedEntry):
     description: str = ""
     agents: OneOrMore[Name] = ()
     roles: Roles = ()
@@ -62,7 +62,7 @@ class Alert(Placed):
         return self
 
 
-class Webhook(Placed, Signed):
+class Webhook(NamedEntry, Signed):
     url: AnyUrl | None = None
     url_env: Variable | None = None  # a chat tool's URL is itself a secret
     url_file: FilePath | None = None

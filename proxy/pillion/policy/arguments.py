@@ -66,7 +66,7 @@ class Params:
     def bounds_other_names(self) -> bool:
         return not self.schema.keys() <= {"type", "properties", "required", "description", "title"}
 
-    def mend_for(self, name: str) -> str | None:
+    def fix_for(self, name: str) -> str | None:
         """For a name that a rule reads, what to do if it cannot be what its author meant."""
         is_suspect = self.schema.get("additionalProperties") is False or difflib.get_close_matches(
             name, self.properties, cutoff=0.8

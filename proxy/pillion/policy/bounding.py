@@ -11,16 +11,16 @@ from pillion.policy.flows import Flow
 from pillion.policy.policy import Policy
 from pillion.policy.problems import Problem
 from pillion.policy.rules import Agent
-from pillion.policy.schema import Placed
+from pillion.policy.schema import NamedEntry
 
 
-def past_the_ceiling(policy: Policy) -> Iterator[Problem]:
+def ceiling_violations(policy: Policy) -> Iterator[Problem]:
     if not (ceiling := policy.ceiling):
         return
-    found: list[tuple[Placed, str]] = [
+    found: list[tuple[NamedEntry, str]] = [
         (each, "may not have mode: monitor") for each in policy.monitored if not ceiling.monitor
     ]
-    found += [(rule, breach) for rule in policy.capabilities.values() for breach in breaches(rule, ceiling, policy)]
+    found += [(rule, breach) for rule in policy.capabilities.values() for breach in violations(rule, ceiling, policy)]
     for rule in (tunnel.as_capability() for tunnel in policy.passthrough):
         url, addresses = rule.match.url, set(rule.match.addresses)
         bounds = ceiling.for_pattern(url.host, url.port)
@@ -39,7 +39,7 @@ def past_the_ceiling(policy: Policy) -> Iterator[Problem]:
         )
 
 
-def _forbidden_secrets(policy: Policy, ceiling: Ceiling) -> Iterator[tuple[Placed, str]]:
+def _forbidden_secrets(policy: Policy, ceiling: Ceiling) -> Iterator[tuple[NamedEntry, str]]:
     """A rule can send a secret anywhere, so it may not name one with which its author could act as an operator."""
     central = {policy.connector_places[""].file, *(each.place.file for each in policy.operators.values())}
     central |= {policy.issuers[name].place.file for name in ceiling.issuers}
@@ -57,7 +57,7 @@ def _forbidden_secrets(policy: Policy, ceiling: Ceiling) -> Iterator[tuple[Place
             yield entry, f"may not read {secret}"
 
 
-def breaches(rule: Capability, ceiling: Ceiling, policy: Policy) -> Iterator[str]:
+def violations(rule: Capability, ceiling: Ceiling, policy: Policy) -> Iterator[str]:
     for url in rule.callback.url if rule.callback else ():
         if not ceiling.for_host(url.host, url.port):
             yield f"may not call back to {url.host}"
@@ -68,7 +68,7 @@ def breaches(rule: Capability, ceiling: Ceiling, policy: Policy) -> Iterator[str
     for forbidden, all_bounds in _targets(rule, ceiling, policy):
         if not all_bounds:
             yield forbidden
-        yield from dict.fromkeys(breach for bounds in all_bounds for breach in bounds.breaches(rule, methods))
+        yield from dict.fromkeys(breach for bounds in all_bounds for breach in bounds.violations(rule, methods))
         if is_monitored and rule.may_write and any(bounds.approval for bounds in all_bounds):
             yield "must hold every write for approval, which monitor mode passes over"
 

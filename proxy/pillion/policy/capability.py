@@ -21,9 +21,9 @@ from pillion.policy.schema import (
     Duration,
     Model,
     Name,
+    NamedEntry,
     OneOrMore,
     OrNone,
-    Placed,
     Role,
     key_error,
     matching,
@@ -104,7 +104,7 @@ class Reflect(Model):
         return name
 
 
-class Capability(Placed):
+class Capability(NamedEntry):
     description: str = ""
     match: Match = Field(default_factory=lambda: BY_NAME)
     connector: Routed | None = None
@@ -214,8 +214,8 @@ class Capability(Placed):
             if role not in self.roles:
                 raise key_error("mask_for", f'has a mask for "{role}", which is not among its roles; add it there')
         for name in self.arguments_read if self.params else ():
-            if mend := self.params and name not in self.match.url.names and self.params.mend_for(name):
-                raise key_error("params", f'reads the argument "{name}", which params does not declare{mend}')
+            if fix := self.params and name not in self.match.url.names and self.params.fix_for(name):
+                raise key_error("params", f'reads the argument "{name}", which params does not declare{fix}')
         return self
 
     @cached_property
@@ -289,8 +289,8 @@ class Capability(Placed):
         return self.effect is not Effect.WRITE and not reads_a_body
 
     @property
-    def hides_answers(self) -> bool:
-        return any(mask.hides_answers for mask in self.masks) or bool(self.sql and self.sql.mask_columns)
+    def masks_responses(self) -> bool:
+        return any(mask.masks_responses for mask in self.masks) or bool(self.sql and self.sql.mask_columns)
 
     def mask_of(self, roles: tuple[str, ...]) -> Mask | None:
         return next((mask for role, mask in self.mask_for.items() if role in roles), self.mask)

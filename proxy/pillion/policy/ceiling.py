@@ -52,7 +52,7 @@ class Bounds(Model):
     def has_a_host_within(self, host: str, port: int) -> bool:
         return any(is_within((host, port), name, its_port or port) for name, its_port in self.hosts)
 
-    def breaches(self, rule: Capability, methods: tuple[str, ...] | None) -> Iterator[str]:
+    def violations(self, rule: Capability, methods: tuple[str, ...] | None) -> Iterator[str]:
         """`methods` is None where the rule makes no HTTP request, and empty where it takes any method."""
         if self.methods and methods is not None and not set(methods or ["any"]) <= set(self.methods):
             yield f"may take only the methods {', '.join(self.methods)}"

@@ -7,7 +7,7 @@ from typing import Any
 
 from cel_expr_python import cel
 
-from pillion.policy.cel_syntax import usage_of
+from pillion.policy.cel_syntax import references_in
 from pillion.policy.conditions import Undecidable
 from pillion.policy.problems import suggestion
 
@@ -39,7 +39,7 @@ class Program:
         if is_a_test and kind not in (cel.Type.BOOL, cel.Type.DYN):
             raise ValueError("gives neither true nor false; compare it with something")
         self._compiled = environment.compile(text, disable_check=True)
-        self.usage = usage_of(self._compiled.serialize())
+        self.references = references_in(self._compiled.serialize())
 
     def evaluate(self, variables: Mapping[str, Any]) -> Any:
         result = self._compiled.eval(data=variables)

@@ -18,17 +18,17 @@ Path = tuple[str, ...]
 
 
 @dataclass
-class Usage:
+class References:
     paths: list[Path] = field(default_factory=list)  # each variable, with the keys that are taken from it
     other_keys: set[str] = field(default_factory=set)  # taken from something else, such as the item of a loop
     texts: set[str] = field(default_factory=set)  # the string literals
     calls: list[tuple[str, str | None]] = field(default_factory=list)  # each with its first argument, if a literal
 
 
-def usage_of(serialised: bytes) -> Usage:
-    usage = Usage()
-    _visit(_fields(_fields(serialised)[2][0])[2][0], frozenset(), usage)
-    return usage
+def references_in(serialised: bytes) -> References:
+    references = References()
+    _visit(_fields(_fields(serialised)[2][0])[2][0], frozenset(), references)
+    return references
 
 
 def _fields(message: bytes) -> defaultdict[int, list[Any]]:
@@ -58,26 +58,26 @@ def _without_keys(expression: bytes) -> tuple[bytes, Path]:
         keys.append(key)
 
 
-def _visit(expression: bytes, loop_variables: frozenset[str], usage: Usage) -> None:
+def _visit(expression: bytes, loop_variables: frozenset[str], references: References) -> None:
     expression, keys = _without_keys(expression)
     node = _fields(expression)
     for name in (_fields(each)[1][0].decode() for each in node[_IDENTIFIER]):
         if name not in loop_variables:
-            usage.paths.append((name.lstrip("."), *keys))
+            references.paths.append((name.lstrip("."), *keys))
             return
-    usage.other_keys.update(keys)
+    references.other_keys.update(keys)
     if (text := _literal(expression)) is not None:
-        usage.texts.add(text)
+        references.texts.add(text)
 
     children = [item for each in node[_LIST] for item in _fields(each)[1]]
     for call in map(_fields, node[_CALL]):
-        usage.calls.append((call[2][0].decode(), _literal(call[3][0]) if call[3] else None))
+        references.calls.append((call[2][0].decode(), _literal(call[3][0]) if call[3] else None))
         children += call[1] + call[3]
     for entry in (_fields(entry) for each in node[_MAP] for entry in _fields(each)[2]):
         children += entry[3] + entry[4]
     for loop in map(_fields, node[_LOOP]):
         children += loop[2]
         for part in loop[5] + loop[6] + loop[7]:
-            _visit(part, loop_variables | {name.decode() for name in loop[1] + loop[3]}, usage)
+            _visit(part, loop_variables | {name.decode() for name in loop[1] + loop[3]}, references)
     for child in children:
-        _visit(child, loop_variables, usage)
+        _visit(child, loop_variables, references)

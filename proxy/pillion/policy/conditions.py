@@ -29,10 +29,10 @@ class Condition:
 
         self.text = text.strip()
         self._program = Program(text, variables, is_a_test=True)
-        self.usage = usage = self._program.usage
-        self.argument_paths = {path[1:] for path in usage.paths if path[0] == "args" and path[1:]}
-        self.attributes = {path[1] for path in usage.paths if path[0] == "agent" and path[1:]}
-        self.reads_every_argument = ("args",) in usage.paths
+        self.references = references = self._program.references
+        self.argument_paths = {path[1:] for path in references.paths if path[0] == "args" and path[1:]}
+        self.attributes = {path[1] for path in references.paths if path[0] == "agent" and path[1:]}
+        self.reads_every_argument = ("args",) in references.paths
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Condition) and other.text == self.text

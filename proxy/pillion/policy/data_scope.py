@@ -44,7 +44,7 @@ class Mask(Model):
 
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:
-        if not (self.request or self.hides_answers):
+        if not (self.request or self.masks_responses):
             raise ValueError("hides nothing; add response, request, fields or patterns")
         kinds = {"all", *Kind, *self.patterns}
         for key, known in ("request", kinds), ("response", kinds), ("style", {"default", *Kind, *self.labels}):
@@ -63,7 +63,7 @@ class Mask(Model):
         return {name: PatternDetector(name, expression) for name, expression in self.patterns.items()}
 
     @cached_property
-    def hides_answers(self) -> bool:
+    def masks_responses(self) -> bool:
         return bool(self.response or self.fields or self.patterns.keys() - self.request)
 
     def tokenises_in_requests(self, label: str) -> bool:

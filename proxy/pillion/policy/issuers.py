@@ -8,14 +8,14 @@ from pydantic import Field, model_validator
 from pillion.policy.capability import Roles
 from pillion.policy.connectors import AnyUrl
 from pillion.policy.match import Globs
-from pillion.policy.schema import Duration, FilePath, Model, Name, OneOrMore, Placed
+from pillion.policy.schema import Duration, FilePath, Model, Name, NamedEntry, OneOrMore
 from pillion.policy.secrets import HeaderName, HeaderValue, at_most_one
 
 Claims = Mapping[str, Any]
 Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
 
 
-class Issuer(Placed):
+class Issuer(NamedEntry):
     issuer: str
     audience: OneOrMore[str]
     jwks_url: AnyUrl | None = None

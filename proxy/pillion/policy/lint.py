@@ -121,8 +121,8 @@ def _unapprovable(policy: Policy, rule: Capability) -> Iterator[Problem]:
         )
         if able < approval.approvers:
             lack = "too few operators" if able else "no operator"
-            mend = f"give one the role {' or '.join(approval.roles)}, or set approval: none"
-            yield Problem(rule.place, f"{lack} can approve {rule.name}; {mend}")
+            fix = f"give one the role {' or '.join(approval.roles)}, or set approval: none"
+            yield Problem(rule.place, f"{lack} can approve {rule.name}; {fix}")
 
 
 def _missing_attributes(policy: Policy, capability: Capability) -> Iterator[Problem]:

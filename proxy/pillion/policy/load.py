@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from pillion.policy import lint
-from pillion.policy.bounding import past_the_ceiling
+from pillion.policy.bounding import ceiling_violations
 from pillion.policy.ceiling import Ceiling
 from pillion.policy.config import Config
 from pillion.policy.files import File, read_file, read_rule_files, version_of
 from pillion.policy.policy import Policy
 from pillion.policy.problems import InvalidFiles, Place, Problem, suggestion
 from pillion.policy.rules import Agent, RuleFile
-from pillion.policy.schema import Placed, validated
+from pillion.policy.schema import NamedEntry, validated
 from pillion.policy.yaml_source import Source, read_yaml
 
 _BY_NAME = ("agents", "operators", "capabilities", "flows", "issuers", "alerts", "webhooks")
@@ -75,7 +75,7 @@ def build_policy(
     places = {name: config_file.source.place("connectors", name) for name in ("", *config_file.config.connectors)}
 
     policy = Policy(version_of(files), config or config_file.config, files, ceiling, places, **named, **listed)  # type: ignore[arg-type]
-    problems += [*lint.errors(policy), *past_the_ceiling(policy)]
+    problems += [*lint.errors(policy), *ceiling_violations(policy)]
     if (default := policy.config.default_agent) and default not in policy.agents:
         message = f'default_agent is "{default}", which no rule file defines{suggestion(default, policy.agents)}'
         problems.append(Problem(config_file.source.place("default_agent"), message))
@@ -94,7 +94,7 @@ def _with_its_people(file: File | None, folder: Path, named: dict[str, dict[str,
     return ceiling
 
 
-def _placed(entries: Iterator[tuple[Any, Placed]], source: Source, section: str) -> Iterator[Placed]:
+def _placed(entries: Iterator[tuple[Any, NamedEntry]], source: Source, section: str) -> Iterator[NamedEntry]:
     for key, entry in entries:
         own_role = {"roles": (f"agent:{key}",)} if isinstance(entry, Agent) and not (entry.roles or entry.jwt) else {}
         yield entry.model_copy(update={"name": str(key), "place": source.place(section, key), **own_role})

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, StrictBool, model_validator
 
 from pillion.call import SERVED
-from pillion.policy.addresses import Reach, zone_or_network
+from pillion.policy.addresses import AddressScope, zone_or_network
 from pillion.policy.patterns import Segment, UrlPattern
 from pillion.policy.problems import suggestion
 from pillion.policy.schema import Model, OneOrMore, from_text
@@ -63,8 +63,8 @@ class Match(Model):
         return self.url.specificity, bool(self.method), not self.url.is_websocket
 
     @cached_property
-    def reach(self) -> Reach:
-        return Reach.of(self.url.host, self.addresses)
+    def reach(self) -> AddressScope:
+        return AddressScope.of(self.url.host, self.addresses)
 
     def takes(self, method: str) -> bool:
         return not self.method or method in self.method

@@ -32,11 +32,11 @@ def unlisted_capability(
         return None
     host = url.host if (url.host, url.port) in _written_out(policy) else "*"
     key = UNLISTED, agent.name, agent.roles, host, is_mcp, id(bounds), tuple(each.name for each in others)
-    if key not in policy.made_up:
+    if key not in policy.derived_capabilities:
         masks = [mask for each in others for mask in each.masks]
         masks += [Mask.model_construct(**dict(bounds.mask))] if bounds and bounds.mask.model_fields_set else []
         held = [each for each in others if is_mcp and each.match.is_mcp and agent.holds(each)]
-        policy.made_up[key] = Capability.model_construct(
+        policy.derived_capabilities[key] = Capability.model_construct(
             name=UNLISTED,
             place=agent.place,
             match=Match.model_construct(url=replace(_ANYWHERE, host=host), tool=(glob("*"),) if is_mcp else ()),
@@ -48,7 +48,7 @@ def unlisted_capability(
             retry=None,
             loop=None,
         )
-    return policy.made_up[key]
+    return policy.derived_capabilities[key]
 
 
 def _written_out(policy: Policy) -> set[tuple[str, int]]:

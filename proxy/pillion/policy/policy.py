@@ -16,7 +16,7 @@ from pillion.policy.matching import Matcher
 from pillion.policy.mcp_rules import session_capability
 from pillion.policy.problems import Place
 from pillion.policy.rules import Agent, Deny, Operator, Passthrough, RuleTest
-from pillion.policy.schema import Placed
+from pillion.policy.schema import NamedEntry
 from pillion.policy.secrets import Secret, secrets_in
 
 
@@ -57,7 +57,7 @@ class Policy:
     @cached_property
     def agents_given_masks(self) -> frozenset[str]:
         hiding = {
-            role for capability in self.capabilities.values() if capability.hides_answers for role in capability.roles
+            role for capability in self.capabilities.values() if capability.masks_responses for role in capability.roles
         }
         return frozenset(name for name, agent in self.agents.items() if hiding & agent.possible_roles)
 
@@ -68,10 +68,12 @@ class Policy:
 
     def session_of(self, agent: Agent, held: list[Capability]) -> Capability:
         key = agent.roles, tuple(capability.name for capability in held)
-        return self.made_up.get(key) or self.made_up.setdefault(key, session_capability(held, agent.roles))
+        return self.derived_capabilities.get(key) or self.derived_capabilities.setdefault(
+            key, session_capability(held, agent.roles)
+        )
 
     @cached_property
-    def made_up(self) -> dict[object, Capability]:
+    def derived_capabilities(self) -> dict[object, Capability]:
         """Capabilities that no file holds. Each is made once, since a chain of guards is built for it."""
         return {}
 
@@ -83,13 +85,13 @@ class Policy:
     def held_by(self, agent: Agent) -> Iterator[Capability]:
         return filter(agent.holds, self.capabilities.values())
 
-    def secrets(self) -> Iterator[tuple[Placed, Secret]]:
+    def secrets(self) -> Iterator[tuple[NamedEntry, Secret]]:
         """Every secret that the rules and the connectors name, with the entry that names it."""
-        config = Placed.model_construct(name="the config", place=Place(self.connector_places[""].file))
+        config = NamedEntry.model_construct(name="the config", place=Place(self.connector_places[""].file))
         yield from ((config, secret) for secret in self.config.secrets())
         yield from ((issuer, secret) for issuer in self.issuers.values() for secret in secrets_in(issuer))
         for name, connector in self.config.connectors.items():
-            entry = Placed.model_construct(name=name, place=self.connector_places[name])
+            entry = NamedEntry.model_construct(name=name, place=self.connector_places[name])
             yield from ((entry, secret) for secret in connector.secrets())
         for holder in (*self.agents.values(), *self.operators.values()):
             if holder.secret:

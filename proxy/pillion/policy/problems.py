@@ -1,4 +1,4 @@
-"""Mistakes in a user's files, each with its place and its mend."""
+"""Mistakes in a user's files, each with its place and its fix."""
 
 import difflib
 from collections.abc import Iterable

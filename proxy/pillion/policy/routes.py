@@ -27,8 +27,8 @@ class Routes:
         known = (info.context or {})["connectors"]
         for name in weights:
             if name not in known:
-                mend = suggestion(name, known)
-                raise ValueError(f'names "{name}", which is not among the connectors of the config{mend}')
+                fix = suggestion(name, known)
+                raise ValueError(f'names "{name}", which is not among the connectors of the config{fix}')
         if len(kinds := {known[name].type for name in weights}) > 1:
             raise ValueError(f"names connectors of different types ({', '.join(sorted(kinds))}); they must be alike")
         return cls(weights, kinds.pop())

@@ -15,7 +15,7 @@ from pillion.policy.issuers import Issuer, JwtHolder
 from pillion.policy.match import Addresses, Globs, Match, Methods, Pattern, Subject
 from pillion.policy.patterns import UrlPattern
 from pillion.policy.problems import suggestion
-from pillion.policy.schema import FilePath, Name, OneOrMore, OrNone, Placed, Versioned, from_text, matching
+from pillion.policy.schema import FilePath, Name, NamedEntry, OneOrMore, OrNone, Versioned, from_text, matching
 from pillion.policy.secrets import HeaderName, Secret, Variable, at_most_one
 from pillion.refusal import Code
 from pillion.wire.exact_json import Number
@@ -34,7 +34,7 @@ def _network(text: str) -> IPv4Network | IPv6Network:
         raise ValueError("must be an address, or a network such as 10.2.0.0/16") from None
 
 
-class TokenHolder(Placed):
+class TokenHolder(NamedEntry):
     roles: tuple[Name, ...] = ()
     description: str = ""
     token_env: Variable | None = None
@@ -97,7 +97,7 @@ class Operator(TokenHolder):
         return self
 
 
-class Deny(Placed):
+class Deny(NamedEntry):
     url: Pattern
     method: Methods = ()
     tool: Globs = ()
@@ -116,7 +116,7 @@ def _tunnel_pattern(host: str) -> UrlPattern:
     return UrlPattern.parse(f"https://{host}/**")
 
 
-class Passthrough(Placed):
+class Passthrough(NamedEntry):
     host: Annotated[UrlPattern, from_text(_tunnel_pattern)]
     roles: Roles
     addresses: Addresses = ()
@@ -136,7 +136,7 @@ def _expectation(text: str) -> str:
 _CALLS = 'like "GET https://shop.example/orders/7", "tool https://mcp.example/mcp search" or "invoke find_order"'
 
 
-class RuleTest(Placed):
+class RuleTest(NamedEntry):
     agent: Name | None = None
     roles: Roles = ()  # in place of an agent
     attributes: Attributes = Field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""What the models of sidecar.yaml and the rule files share: strictness, units, and errors that give the mend."""
+"""What the models of sidecar.yaml and the rule files share: strictness, units, and errors that give the fix."""
 
 import re
 from collections.abc import Callable
@@ -46,14 +46,14 @@ class Model(BaseModel):
         return data
 
 
-class Placed(Model):
+class NamedEntry(Model):
     """An entry that knows what it is called and where it is written."""
 
     filled_in = frozenset({"name", "place"})
     name: str = ""
     place: SkipJsonSchema[Place] = Place()
 
-    def says_the_same_as(self, other: "Placed") -> bool:
+    def is_equivalent_to(self, other: "NamedEntry") -> bool:
         return all(getattr(self, key) == getattr(other, key) for key in type(self).model_fields if key != "place")
 
 
@@ -163,7 +163,7 @@ def validated_at(model: type[M], source: Source, path: KeyPath, data: Any, **con
         raise InvalidFiles(*(_problem(error, source, path) for error in errors)) from None
 
 
-_MENDS = {
+_FIXES = {
     "string_type": "must be text; put it in quotes",
     "model_type": "must be a mapping of keys to values",
     "dict_type": "must be a mapping of keys to values",
@@ -182,7 +182,7 @@ def _problem(error: ErrorDetails, source: Source, within: KeyPath) -> Problem:
         message = f'cannot be "{error["input"]}"{suggestion(str(error["input"]), choices)}'
         message = "must be written without quotes" if error["input"] in choices else message
     else:
-        message = _MENDS.get(kind) or re.sub(r"^Input should", "must", error["msg"].removeprefix("Value error, "))
+        message = _FIXES.get(kind) or re.sub(r"^Input should", "must", error["msg"].removeprefix("Value error, "))
     subject = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)[1:] or "the file"
     return Problem(source.place(*path, *([context["key"]] if kind == "key" else [])), f"{subject} {message}")
 

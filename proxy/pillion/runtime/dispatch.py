@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from pillion.call import Trail
-from pillion.doors.callbacks import call_back
+from pillion.listeners.callbacks import call_back
 from pillion.pipeline import Pipeline
 from pillion.refusal import Paused, Refusal
 from pillion.storage.files import StoreError

@@ -16,7 +16,7 @@ from pillion.policy.policy import Policy
 from pillion.policy.problems import InvalidFiles, Problem
 from pillion.policy.rules import Operator
 from pillion.policy.secrets import MissingSecret, Secret, Secrets
-from pillion.runtime.rehearsal import failed_tests
+from pillion.runtime.dry_run import failed_tests
 
 
 class Snapshot(NamedTuple):

@@ -4,7 +4,7 @@ import ssl
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pillion.doors.certificates import Authority, own_path
+from pillion.listeners.certificates import Authority, own_path
 from pillion.policy.config import Config, KeyPair
 from pillion.policy.secrets import MissingSecret
 from pillion.storage.files import StoreError
@@ -12,7 +12,7 @@ from pillion.storage.keys import DataKey, local_secret, shared_secrets
 from pillion.storage.tls import server_context
 
 
-class Rotating:
+class RotatingKeys:
     """A change that cannot be used, such as a certificate ahead of its key, leaves the last good one in force."""
 
     def __init__(self, config: Config) -> None:

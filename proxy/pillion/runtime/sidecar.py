@@ -18,26 +18,26 @@ from prometheus_client import CollectorRegistry, ProcessCollector, disable_creat
 from pillion.admin.app import admin_app
 from pillion.admin.context import Context
 from pillion.audit.log import AuditLog
-from pillion.connectors.dialling import upstream_trust
+from pillion.connectors.dialer import upstream_trust
 from pillion.connectors.hub import Hub
-from pillion.connectors.kinds import lacking
-from pillion.doors.proxy import ProxyDoor
+from pillion.connectors.kinds import missing_extra
 from pillion.guards.metrics import CallMetrics
 from pillion.guards.stateful import Lasting
 from pillion.identity.key_sets import KeySets
+from pillion.listeners.proxy import ProxyListener
 from pillion.pipeline import Pipeline
 from pillion.runtime.dispatch import Dispatcher
-from pillion.runtime.listeners import CannotListen, bind, refusing_faults, serving
 from pillion.runtime.loading import Files, Loaded, Snapshot
 from pillion.runtime.logs import log_as_json
 from pillion.runtime.reloading import Reloader
-from pillion.runtime.rotation import Rotating
+from pillion.runtime.rotation import RotatingKeys
+from pillion.runtime.servers import CannotListen, bind, refusing_faults, serving
 from pillion.runtime.stores import open_stores
 from pillion.runtime.upkeep import audit_upkeep, every, in_background
 from pillion.storage.files import claimed
 
 if TYPE_CHECKING:
-    from pillion.doors.grpc import GrpcDoor
+    from pillion.listeners.grpc import GrpcListener
 
 _COLLECT_EVERY = 3  # seconds: a closed connection is few objects to the collector, and holds much memory
 
@@ -77,7 +77,7 @@ async def running(files: Files, snapshot: Snapshot, loaded: Loaded) -> AsyncIter
         stack.enter_context(claimed(config.data))
         agents = stack.enter_context(bind(config.listen, "listen"))
         operators = stack.enter_context(bind(config.admin.listen, "admin.listen"))
-        trust, keys = partial(upstream_trust, config.tls.upstream_ca), Rotating(config)
+        trust, keys = partial(upstream_trust, config.tls.upstream_ca), RotatingKeys(config)
 
         audit = await start(AuditLog.open(config.data))
         await start(audit_upkeep(audit, config, trust, registry))
@@ -99,19 +99,19 @@ async def running(files: Files, snapshot: Snapshot, loaded: Loaded) -> AsyncIter
             every(1, lambda: current().identities.refresh()),
         )
         await start(in_background(reloader.run(), *upkeep))
-        await start(serving(ProxyDoor(current, lambda: keys.authority), agents, config.drain, keys.agents))
+        await start(serving(ProxyListener(current, lambda: keys.authority), agents, config.drain, keys.agents))
         if config.grpc:
-            await start(_grpc_door(current).serving(config))
+            await start(_grpc_listener(current).serving(config))
         stack.callback(draining.set)
         yield
 
 
-def _grpc_door(current: Callable[[], Pipeline]) -> "GrpcDoor":
+def _grpc_listener(current: Callable[[], Pipeline]) -> "GrpcListener":
     try:
-        from pillion.doors.grpc import GrpcDoor
+        from pillion.listeners.grpc import GrpcListener
     except ImportError as missing:
-        raise CannotListen(f"grpc.listen {lacking(missing, 'grpc')}") from None
-    return GrpcDoor(current)
+        raise CannotListen(f"grpc.listen {missing_extra(missing, 'grpc')}") from None
+    return GrpcListener(current)
 
 
 def _on_signal() -> asyncio.Event:

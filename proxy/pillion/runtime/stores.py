@@ -13,7 +13,7 @@ from pillion import clock
 from pillion.alerts.degradations import Degradations
 from pillion.audit.log import AuditLog
 from pillion.audit.search import Query, local
-from pillion.connectors.kinds import lacking
+from pillion.connectors.kinds import missing_extra
 from pillion.guards.rates import Rates
 from pillion.policy.config import Config, SharedServer
 from pillion.policy.secrets import MissingSecret, secret_of
@@ -44,7 +44,7 @@ def shared_database(server: SharedServer) -> "SharedDatabase":
 
         return SharedDatabase(secret_of(server, "url").read(), server.max_connections)
     except ImportError as missing:
-        raise StoreError(f"shared.postgres {lacking(missing, 'postgres')}") from None
+        raise StoreError(f"shared.postgres {missing_extra(missing, 'postgres')}") from None
     except MissingSecret as missing:
         raise StoreError(f"shared.postgres: {missing}") from None
 
@@ -100,7 +100,7 @@ async def _use_redis(stores: Stores, server: SharedServer, stack: AsyncExitStack
     try:
         from pillion.fleet.redis import SharedRates, SharedRedis, SharedSpending
     except ImportError as missing:
-        raise StoreError(f"shared.redis {lacking(missing, 'redis')}") from None
+        raise StoreError(f"shared.redis {missing_extra(missing, 'redis')}") from None
     redis = SharedRedis(secret_of(server, "url").read(), server.max_connections)
     stores.rates = SharedRates(redis)
     if not stores.ledger.is_shared:  # PostgreSQL keeps them more surely

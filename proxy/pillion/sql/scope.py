@@ -58,7 +58,7 @@ class SqlScope:
 
     def _listed(self, dotted: str) -> TableName:
         if (table := self._table(dotted)) not in self.tables:
-            raise SqlRefused(f"scopes the table {dotted}, which is not among its tables; add it, or mend the name")
+            raise SqlRefused(f"scopes the table {dotted}, which is not among its tables; add it, or fix the name")
         return table
 
     def admit(

@@ -28,7 +28,7 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
 
 
 class PinnedFiles:
-    """Notices that an open file was deleted or replaced. Writes to it would still succeed, and all be lost."""
+    """Notifications that an open file was deleted or replaced. Writes to it would still succeed, and all be lost."""
 
     def __init__(self) -> None:
         self._inodes: dict[str, int] = {}

@@ -106,7 +106,7 @@ class Ledger:
         await self.store.save(running, call=call)
         return running
 
-    def take_off(self, task: Task) -> None:
+    def mark_in_flight(self, task: Task) -> None:
         """Before anything is awaited after `start`'s lock. `settle` must follow."""
         self._in_flight[task.id] = asyncio.current_task()
 
@@ -148,10 +148,10 @@ class Ledger:
         if changed := self._changes.pop(task.id, None):
             changed.set()
 
-    def mark_given(self, task: Task) -> None:
+    def mark_delivered(self, task: Task) -> None:
         async def mark() -> None:
             with suppress(StoreError):  # then a repeat gets the same answer once more, which harms nothing
-                await self.store.mark_given(task)
+                await self.store.mark_delivered(task)
             self._being_marked.discard(task.id)
 
         if not task.given:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 
-from pillion.call import Answer, Call, Vouched
+from pillion.call import Answer, Call, InternalCaller
 from pillion.refusal import Code, Refusal
 from pillion.wire.headers import Headers
 from pillion.wire.mcp import Rpc
@@ -22,7 +22,7 @@ def pack_call(call: Call, body: bytes) -> bytes:
     return _pack(head, call.headers, body)
 
 
-def unpack_call(packed: bytes, caller: Vouched) -> Call:
+def unpack_call(packed: bytes, caller: InternalCaller) -> Call:
     line, _, body = packed.partition(b"\n")
     head = json.loads(line)
     return Call(
@@ -36,11 +36,11 @@ def unpack_call(packed: bytes, caller: Vouched) -> Call:
     )
 
 
-def pack_answer(answer: Answer, body: bytes) -> bytes:
+def pack_result(answer: Answer, body: bytes) -> bytes:
     return _pack({"status": answer.status}, answer.headers, body)
 
 
-def unpack_answer(packed: bytes) -> Answer:
+def unpack_result(packed: bytes) -> Answer:
     line, _, body = packed.partition(b"\n")
     head = json.loads(line)
     return Answer(head["status"], Headers(head["headers"]), body)

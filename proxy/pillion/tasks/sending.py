@@ -8,7 +8,7 @@ from pillion.call import NOT_CARRIED_OUT, Answer, Trail
 from pillion.policy.capability import Retry
 from pillion.refusal import Code, Paused, Refusal
 from pillion.tasks.ledger import Ledger
-from pillion.tasks.packing import pack_answer, pack_refusal
+from pillion.tasks.packing import pack_refusal, pack_result
 from pillion.tasks.recording import Recording
 from pillion.tasks.task import Reason, State, Task
 from pillion.wire.stream import Stream
@@ -26,7 +26,7 @@ class Attempt:
         self._redact = redact
 
     async def run(self, send: Callable[[], Awaitable[Answer]], trail: Trail) -> Answer:
-        self._ledger.take_off(self._task)
+        self._ledger.mark_in_flight(self._task)
         try:
             answer = await send()
         except Paused as paused:
@@ -55,7 +55,7 @@ class Attempt:
             body = recording.stream
         else:
             await finish(body if len(body) <= self._keep_bytes else None)
-        return replace(answer, body=body, on_given=lambda: self._ledger.mark_given(self._task))
+        return replace(answer, body=body, on_delivered=lambda: self._ledger.mark_delivered(self._task))
 
     async def _answered(self, answer: Answer, body: bytes | None) -> None:
         if answer.status < 400 and answer.status not in NOT_CARRIED_OUT:
@@ -65,7 +65,7 @@ class Attempt:
         else:
             state = State.UNKNOWN
         self._end(state=state, reason=Reason.ANSWERED, status=answer.status)
-        await self._ledger.settle(self._task, None if body is None else pack_answer(answer, body))
+        await self._ledger.settle(self._task, None if body is None else pack_result(answer, body))
 
     async def _failed(self, refusal: Refusal) -> None:
         refusal.task_id = self._task.id

@@ -54,7 +54,7 @@ _SAVE = f"""
 """
 
 
-class Database(Protocol):
+class TaskDatabase(Protocol):
     """tasks.db, or a fleet's PostgreSQL. The SQL here is what both take."""
 
     is_shared: bool
@@ -65,7 +65,7 @@ class Database(Protocol):
 
 
 class TaskStore:
-    def __init__(self, database: Database, key: DataKey) -> None:
+    def __init__(self, database: TaskDatabase, key: DataKey) -> None:
         self.database = database
         self.execute = database.execute
         self._key = key
@@ -82,7 +82,7 @@ class TaskStore:
     async def keep_journal(self, task_id: str, journal: bytes) -> None:
         await self.execute("UPDATE tasks SET journal = ? WHERE id = ?", (self._key.seal(journal, task_id), task_id))
 
-    async def mark_given(self, task: Task) -> None:
+    async def mark_delivered(self, task: Task) -> None:
         await self.execute("UPDATE tasks SET given = 1 WHERE id = ? AND ended = ?", (task.id, task.ended))
 
     async def attach_key(self, key: str, task_id: str) -> None:

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import KW_ONLY
 from enum import StrEnum
 
-from pillion.call import Vouched
+from pillion.call import InternalCaller
 from pillion.wire.values import frozen
 
 
@@ -74,11 +74,11 @@ class Task:
         return self.state not in (State.PENDING, State.RUNNING)
 
     @property
-    def caller(self) -> Vouched:
-        return Vouched(self.agent, self.id, self.is_read)
+    def caller(self) -> InternalCaller:
+        return InternalCaller(self.agent, self.id, self.is_read)
 
     @property
-    def gave_its_outcome(self) -> bool:
+    def outcome_was_delivered(self) -> bool:
         """A 5xx, a timeout or a wait for approval tells the agent nothing final."""
         final = self.has_ended and self.state is not State.UNKNOWN and self.reason is not Reason.NEVER_SENT
         return final and self.given and (self.status or 0) < 500

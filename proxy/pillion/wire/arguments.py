@@ -17,7 +17,7 @@ from pillion.wire.text import charset_of, unambiguous_text
 MISSING: Any = object()
 
 
-class Source(Enum):
+class ArgumentSource(Enum):
     PATH = auto()
     QUERY = auto()
     FORM = auto()
@@ -27,7 +27,7 @@ class Source(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Argument:
-    source: Source
+    source: ArgumentSource
     name: str
     value: Any
     doubtful: bool = False  # only some parsers would see it
@@ -38,7 +38,7 @@ def _loosely(name: str) -> str:
     return name.partition("[")[0].strip().casefold()
 
 
-def _pairs(source: Source, text: str) -> Iterator[Argument]:
+def _pairs(source: ArgumentSource, text: str) -> Iterator[Argument]:
     for pair in filter(None, text.split("&")):
         name, _, value = pair.partition("=")
         try:
@@ -54,8 +54,8 @@ class Arguments:
         self._query, self._body, self._media = query or "", body, media
         self._document: Any = None
         self._by_name: dict[str, list[Argument]] = defaultdict(list)
-        in_path = (Argument(Source.PATH, name, value) for name, value in path.items())
-        for argument in (*in_path, *_pairs(Source.QUERY, self._query), *self._in_body()):
+        in_path = (Argument(ArgumentSource.PATH, name, value) for name, value in path.items())
+        for argument in (*in_path, *_pairs(ArgumentSource.QUERY, self._query), *self._in_body()):
             self._by_name[_loosely(argument.name)].append(argument)
 
     def _in_body(self) -> Iterator[Argument]:
@@ -63,13 +63,13 @@ class Arguments:
             for part in Multipart.parse(self._body, self._media).parts:
                 value = part.plain_content().decode(errors="replace")
                 other_charset = charset_of(MediaType.of(part.headers), b"") != "utf-8"
-                yield Argument(Source.MULTIPART, part.name, value, doubtful=other_charset or "\ufffd" in value)
+                yield Argument(ArgumentSource.MULTIPART, part.name, value, doubtful=other_charset or "\ufffd" in value)
             return
         text = unambiguous_text(self._body, self._media)
         if self._media.is_json or text.lstrip("\ufeff \t\r\n").startswith(("{", "[")):
             yield from self._in_json(text) if text else ()
         elif self._media.is_form:
-            yield from _pairs(Source.FORM, text)
+            yield from _pairs(ArgumentSource.FORM, text)
         elif text.strip():
             raise Unreadable("its body is not JSON, a form or multipart")
 
@@ -77,9 +77,9 @@ class Arguments:
         self._document = exact_json.loads(text)
         if not isinstance(self._document, dict):
             raise Unreadable("its JSON is not an object")
-        yield from (Argument(Source.JSON, *pair) for pair in exact_json.pairs_of(self._document))
+        yield from (Argument(ArgumentSource.JSON, *pair) for pair in exact_json.pairs_of(self._document))
         if self._media.is_form:  # curl -d labels JSON so, and servers differ on which to believe
-            yield from (replace(pair, doubtful=True) for pair in _pairs(Source.FORM, text))
+            yield from (replace(pair, doubtful=True) for pair in _pairs(ArgumentSource.FORM, text))
 
     def names(self) -> list[str]:
         return [given.name for group in self._by_name.values() for given in group if not given.doubtful]
@@ -90,7 +90,7 @@ class Arguments:
         alike = repeats and all(
             (each.source, each.name, each.doubtful) == (given[0].source, name, False) for each in given
         )
-        if alike and len(given) > 1 and given[0].source is not Source.JSON:
+        if alike and len(given) > 1 and given[0].source is not ArgumentSource.JSON:
             return replace(given[0], value=[each.value for each in given])
         if len(given) > 1:
             raise Unreadable(f'"{name}" is given more than once')
@@ -113,13 +113,13 @@ class Arguments:
         """The new query string or the new body, with another value for an argument that was given."""
         first, *deeper = dotted.split(".")
         match (found := self.find(first)) and found.source:
-            case Source.QUERY:
+            case ArgumentSource.QUERY:
                 return _with_pair(self._query, first, text), None
-            case Source.FORM:
+            case ArgumentSource.FORM:
                 return None, _with_pair(self._body.decode(), first, text).encode()
-            case Source.JSON:
+            case ArgumentSource.JSON:
                 return None, exact_json.dumps(_with_member(self._document, [first, *deeper], text)).encode()
-            case Source.MULTIPART:
+            case ArgumentSource.MULTIPART:
                 whole = Multipart.parse(self._body, self._media)
                 parts = (replace(part, content=text.encode()) if part.name == first else part for part in whole.parts)
                 return None, bytes(replace(whole, parts=tuple(parts)))

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
-from pillion.connectors.connector import Delivery, Invocation, Source
+from pillion.connectors.connector import Delivery, EventSource, Invocation
 from pillion.connectors.databases.polling import RecentRows
 from pillion.policy.operations import statement
 from pillion.refusal import Code, Refusal
@@ -94,7 +94,7 @@ def _bound(query: Statement, value_of: Callable[[str], Any]) -> tuple[str, list[
         raise Refusal(Code.BAD_ARGUMENTS, str(refused)) from None
 
 
-class Database(Source):
+class Database(EventSource):
     dialect: ClassVar[Dialect]
     grace: float = 2
     describes_itself = False

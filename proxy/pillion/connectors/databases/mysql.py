@@ -17,7 +17,7 @@ from asyncmy.errors import MySQLError
 
 from pillion.connectors.databases.database import Job, Rejected, Runner
 from pillion.connectors.databases.pool import PooledDatabase
-from pillion.connectors.kinds import Surroundings
+from pillion.connectors.kinds import ConnectorContext
 from pillion.connectors.url_options import url_options, with_files
 from pillion.policy.connectors import ServerConfig
 from pillion.sql.scope import SqlScope
@@ -49,13 +49,13 @@ def _wants_tls(options: dict[str, str], names_files: bool) -> bool:
 class MySql(PooledDatabase):
     dialect = Dialect.MYSQL
 
-    def __init__(self, config: ServerConfig, surroundings: Surroundings) -> None:
-        super().__init__(config, surroundings)
+    def __init__(self, config: ServerConfig, context: ConnectorContext) -> None:
+        super().__init__(config, context)
         options = {name.replace("_", "-"): value for name, value in url_options(self.url, _SCHEMES, _OPTIONS).items()}
         if options.get("charset", "utf8mb4").lower() not in ("utf8", "utf8mb4"):
             raise ValueError("has a charset in its URL, and Pillion speaks only utf8mb4")
         files = [options.get(f"ssl-{name}") for name in ("ca", "cert", "key")]
-        self._trust = with_files(surroundings.own_trust(), *files) if _wants_tls(options, any(files)) else None
+        self._trust = with_files(context.own_trust(), *files) if _wants_tls(options, any(files)) else None
         self._socket = options.get("unix-socket")
 
     async def connect(self) -> Any:

@@ -8,14 +8,14 @@ from typing import Any
 
 from pillion.connectors.connector import Unavailable
 from pillion.connectors.databases.database import Database, Job, Rejected
-from pillion.connectors.kinds import Surroundings
+from pillion.connectors.kinds import ConnectorContext
 from pillion.policy.connectors import ServerConfig
 
 
 class PooledDatabase(Database):
-    def __init__(self, config: ServerConfig, surroundings: Surroundings) -> None:
-        self.url = surroundings.secret(config, "url")
-        self.surroundings = surroundings
+    def __init__(self, config: ServerConfig, context: ConnectorContext) -> None:
+        self.url = context.secret(config, "url")
+        self.context = context
         self._min_idle = config.pool.min_idle
         self._idle: list[Any] = []
         self._in_use = 0

@@ -14,7 +14,7 @@ from asyncpg.cursor import Cursor
 from pillion.connectors.connector import Delivery, Invocation
 from pillion.connectors.databases.database import Job, Rejected, Runner
 from pillion.connectors.databases.pool import PooledDatabase
-from pillion.connectors.kinds import Surroundings
+from pillion.connectors.kinds import ConnectorContext
 from pillion.connectors.subscriptions import Inbox
 from pillion.connectors.url_options import url_options
 from pillion.policy.connectors import ServerConfig
@@ -87,8 +87,8 @@ class _Connection(asyncpg.Connection):  # type: ignore[misc]
 class Postgres(PooledDatabase):
     dialect = Dialect.POSTGRES
 
-    def __init__(self, config: ServerConfig, surroundings: Surroundings) -> None:
-        super().__init__(config, surroundings)
+    def __init__(self, config: ServerConfig, context: ConnectorContext) -> None:
+        super().__init__(config, context)
         options = url_options(self.url, ("postgresql", "postgres"), None)
         for name in options.keys() & {*_SETTINGS, *map(str.lower, _SETTINGS)} - {"application_name"}:
             raise ValueError(f'has the option "{name}" in its URL, which Pillion sets itself; remove it')

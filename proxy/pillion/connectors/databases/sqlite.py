@@ -10,7 +10,7 @@ from typing import Any
 
 from pillion.connectors.connector import Unavailable
 from pillion.connectors.databases.database import Database, Job, Rejected, Runner
-from pillion.connectors.kinds import Surroundings
+from pillion.connectors.kinds import ConnectorContext
 from pillion.policy.arguments import plain
 from pillion.policy.connectors import SpreadsheetConfig, SqliteConfig
 from pillion.sql.scope import SqlScope
@@ -33,7 +33,7 @@ def _only_reading(action: int, table: str | None, *_: Any) -> int:
 class Sqlite(Database):
     dialect = Dialect.SQLITE
 
-    def __init__(self, config: SqliteConfig | SpreadsheetConfig, _: Surroundings) -> None:
+    def __init__(self, config: SqliteConfig | SpreadsheetConfig, _: ConnectorContext) -> None:
         self.path = config.path
         self._threads = ThreadPoolExecutor(config.pool.max_size, "sqlite")
 

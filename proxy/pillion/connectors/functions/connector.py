@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from pillion.connectors.connector import Connector, Invocation
 from pillion.connectors.functions.discovery import discover
-from pillion.connectors.kinds import Surroundings
+from pillion.connectors.kinds import ConnectorContext
 from pillion.policy.connectors import FunctionConfig
 from pillion.refusal import Code, Refusal
 from pillion.wire import exact_json
@@ -22,7 +22,7 @@ from pillion.wire import exact_json
 class FunctionConnector(Connector):
     bounds_itself = True  # each function apart, so that a stuck one leaves room for the others
 
-    def __init__(self, config: FunctionConfig, _: Surroundings) -> None:
+    def __init__(self, config: FunctionConfig, _: ConnectorContext) -> None:
         self.functions = discover(config.path, config.package)
         self.known_offers = {name: function.offer for name, function in self.functions.items()}
         self._most_at_once = config.pool.max_size
@@ -34,7 +34,7 @@ class FunctionConnector(Connector):
             model = function.arguments.model_validate_json(exact_json.dumps(dict(invocation.arguments)), strict=True)
         except ValidationError as invalid:
             faults = (f"{'.'.join(map(str, error['loc']))[:80]}: {error['msg']}" for error in invalid.errors()[:5])
-            raise Refusal(Code.BAD_ARGUMENTS, f"Mend the arguments: {'; '.join(faults)}.") from None
+            raise Refusal(Code.BAD_ARGUMENTS, f"Fix the arguments: {'; '.join(faults)}.") from None
         arguments = {key.removeprefix("p_"): value for key, value in model}
         arguments |= {function.caller_parameter: invocation.caller} if function.caller_parameter else {}
         if self._running[name] >= self._most_at_once:

@@ -9,7 +9,7 @@ from google.protobuf import json_format, message_factory
 
 from pillion.connectors.connector import Connector, Invocation, Offer, ToolError, Unavailable
 from pillion.connectors.grpc import descriptors
-from pillion.connectors.kinds import Surroundings
+from pillion.connectors.kinds import ConnectorContext
 from pillion.policy.arguments import plain
 from pillion.policy.connectors import GrpcConfig
 from pillion.refusal import Code, Refusal
@@ -26,8 +26,8 @@ _MAY_HAVE_RUN = ("UNKNOWN", "INTERNAL", "UNAVAILABLE", "DATA_LOSS", "CANCELLED",
 class GrpcConnector(Connector):
     grace = 2
 
-    def __init__(self, config: GrpcConfig, surroundings: Surroundings) -> None:
-        self._config, self._around = config, surroundings
+    def __init__(self, config: GrpcConfig, context: ConnectorContext) -> None:
+        self._config, self._context = config, context
         self._methods = descriptors.from_file(config.descriptor_set) if config.descriptor_set else {}
         if config.descriptor_set:
             self.known_offers = {name: descriptors.offer_of(name, method) for name, method in self._methods.items()}
@@ -57,7 +57,7 @@ class GrpcConnector(Connector):
             raise Refusal(
                 Code.BAD_ARGUMENTS, f"Give values of the right types, under these names only: {fields}."
             ) from None
-        secrets = {name.lower(): self._around.value_of(value) for name, value in self._config.headers.items()}
+        secrets = {name.lower(): self._context.value_of(value) for name, value in self._config.headers.items()}
         metadata = {
             "pillion-agent": invocation.caller.agent.encode("ascii", "replace").decode(),
             "pillion-call-id": invocation.caller.call_id,
@@ -88,7 +88,7 @@ class GrpcConnector(Connector):
     def _open(self, module: Any) -> Any:
         if not self._config.tls:
             return module.insecure_channel(self._config.target, _OPTIONS)
-        roots = "".join(map(ssl.DER_cert_to_PEM_cert, self._around.own_trust().get_ca_certs(binary_form=True)))
+        roots = "".join(map(ssl.DER_cert_to_PEM_cert, self._context.own_trust().get_ca_certs(binary_form=True)))
         return module.secure_channel(
             self._config.target, grpc.ssl_channel_credentials(roots.encode() or None), _OPTIONS
         )

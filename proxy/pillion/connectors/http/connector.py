@@ -3,15 +3,15 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from pillion.call import NOT_CARRIED_OUT, Answer, Call, Effect, Vouched
+from pillion.call import NOT_CARRIED_OUT, Answer, Call, Effect, InternalCaller
 from pillion.connectors.connector import Connector, Invocation
 from pillion.connectors.failures import Failures
 from pillion.connectors.http.requests import build
 from pillion.connectors.http.tokens import ClientCredentials, signed_for
-from pillion.connectors.kinds import Surroundings
+from pillion.connectors.kinds import ConnectorContext
 from pillion.connectors.scrubbed import scrubbed
 from pillion.masking.scrubbing import Scrubber
-from pillion.policy.addresses import Reach
+from pillion.policy.addresses import AddressScope
 from pillion.policy.capability import BRIEF
 from pillion.policy.connectors import Web
 from pillion.refusal import Code, Refusal
@@ -36,11 +36,11 @@ class HttpConnector(Connector):
     grace = None
     describes_itself = False
 
-    def __init__(self, config: Web, surroundings: Surroundings) -> None:
-        self.config, self._around = config, surroundings
+    def __init__(self, config: Web, context: ConnectorContext) -> None:
+        self.config, self._context = config, context
         self._headers = dict(config.headers)
-        self._reach = Reach.of(config.base_url.host)
-        self._oauth = ClientCredentials(config.oauth, surroundings) if config.oauth else None
+        self._reach = AddressScope.of(config.base_url.host)
+        self._oauth = ClientCredentials(config.oauth, context) if config.oauth else None
 
     async def invoke(self, invocation: Invocation) -> Answer:
         assert invocation.rule.request
@@ -52,15 +52,15 @@ class HttpConnector(Connector):
             raise Refusal(Code.NOT_ALLOWED, "Nothing was sent: a deny rule forbids the URL that this leads to.")
         effect, timeout = Effect.WRITE if invocation.is_write else Effect.READ, invocation.rule.timeout
         return await self.authorized(
-            call, invocation, lambda call: self._around.forwarder.send(call, effect, self._reach, timeout)
+            call, invocation, lambda call: self._context.forwarder.send(call, effect, self._reach, timeout)
         )
 
     async def authorized(self, call: Call, invocation: Invocation, send: Callable[[Call], Awaitable[Answer]]) -> Answer:
         config = self.config
-        credentials = {name: self._around.value_of(value) for name, value in self._headers.items()}
-        secrets = [self._around.secrets[value.secret] for value in self._headers.values()]
+        credentials = {name: self._context.value_of(value) for name, value in self._headers.items()}
+        secrets = [self._context.secrets[value.secret] for value in self._headers.values()]
         if config.jwt:
-            secrets.append(signed_for(invocation.caller, config.jwt, self._around.secret(config.jwt, "key")))
+            secrets.append(signed_for(invocation.caller, config.jwt, self._context.secret(config.jwt, "key")))
         elif self._oauth:
             secrets.append(await self._oauth.token(invocation.rule.timeout))
         if not secrets:
@@ -75,13 +75,17 @@ class HttpConnector(Connector):
 
     async def health(self) -> None:
         """With no `health` path, only that it takes a connection: Pillion makes no request that nobody asked for."""
-        base, forwarder = self.config.base_url, self._around.forwarder
+        base, forwarder = self.config.base_url, self._context.forwarder
         if not self.config.health:
             failures = Failures(base.authority, Effect.READ)
-            (await forwarder.dialler.dial(base, self._reach, _CONNECT_WITHIN, failures, raw=True)).close()
+            (await forwarder.dialer.dial(base, self._reach, _CONNECT_WITHIN, failures, raw=True)).close()
             return
         call = Call(
-            method="GET", url=replace(base, path=self.config.health), headers=Headers(), body=b"", caller=Vouched("")
+            method="GET",
+            url=replace(base, path=self.config.health),
+            headers=Headers(),
+            body=b"",
+            caller=InternalCaller(""),
         )
         answer = await forwarder.send(call, Effect.READ, self._reach, BRIEF)
         await discard(answer.body)

@@ -5,10 +5,10 @@ import base64
 import time
 from urllib.parse import quote_plus, urlencode
 
-from pillion.call import Call, Effect, Vouched
+from pillion.call import Call, Effect, InternalCaller
 from pillion.connectors.connector import Caller, Unavailable
-from pillion.connectors.kinds import Surroundings
-from pillion.policy.addresses import Reach
+from pillion.connectors.kinds import ConnectorContext
+from pillion.policy.addresses import AddressScope
 from pillion.policy.capability import Timeout
 from pillion.policy.connectors import Jwt, OAuth
 from pillion.refusal import Refusal
@@ -37,8 +37,8 @@ def signed_for(caller: Caller, config: Jwt, key: str) -> str:
 
 
 class ClientCredentials:
-    def __init__(self, config: OAuth, surroundings: Surroundings) -> None:
-        self._config, self._around = config, surroundings
+    def __init__(self, config: OAuth, context: ConnectorContext) -> None:
+        self._config, self._context = config, context
         self._token, self._good_until = "", 0.0
         self._fetching = asyncio.Lock()
 
@@ -56,7 +56,7 @@ class ClientCredentials:
         self._good_until = 0
 
     async def _fetch(self, timeout: Timeout) -> tuple[str, float]:
-        config, secret = self._config, self._around.secret(self._config, "client_secret")
+        config, secret = self._config, self._context.secret(self._config, "client_secret")
         form = {"grant_type": "client_credentials", "scope": config.scope, "audience": config.audience}
         headers = Headers({"content-type": "application/x-www-form-urlencoded", "accept": "application/json"})
         if config.send_secret_in == "body":
@@ -66,8 +66,8 @@ class ClientCredentials:
                 "Basic " + base64.b64encode(f"{quote_plus(config.client_id)}:{quote_plus(secret)}".encode()).decode()
             )
         body = urlencode({name: value for name, value in form.items() if value}).encode()
-        call = Call(method="POST", url=config.token_url, headers=headers, body=body, caller=Vouched(""))
-        answer = await self._around.forwarder.send(call, Effect.READ, Reach.of(config.token_url.host), timeout)
+        call = Call(method="POST", url=config.token_url, headers=headers, body=body, caller=InternalCaller(""))
+        answer = await self._context.forwarder.send(call, Effect.READ, AddressScope.of(config.token_url.host), timeout)
         granted = exact_json.loads((await read_whole(answer.body, _LONGEST_ANSWER)).decode())
         if not str(granted["access_token"]).isprintable():
             raise ValueError

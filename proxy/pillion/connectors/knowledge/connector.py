@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from pillion.connectors.connector import Connector, Invocation, Offer, ToolError, Unavailable
-from pillion.connectors.kinds import Surroundings, lacking
+from pillion.connectors.kinds import ConnectorContext, missing_extra
 from pillion.connectors.knowledge.drivers import Driver, PgVector, SqliteVec
 from pillion.connectors.knowledge.store import Collection, Vector
 from pillion.connectors.models import consult
@@ -28,16 +28,14 @@ _PARAMETERS = {
 class Knowledge(Connector):
     describes_itself = False
 
-    def __init__(self, config: KnowledgeConfig, surroundings: Surroundings) -> None:
-        self.config, self._peers = config, surroundings.peers
+    def __init__(self, config: KnowledgeConfig, context: ConnectorContext) -> None:
+        self.config, self._peers = config, context.peers
         try:
             driver: Driver = (
-                SqliteVec(config.path)
-                if config.path
-                else PgVector(surroundings.secret(config, "url"), config.pool.max_size)
+                SqliteVec(config.path) if config.path else PgVector(context.secret(config, "url"), config.pool.max_size)
             )
         except ImportError as missing:
-            raise ValueError(lacking(missing, "postgres")) from None
+            raise ValueError(missing_extra(missing, "postgres")) from None
         self.collection = Collection(driver, config.collection)
 
     @property

@@ -21,7 +21,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from pillion.call import Answer
 from pillion.connectors.connector import Connector, Invocation, Offer, ToolError, Unavailable
-from pillion.connectors.kinds import Surroundings
+from pillion.connectors.kinds import ConnectorContext
 from pillion.policy.arguments import plain
 from pillion.policy.connectors import McpConfig
 from pillion.wire.headers import edited
@@ -40,8 +40,8 @@ logging.getLogger("mcp").setLevel(logging.CRITICAL)  # its messages quote what s
 class McpConnector(Connector):
     fault = ""
 
-    def __init__(self, config: McpConfig, surroundings: Surroundings) -> None:
-        self._config, self._around = config, surroundings
+    def __init__(self, config: McpConfig, context: ConnectorContext) -> None:
+        self._config, self._context = config, context
         if config.command and not (shutil.which(program := config.command[0]) or (config.cwd / program).is_file()):
             self.fault = f"its command {program} is not installed"
         self._client: Client | None = None
@@ -132,7 +132,7 @@ class McpConnector(Connector):
                 if pause == _FIRST_PAUSE:
                     cause = self.fault or f"{type(error).__name__}; show_stderr: true shows what a local one says"
                     logger.warning(
-                        "an MCP server did not start", extra={"connector": self._around.name, "cause": cause}
+                        "an MCP server did not start", extra={"connector": self._context.name, "cause": cause}
                     )
                 self._client = None
                 self._settled.set()
@@ -159,10 +159,10 @@ class McpConnector(Connector):
 
     @asynccontextmanager
     async def _transport(self) -> AsyncIterator[Any]:
-        config, around = self._config, self._around
+        config, context = self._config, self._context
         if config.command:
             given = {"PATH": os.environ.get("PATH", os.defpath)} | {
-                name: around.value_of(value) for name, value in config.env.items()
+                name: context.value_of(value) for name, value in config.env.items()
             }
             unset = [f"--unset={name}" for name in DEFAULT_INHERITED_ENV_VARS if name not in given]  # the SDK adds them
             server = StdioServerParameters(
@@ -172,14 +172,14 @@ class McpConnector(Connector):
                 async with stdio_client(server, sys.stderr if config.show_stderr else nowhere) as streams:
                     yield streams
             return
-        headers = {name: around.value_of(value) for name, value in config.headers.items()}
+        headers = {name: context.value_of(value) for name, value in config.headers.items()}
 
         def http_client(**_: Any) -> httpx2.AsyncClient:
-            proxy = config.url and around.forwarder.dialler.egress.proxy_for(config.url)
+            proxy = config.url and context.forwarder.dialer.egress.proxy_for(config.url)
             return httpx2.AsyncClient(
                 headers=headers,
                 proxy=proxy.written if proxy else None,
-                verify=around.own_trust(),
+                verify=context.own_trust(),
                 trust_env=False,
                 timeout=httpx2.Timeout(10, read=None),
             )

@@ -51,7 +51,7 @@ class RequestIds:
 
 
 @dataclass(slots=True)
-class Exchange:
+class McpExchange:
     forwarder: Forwarder
     sessions: SseSessions
     ids: RequestIds

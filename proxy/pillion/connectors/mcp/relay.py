@@ -8,7 +8,7 @@ from dataclasses import replace
 from pillion.call import Answer, Call, Effect
 from pillion.connectors.failures import Failures
 from pillion.connectors.forwarder import Forwarder
-from pillion.connectors.mcp.exchange import Exchange, RequestIds, read_on
+from pillion.connectors.mcp.exchange import McpExchange, RequestIds, read_on
 from pillion.connectors.mcp.streams import SseSession, SseSessions
 from pillion.policy.capability import Capability
 from pillion.refusal import Refusal
@@ -32,7 +32,7 @@ class McpRelay:
 
     async def send(self, call: Call, capability: Capability, effect: Effect, limit: int) -> Answer:
         failures = Failures(call.url.authority, effect)
-        exchange = Exchange(self._forwarder, self.sessions, self._ids, capability, failures, limit)
+        exchange = McpExchange(self._forwarder, self.sessions, self._ids, capability, failures, limit)
         try:
             if not call.rpc:
                 return await exchange.open_stream(call)
@@ -43,7 +43,7 @@ class McpRelay:
             raise failures.broken(f"sent an answer that cannot be read: {error}") from None
 
 
-async def _send_in_any_session(exchange: Exchange, call: Call, rpc: Rpc) -> Answer:
+async def _send_in_any_session(exchange: McpExchange, call: Call, rpc: Rpc) -> Answer:
     """An approved write may have outlived its agent's session. It then gets a session of its own."""
     if not rpc.endpoint or rpc.endpoint in exchange.sessions.by_endpoint:
         answer = await exchange.send(call, rpc)
@@ -69,7 +69,7 @@ async def _send_in_any_session(exchange: Exchange, call: Call, rpc: Rpc) -> Answ
 
 
 @asynccontextmanager
-async def _own_endpoint(exchange: Exchange, call: Call, *, needed: bool) -> AsyncIterator[str | None]:
+async def _own_endpoint(exchange: McpExchange, call: Call, *, needed: bool) -> AsyncIterator[str | None]:
     if not needed:
         yield None
         return

@@ -12,7 +12,7 @@ from aio_pika.abc import AbstractIncomingMessage
 from aiormq.exceptions import ChannelAccessRefused, ChannelNotFoundEntity, DeliveryError, PublishError
 
 from pillion.connectors.connector import Delivery, Invocation, ToolError, Unavailable
-from pillion.connectors.kinds import Surroundings
+from pillion.connectors.kinds import ConnectorContext
 from pillion.connectors.queues.broker import Broker
 from pillion.connectors.subscriptions import MAX_WAITING, MAX_WAITING_BYTES, content_of
 from pillion.connectors.url_options import url_options, with_files
@@ -29,11 +29,11 @@ for _library in ("aio_pika", "aiormq"):
 
 
 class Amqp(Broker):
-    def __init__(self, config: ServerConfig, surroundings: Surroundings) -> None:
-        super().__init__(config, surroundings)
+    def __init__(self, config: ServerConfig, context: ConnectorContext) -> None:
+        super().__init__(config, context)
         has_tls = self.url.lower().startswith("amqps")
         options = url_options(self.url, ("amqp", "amqps"), (*_OPTIONS, *(_TLS_FILES if has_tls else ())))
-        self._trust = with_files(surroundings.own_trust(), *map(options.get, _TLS_FILES)) if has_tls else None
+        self._trust = with_files(context.own_trust(), *map(options.get, _TLS_FILES)) if has_tls else None
 
     async def connect(self) -> Any:
         return await aio_pika.connect(self.url, ssl_context=self._trust)

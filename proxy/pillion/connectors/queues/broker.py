@@ -5,19 +5,19 @@ from abc import abstractmethod
 from contextlib import suppress
 from typing import Any
 
-from pillion.connectors.connector import Invocation, Source, Unavailable
-from pillion.connectors.kinds import Surroundings
+from pillion.connectors.connector import EventSource, Invocation, Unavailable
+from pillion.connectors.kinds import ConnectorContext
 from pillion.policy.connectors import ServerConfig
 from pillion.wire import exact_json
 
 
-class Broker(Source):
+class Broker(EventSource):
     grace = 2
     describes_itself = False
 
-    def __init__(self, config: ServerConfig, surroundings: Surroundings) -> None:
-        self.url = surroundings.secret(config, "url")
-        self.surroundings = surroundings
+    def __init__(self, config: ServerConfig, context: ConnectorContext) -> None:
+        self.url = context.secret(config, "url")
+        self.context = context
         self._shared: Any = None
         self._ping: asyncio.Future[Any] | None = None
         self._connecting = asyncio.Lock()

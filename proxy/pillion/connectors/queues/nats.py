@@ -12,7 +12,7 @@ from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 from nats.js.errors import NoStreamResponseError, NotFoundError
 
 from pillion.connectors.connector import Delivery, Invocation, ToolError, Unavailable
-from pillion.connectors.kinds import Surroundings
+from pillion.connectors.kinds import ConnectorContext
 from pillion.connectors.queues.broker import Broker
 from pillion.connectors.subscriptions import Inbox, content_of
 from pillion.connectors.url_options import url_options
@@ -23,8 +23,8 @@ logging.getLogger("nats").setLevel(logging.CRITICAL)
 
 
 class Nats(Broker):
-    def __init__(self, config: ServerConfig, surroundings: Surroundings) -> None:
-        super().__init__(config, surroundings)
+    def __init__(self, config: ServerConfig, context: ConnectorContext) -> None:
+        super().__init__(config, context)
         url_options(self.url if "://" in self.url else f"nats://{self.url}", ("nats", "tls", "ws", "wss"), ())
 
     async def connect(self, on_close: Callable[[], None] = lambda: None) -> Any:
@@ -34,7 +34,7 @@ class Nats(Broker):
         async def ignore(_: Exception) -> None:
             pass
 
-        trust = self.surroundings.own_trust() if self.url.lower().startswith(("tls:", "wss:")) else None
+        trust = self.context.own_trust() if self.url.lower().startswith(("tls:", "wss:")) else None
         return await nats.connect(
             self.url,
             name="pillion",

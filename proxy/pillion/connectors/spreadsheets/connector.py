@@ -12,8 +12,8 @@ from sqlglot import exp
 from pillion.connectors.connector import Offer
 from pillion.connectors.databases.database import Job, Rejected
 from pillion.connectors.databases.sqlite import Sqlite
-from pillion.connectors.failures import Unusable
-from pillion.connectors.kinds import Surroundings
+from pillion.connectors.failures import Misconfigured
+from pillion.connectors.kinds import ConnectorContext
 from pillion.connectors.spreadsheets.files import read_grids
 from pillion.connectors.spreadsheets.tables import columns_of
 from pillion.policy.capability import Capability
@@ -28,14 +28,14 @@ def _refuse_to_calculate(sql: str, mixed: set[str]) -> None:
     names = mixed | {each.alias.lower() for each in tree.find_all(exp.Alias) if each.this.name.lower() in mixed}
     for column in tree.find_all(exp.Column):
         if column.name.lower() in names and not isinstance(column.parent, _HARMLESS_USES):
-            raise Unusable(
+            raise Misconfigured(
                 f'the column "{column.name}" has text among its numbers; set text_among_numbers to empty or keep'
             )
 
 
 class Spreadsheet(Sqlite):
-    def __init__(self, config: SpreadsheetConfig, surroundings: Surroundings) -> None:
-        super().__init__(config, surroundings)
+    def __init__(self, config: SpreadsheetConfig, context: ConnectorContext) -> None:
+        super().__init__(config, context)
         if config.path.suffix.lower().startswith(".xls"):
             import openpyxl  # noqa: F401  (so that a missing extra is named when the rules load)
         self._config, self._loading = config, threading.Lock()
@@ -53,7 +53,7 @@ class Spreadsheet(Sqlite):
     def connect(self, *, writing: bool, timeout: float) -> sqlite3.Connection:
         with self._loading:
             if fault := self._refresh():
-                raise Unusable(fault)
+                raise Misconfigured(fault)
             connection = sqlite3.connect(self._uri, timeout=timeout, uri=True)
         connection.execute("PRAGMA query_only = ON")
         return connection
@@ -65,7 +65,7 @@ class Spreadsheet(Sqlite):
                 await asyncio.to_thread(_refuse_to_calculate, job.text, self._mixed)
         except Rejected as error:
             if fault := self._left_out.get(str(error).removeprefix("no such table: ").removeprefix("main.").lower()):
-                raise Unusable(fault) from None
+                raise Misconfigured(fault) from None
             raise
 
     async def capabilities(self) -> Sequence[Offer]:

@@ -1,4 +1,4 @@
-"""Reads a file as grids of cells. Errors are `ValueError`s that give the mend, and quote no cell."""
+"""Reads a file as grids of cells. Errors are `ValueError`s that give the fix, and quote no cell."""
 
 import csv
 import io

@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import Field, StrictBool
 
 from pillion.flows.node import Step
-from pillion.flows.nodes.plain import Call
-from pillion.flows.nodes.thinking import Thinking, shown
+from pillion.flows.nodes.models import ModelNode, shown
+from pillion.flows.nodes.plain import CallNode
 from pillion.policy.flows import Flow
 from pillion.policy.policy import Policy
 from pillion.policy.schema import Duration, Name
@@ -21,9 +21,9 @@ _DUTY = (
 )
 
 
-class Gather(Thinking):
+class Gather(ModelNode):
     gives = ("answer", "sources", "failed", "skipped")
-    sources: dict[Name, Call] = Field(min_length=1)
+    sources: dict[Name, CallNode] = Field(min_length=1)
     source_timeout: Duration = 60
     reflect: StrictBool = True
 
@@ -47,7 +47,7 @@ class Gather(Thinking):
         answer += f"\n\nThese sources failed: {names}." if failed else ""  # whether or not the model says so
         return {"answer": answer, "sources": sources, "failed": failed, "skipped": skipped}
 
-    async def _fetch(self, step: Step, source: Call) -> Any:
+    async def _fetch(self, step: Step, source: CallNode) -> Any:
         try:
             async with asyncio.timeout(self.source_timeout):
                 given = "args" in source.model_fields_set

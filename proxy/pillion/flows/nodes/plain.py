@@ -18,7 +18,7 @@ from pillion.refusal import Code, Refusal
 _AT_ONCE = 8
 
 
-class Call(Node):
+class CallNode(Node):
     capability: Name
     args: dict[str, Any] = Field(default_factory=dict)
     reflect: StrictBool = True
@@ -48,7 +48,7 @@ def _test(text: str) -> conditions.Condition:
     return conditions.Condition(text, ("args", "agent", "nodes"))
 
 
-class Condition(Node):
+class ConditionNode(Node):
     branches = ("then", "else")
     test: Annotated[conditions.Condition, from_text(_test), Field(alias="if")]
 
@@ -62,7 +62,7 @@ class Condition(Node):
         return holds
 
     def reads(self, settings: Mapping[str, Any]) -> Iterator[str]:
-        return (".".join(path) for path in self.test.usage.paths if path[0] in ("args", "agent", "nodes"))
+        return (".".join(path) for path in self.test.references.paths if path[0] in ("args", "agent", "nodes"))
 
 
 class Map(Node):

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import StrictBool
 
-from pillion.doors.served.catalogue import Tool
 from pillion.flows.node import Step
-from pillion.flows.nodes.thinking import Choice, Thinking, shown
+from pillion.flows.nodes.models import Choice, ModelNode, shown
+from pillion.listeners.served.catalogue import Tool
 from pillion.policy.flows import Flow
 from pillion.policy.policy import Policy
 from pillion.policy.schema import Count, Duration, Name, OneOrMore
@@ -18,7 +18,7 @@ _MAX_CALLS_A_TURN = 8
 _UNOFFERED = "(not offered)"  # no capability has this name, so the call is refused, and audited
 
 
-class Choosing(Thinking):
+class ToolChoiceNode(ModelNode):
     tools: OneOrMore[Name]
     reflect: StrictBool = True
 
@@ -29,7 +29,7 @@ class Choosing(Thinking):
         return await step.call(choice.capability or _UNOFFERED, choice.arguments, reflect=self.reflect)
 
 
-class ToolCall(Choosing):
+class ToolCall(ToolChoiceNode):
     branches = ("func_call_success", "func_no_match")
     gives = ("tool", "arguments", "result", "answer")
 
@@ -52,7 +52,7 @@ class ToolCall(Choosing):
         return {"tool": None, "arguments": None, "result": None, "answer": reply.text}
 
 
-class React(Choosing):
+class React(ToolChoiceNode):
     branches = ("answered", "limit")
     gives = ("answer", "stopped", "calls")
     max_steps: Count = 8

@@ -1,0 +1,119 @@
+"""What the nodes that ask a model share, and the plainest of them."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field
+
+from pillion.flows.node import Node, Step
+from pillion.flows.templates import as_text
+from pillion.listeners.served.catalogue import Tool
+from pillion.policy.arguments import plain
+from pillion.policy.flows import Flow
+from pillion.policy.policy import Policy
+from pillion.policy.schema import Count, Name
+from pillion.refusal import Code, Refusal
+from pillion.wire import exact_json
+from pillion.wire.chats import Usage, dig, text_of, tokens_in
+from pillion.wire.errors import Unreadable
+
+MAX_SHOWN = 8000  # characters of one result
+_THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
+
+Message = dict[str, Any]
+
+
+class Choice(NamedTuple):
+    id: str
+    name: str  # as the model gave it
+    capability: str | None  # None unless it was offered
+    written: str  # its arguments
+
+    def as_sent(self) -> Message:
+        """Servers parse the calls in a chat's past, and refuse the whole chat for one that is not JSON."""
+        written = "{}"
+        with suppress(Refusal):
+            written = as_text(self.arguments)
+        return {"id": self.id, "type": "function", "function": {"name": self.name, "arguments": written}}
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        with suppress(Unreadable):
+            if type(arguments := exact_json.loads(self.written.strip() or "{}")) is dict:
+                return arguments
+        raise Refusal(Code.BAD_ARGUMENTS, "A tool's arguments must be one JSON object, with each key once.")
+
+
+class Reply(NamedTuple):
+    text: str
+    choices: list[Choice]
+    tokens: int
+
+
+def shown(result: Any) -> str:
+    return text if len(text := as_text(result)) <= MAX_SHOWN else f"{text[:MAX_SHOWN]}…[cut]"
+
+
+class ModelNode(Node):
+    model: Name | None = None
+    system: str = ""
+    prompt: str | None = None
+    max_output: Count | None = None
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+
+    def faults(self, flow: Flow, policy: Policy) -> Iterator[str]:
+        if not (name := self.model or flow.model):
+            yield 'needs the key "model", here or in its flow: a capability that a model connector serves'
+        elif (rule := policy.capabilities.get(name)) and rule.connector_kind != "model":
+            yield f"has {name} as its model, which no model connector serves"
+
+    def task(self, step: Step) -> str:
+        return step.request if self.prompt is None else as_text(step.render(self.prompt))
+
+    def opening(self, step: Step, duty: str = "", before: str = "") -> list[Message]:
+        system = f"{as_text(step.render(self.system))}\n{duty}\nToday is {step.calls.journal.today}.".strip()
+        return [{"role": "system", "content": system}, {"role": "user", "content": before + self.task(step)}]
+
+    async def ask(self, step: Step, messages: list[Message], tools: Sequence[Tool] = (), **more: Any) -> Reply:
+        offered = _by_safe_name(tools)
+        functions = [
+            {"type": "function", "function": {"name": name, "description": it.description, "parameters": it.schema}}
+            for name, it in offered.items()
+        ]
+        request = {"messages": messages, "max_tokens": self.max_output, "temperature": self.temperature}
+        request |= {"tools": functions, **more} if tools else {}
+        request = {key: plain(value) for key, value in request.items() if value is not None}
+        answer = await step.call(self.model or step.calls.flow.model or "", request)
+        if not isinstance(message := dig(answer, "choices", 0, "message"), dict):
+            raise Refusal(Code.UPSTREAM_FAILED, "The model's answer is not a chat completion.")
+        called = message.get("tool_calls")
+        choices = [_choice(number, each, offered) for number, each in enumerate(called if type(called) is list else ())]
+        tokens = sum(Usage().with_report(answer)) or tokens_in(len(as_text([request, message])))
+        text = _THOUGHTS.sub("", text_of(message.get("content") or message.get("refusal")))
+        if not (choices or text.strip()):
+            was_cut = dig(answer, "choices", 0, "finish_reason") == "length"
+            raise Refusal(Code.UPSTREAM_FAILED, f"The model gave no answer{' within max_output' * was_cut}.")
+        return Reply(text, choices, tokens)
+
+
+def _by_safe_name(tools: Sequence[Tool]) -> dict[str, Tool]:
+    """Model APIs take fewer names than rules do."""
+    return {
+        it.rule.name if re.fullmatch(r"[\w-]{1,64}", it.rule.name, re.ASCII) else f"pillion_tool_{number}": it
+        for number, it in enumerate(tools)
+    }
+
+
+def _choice(number: int, called: Any, offered: Mapping[str, Tool]) -> Choice:
+    name = as_text(dig(called, "function", "name"))
+    capability = offered[name].rule.name if name in offered else None
+    return Choice(
+        as_text(dig(called, "id")) or f"call_{number}", name, capability, as_text(dig(called, "function", "arguments"))
+    )
+
+
+class Chat(ModelNode):
+    async def run(self, step: Step) -> str:
+        return (await self.ask(step, self.opening(step))).text

@@ -1,0 +1,99 @@
+"""CONNECT. A tunnel is opened, and each request inside it judged, unless a rule passes its host through."""
+
+import asyncio
+import logging
+import ssl
+from collections.abc import Awaitable
+from contextlib import closing, suppress
+from dataclasses import replace
+
+from pillion.call import Answer, Call, Credentials
+from pillion.listeners.certificates import Authority, note_server_name, server_name_of
+from pillion.listeners.problems import problem
+from pillion.listeners.protocol import MAX_HEAD, Exchange, Tunnel
+from pillion.listeners.replies import raw_head
+from pillion.listeners.watching import RuleWatch
+from pillion.pipeline import Pipeline
+from pillion.refusal import Code, Refusal
+from pillion.wire.stream import Chunks, Stream, discard
+
+# Most clients show nothing of a refused CONNECT but its status line.
+_REASONS = {Code.UNKNOWN_AGENT: "Proxy Authentication Required (Pillion: check the agent and token in HTTPS_PROXY)"}
+_PIECE = 64 * 1024
+
+logger = logging.getLogger(__name__)
+
+
+async def connect(exchange: Exchange, call: Call, pipeline: Pipeline, authority: Authority) -> None:
+    if exchange.disconnected:
+        return
+    if not _is_opened(call, pipeline):
+        reader, writer = exchange.connection.take_over()
+        watch = RuleWatch(call, pipeline)
+        call = replace(call, body=Stream(_from_agent(reader, call.url.host)).through(watch.checked))
+        await _relay(writer, call, pipeline.handle(call), watch)
+        return
+    assert isinstance(call.caller, Credentials)
+    try:
+        await exchange.connection.open_tunnel(Tunnel(call.url, call.caller), authority.context_for(call.url.host))
+    except ConnectionError:
+        host = pipeline.services.recorder.redactor.text(call.url.host)
+        logger.warning("an agent gave up on a tunnel; does it trust Pillion's CA bundle?", extra={"host": host})
+
+
+def _is_opened(call: Call, pipeline: Pipeline) -> bool:
+    try:
+        agent = pipeline.identities.agent(call.caller)
+    except Refusal:
+        return False
+    return not call.fault and not pipeline.policy.matcher.passthrough(agent, call.url)
+
+
+async def _relay(writer: asyncio.StreamWriter, call: Call, outcome: Awaitable[Answer], watch: RuleWatch) -> None:
+    with closing(writer), suppress(OSError, RuntimeError):
+        try:
+            answer, reason = await outcome, "Connection established"
+            if isinstance(answer.body, Stream):  # it goes on once the agent has closed its own half
+                answer = replace(answer, body=answer.body.through(watch.checked))
+        except Refusal as refusal:
+            answer, reason = problem(refusal, call), _REASONS.get(refusal.code, f"Pillion: {refusal.code}")
+            answer.headers["connection"] = "close"
+        try:
+            writer.write(raw_head(answer, call, reason))
+            with suppress(Refusal):
+                async for chunk in Stream.of(answer.body):
+                    writer.write(chunk)
+                    await writer.drain()
+        finally:
+            await discard(answer.body)
+
+
+async def _from_agent(reader: asyncio.StreamReader, host: str) -> Chunks:
+    """Behind a shared address, another TLS server name would reach another site than the rule's."""
+    first = await reader.read(_PIECE)
+    if first.startswith(b"\x16"):
+        while (
+            (name := _server_name_in(first)) is None and len(first) < MAX_HEAD and (more := await reader.read(_PIECE))
+        ):
+            first += more
+        if name not in ("", host):
+            raise Refusal(Code.BAD_REQUEST, "The TLS server name is not that of the tunnel.")
+    yield first
+    while chunk := await reader.read(_PIECE):
+        yield chunk
+
+
+def _server_name_in(hello: bytes) -> str | None:
+    """None until the ClientHello is whole. OpenSSL reads it, in a handshake that goes no further."""
+    context, incoming = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.MemoryBIO()
+    context.sni_callback = note_server_name
+    handshake = context.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)
+    incoming.write(hello)
+    try:
+        handshake.do_handshake()
+    except ssl.SSLWantReadError:
+        return None
+    except ssl.SSLError as error:
+        if error.reason not in ("NO_SHARED_CIPHER", "NO_SUITABLE_SIGNATURE_ALGORITHM"):  # for want of a certificate
+            return "unreadable.invalid"
+    return (server_name_of(handshake) or "").lower().removesuffix(".")

@@ -1,0 +1,77 @@
+"""A uvicorn server on a socket that is bound first, so that a taken port stops the start with a plain message."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from pillion.listeners.protocol import IDLE_SECONDS, ProxyProtocol
+from pillion.policy.listen import Listen
+
+_BACKLOG = 4096
+
+
+class CannotListen(Exception):
+    pass
+
+
+def bind(listen: Listen, key: str) -> socket.socket:
+    family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
+    try:
+        return socket.create_server(listen, family=family, backlog=_BACKLOG, dualstack_ipv6=listen.host == "::")
+    except OSError as error:
+        cause = (error.strerror or "").partition(" (")[0]
+        raise CannotListen(f"cannot listen on {listen}: {cause}; stop what is there, or change {key}") from None
+
+
+def refusing_faults(app: ASGIApp) -> ASGIApp:
+    """For an application that has no use for a request which could not be read."""
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        fault = scope["exchange"].fault
+        await (PlainTextResponse(fault.detail, fault.status) if fault else app)(scope, receive, send)
+
+    return serve
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # the sidecar has two servers, and stops them in order
+
+
+@asynccontextmanager
+async def serving(
+    app: ASGIApp, listener: socket.socket, drain: float, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
+    """Serves within the block. After it, calls in flight have `drain` seconds to end."""
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        date_header=False,
+        backlog=_BACKLOG,
+        timeout_keep_alive=IDLE_SECONDS,
+        timeout_graceful_shutdown=drain,  # type: ignore[arg-type]
+        http=ProxyProtocol,
+    )
+    config.load()
+    config.ssl = tls
+    server = _Server(config)
+    running = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await running
+        await asyncio.gather(*server.server_state.tasks, return_exceptions=True)  # those cut off are still audited
