@@ -3,6 +3,16 @@
 import importlib
 import sys
 
-for name in sys.argv[1:] or ("proxies", "calls", "queries", "growth", "fleet", "masking", "accuracy"):
+for name in sys.argv[1:] or (
+    "proxies",
+    "calls",
+    "queries",
+    "growth",
+    "fleet",
+    "masking",
+    "accuracy",
+    "libraries",
+    "regression",
+):
     print(f"\n## {name}\n", flush=True)
     importlib.import_module(f"benchmarks.{name}").main()

@@ -14,19 +14,22 @@ KINDS = {
 }
 
 
+def call_rules(bench):
+    sql = {"field": "sql", "dialect": "postgres", "tables": ["orders"], "row_filter": {"orders": "owner = :name"}}
+    return order_rules(bench) | {
+        "order": {
+            "match": {"url": f"{bench.plain}/mcp", "tool": "order"},
+            "effect": "read",
+            "mask": {"response": ["phone", "email"]},
+        },
+        "query": {"match": {"url": f"{bench.plain}/query"}, "sql": sql},
+        "ticket": {"match": {"url": f"{bench.plain}/tickets"}, "approval": "none"},
+    }
+
+
 def main():
     with rig() as bench:
-        sql = {"field": "sql", "dialect": "postgres", "tables": ["orders"], "row_filter": {"orders": "owner = :name"}}
-        rules = order_rules(bench) | {
-            "order": {
-                "match": {"url": f"{bench.plain}/mcp", "tool": "order"},
-                "effect": "read",
-                "mask": {"response": ["phone", "email"]},
-            },
-            "query": {"match": {"url": f"{bench.plain}/query"}, "sql": sql},
-            "ticket": {"match": {"url": f"{bench.plain}/tickets"}, "approval": "none"},
-        }
-        ways = {"direct": None, "guarded": bench.pillion(rules)}
+        ways = {"direct": None, "guarded": bench.pillion(call_rules(bench))}
         loads = medians(
             {
                 (kind, way): bench.wrk(ways[way], bench.plain + path, body=body)

@@ -5,6 +5,7 @@ import pytest
 import uvloop
 
 from pillion.listeners.certificates import Authority
+from tests.support.listeners import Through
 from tests.support.models import ScriptedModel
 from tests.support.raw import wire_to
 from tests.support.sidecar import ENVIRONMENT, Sidecar
@@ -81,3 +82,8 @@ async def agent(sidecar, shop, bank):
 async def wire(sidecar, agent):
     async with wire_to(sidecar.port) as wire:
         yield wire
+
+
+@pytest.fixture
+def through(request, sidecar, shop, bank):
+    return Through(request.param, sidecar, bank if request.param == "tls" else shop)

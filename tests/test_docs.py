@@ -8,11 +8,11 @@ import pytest
 import yaml
 
 from pillion.cli.schema import json_schema
-from pillion.policy.capability import Capability
+from pillion.core.refusal import Code
 from pillion.policy.config import Config
+from pillion.policy.kinds import KEYS
 from pillion.policy.load import load
 from pillion.policy.rules import RuleFile
-from pillion.refusal import Code
 from pillion.runtime.loading import tested as run_rule_tests
 from tests.support import reference
 from tests.support.needs import ROOT
@@ -41,7 +41,7 @@ def test_a_pages_snippets_load(page, tmp_path):
         if "hosts" in snippet:
             VALIDATORS["ceiling"].validate(snippet)
             continue
-        if snippet.keys() <= Capability.model_fields.keys():
+        if snippet.keys() <= KEYS:
             base = {} if "connector" in snippet else {"match": {"url": f"https://snippet.example/{index}"}}
             snippet = {"capabilities": {f"snippet{index}": base | {"roles": ["support"]} | snippet}}
         merged = files["rules" if snippet.keys() <= RuleFile.model_fields.keys() else "config"]

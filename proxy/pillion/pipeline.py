@@ -1,137 +1,189 @@
-"""The path of every call, whichever door it came through.
+"""The path of every call, whichever listener it came through.
 
-audit → identity → allowlist → the capability's chain of `GUARDS` → the hub
+audit → identify → match → the capability's chain of `STAGES`, one of which runs its `GUARDS` → the hub
 """
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
 from pillion.alerts.notifications import Notifications
 from pillion.audit.recorder import Recorder
-from pillion.call import Answer, Call
+from pillion.connectors.hub import Hub
+from pillion.core.call import Call
+from pillion.core.caller import Principal
+from pillion.core.refusal import Code, Refusal
+from pillion.core.result import Result
 from pillion.guards.allowlist import permit
 from pillion.guards.approval import ApprovalGuard
 from pillion.guards.arguments import ArgumentsGuard
-from pillion.guards.audit import Audited
-from pillion.guards.budget import BudgetGuard
-from pillion.guards.buffering import Buffering
-from pillion.guards.credentials import UpstreamCredentials
-from pillion.guards.deferring import deferred
+from pillion.guards.callbacks import callback_of
 from pillion.guards.graphql import GraphQlGuard
-from pillion.guards.guard import Guard, GuardContext, Handler, Permitted
-from pillion.guards.limits import Limits
-from pillion.guards.listening import Listening
-from pillion.guards.loops import LoopGuard
-from pillion.guards.masking import AnswerMask, RequestMask
-from pillion.guards.monitoring import Sightings, lenient
-from pillion.guards.operations import OperationGuard
-from pillion.guards.pins import PinGuard
-from pillion.guards.reflection import Reflection
+from pillion.guards.guard import Guard, GuardContext
+from pillion.guards.masking import RequestMask
+from pillion.guards.overrides import OverrideGuard
+from pillion.guards.permitted import Permitted
+from pillion.guards.served import ServedGuard
 from pillion.guards.sql import SqlGuard
-from pillion.guards.stateful import Lasting, Services, StatefulGuard
-from pillion.guards.tokens import TokenGuard
-from pillion.guards.unmasking import Unmasking
+from pillion.guards.visibility import VisibilityGuard
 from pillion.guards.write_back import WriteBackGuard
-from pillion.guards.writes import Writes
 from pillion.identity.identities import Identities
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.policy.rules import Agent
 from pillion.policy.secrets import Secrets
-from pillion.refusal import Refusal
+from pillion.protocols.models.api import as_model_call
+from pillion.rule_watch import RuleWatch
+from pillion.stages.alarms import Alarms
+from pillion.stages.audit import Audited
+from pillion.stages.budget import ArgumentBudget
+from pillion.stages.buffering import Buffering
+from pillion.stages.credentials import RuleCredentials
+from pillion.stages.deciding import Deciding
+from pillion.stages.ledger.outcomes import stored_result
+from pillion.stages.ledger.queue import TaskQueue
+from pillion.stages.ledger.resumption import Resumption
+from pillion.stages.ledger.retry_guard import RetryGuard
+from pillion.stages.ledger.sender import TaskSender
+from pillion.stages.limits import RateLimits
+from pillion.stages.listings import ListFilter
+from pillion.stages.loops import LoopGuard
+from pillion.stages.pins import PinCheck, Pinning
+from pillion.stages.prompt_capture import UserPromptCapture
+from pillion.stages.reflection import Reflection
+from pillion.stages.response_mask import ResponseMask
+from pillion.stages.sampling import SensitiveDataSampler
+from pillion.stages.schemas import SchemaLoader
+from pillion.stages.stage import Handler, Journey, Stage
+from pillion.stages.tokens import TokenBudget
+from pillion.stages.unmasking import Unmasking
+from pillion.state import SharedState
+from pillion.tasks.ledger import Ledger
 from pillion.tasks.task import Task
 from pillion.wire.headers import bearer_token, edited
+from pillion.wire.values import replace
 
-# Outermost first. What stands after `Writes` happens once for each real send; what stands before it also sees replays.
 GUARDS: tuple[type[Guard], ...] = (
-    Limits,
-    Buffering,
+    OverrideGuard,
+    VisibilityGuard,
     GraphQlGuard,
     ArgumentsGuard,
     WriteBackGuard,
     RequestMask,  # before SQL is judged, since a mask's stars could open a comment
     SqlGuard,
-    OperationGuard,
+    ServedGuard,
     ApprovalGuard,
-    Listening,
-    Reflection,
-    AnswerMask,
-    Sightings,
-    LoopGuard,
-    Writes,
-    BudgetGuard,
-    TokenGuard,
-    Unmasking,
-    UpstreamCredentials,
-    PinGuard,
 )
+
+# Outermost first, each with what it depends on. What stands after the ledger's two happens once for each real send;
+# what stands before them also sees replays.
+STAGES: dict[type[Stage], Callable[["Pipeline", GuardContext], tuple[object, ...]]] = {
+    RateLimits: lambda p, _: (p.state.rates,),
+    Buffering: lambda p, _: (),
+    SchemaLoader: lambda p, _: (p.hub,),
+    Deciding: lambda _, context: (guards_for(context),),
+    UserPromptCapture: lambda p, _: (p.state.requests,),
+    Reflection: lambda p, _: (p.state.requests, p.hub, p.recorder.redactor),
+    ListFilter: lambda p, _: (p.pins,),
+    ResponseMask: lambda p, _: (),
+    SensitiveDataSampler: lambda p, _: (),
+    LoopGuard: lambda p, _: (p.state.streaks,),
+    RetryGuard: lambda p, _: (p.ledger, p.sender, p.queue),
+    Resumption: lambda p, _: (p.ledger, p.sender),
+    ArgumentBudget: lambda p, _: (p.state.budgets,),
+    TokenBudget: lambda p, _: (p.state.budgets, p.state.metrics),
+    Unmasking: lambda p, _: (),
+    RuleCredentials: lambda p, _: (p.secrets,),
+    Pinning: lambda p, _: (p.hub, p.pins),
+}
+
+
+def guards_for(context: GuardContext) -> list[Guard]:
+    return [guard(context) for guard in GUARDS if guard.applies(context.capability, context.policy)]
+
+
+def recognised(call: Permitted) -> Permitted:
+    """Marks a call to a model as one, which only its capability can settle."""
+    operation = as_model_call(call.operation, is_known_to_be_one=call.capability.is_for_a_model)
+    return call if operation is call.operation else replace(call, operation=operation, original=operation)
 
 
 class RunFlow(Protocol):
     """Stands where a connector would, and makes its own calls through the pipeline."""
 
-    async def run(self, pipeline: "Pipeline", call: Permitted) -> Answer: ...
+    async def run(self, pipeline: "Pipeline", call: Permitted) -> Result: ...
 
     def outline(self) -> list[dict[str, Any]]: ...
-
-
-def build_chain(setting: GuardContext, make: Callable[[type[Guard], Handler], Handler], last: Handler) -> Handler:
-    for guard in reversed(GUARDS):
-        if guard.applies(setting.capability, setting.policy):
-            last = make(guard, last)
-    return last
 
 
 class Pipeline:
     """Serves calls under one version of the rules and secrets. A reload builds another."""
 
+    state: SharedState
+    secrets: Secrets
+    hub: Hub
+    ledger: Ledger
+    recorder: Recorder
+    pins: PinCheck
+    sender: TaskSender
+    queue: TaskQueue
+
     def __init__(
         self,
         policy: Policy,
         secrets: Secrets,
-        lasting: Lasting,
+        state: SharedState,
         flows: Mapping[str, RunFlow],
         latest: Callable[[], "Pipeline"],
     ) -> None:
-        self._latest = latest
-        self.policy = policy
-        self.flows = flows
-        self.identities = Identities(policy, secrets, lasting.key_sets)
-        notices = Notifications(policy, secrets, lasting.hub.forwarder, lasting.ledger.in_background)
-        self.services = Services(lasting, Recorder(lasting.audit, policy), secrets, notices)
-        self.degradations = lasting.degradations
-        self.ledger = lasting.ledger
-        self.hub = lasting.hub
-        self._audited = Audited(self.services, policy)
-        self._chains = {id(capability): self._chain(capability) for capability in policy.capabilities.values()}
+        self.policy, self.secrets, self.state, self.flows, self._latest = policy, secrets, state, flows, latest
+        self.ledger, self.hub, self.degradations = state.ledger, state.hub, state.degradations
+        self.identities = Identities(policy, secrets, state.key_sets)
+        self.recorder = recorder = Recorder(state.audit, policy)
+        self.pins = PinCheck(state.metrics)
+        notifications = Notifications(policy, secrets, state.hub.forwarder, state.ledger.in_background)
+        self.sender = TaskSender(state.ledger, recorder, state.degradations, policy.config.max_body)
+        self.queue = TaskQueue(state.ledger, recorder.redactor, state.degradations, notifications)
+        alarms = Alarms(policy, state.windows, state.degradations, state.metrics, notifications, recorder)
+        self._audited = Audited(recorder, state.metrics, state.in_flight, policy, alarms if policy.alerts else None)
+        self._chains: dict[tuple[int, Journey], Handler] = {}
+        for capability in policy.capabilities.values():
+            self._chain(capability, Journey.NEW)
 
     @property
     def latest(self) -> "Pipeline":
         return self._latest()
 
-    def handle(self, call: Call) -> Awaitable[Answer]:
-        return self._audited(call, self.judge)
+    def handle(self, call: Call) -> Awaitable[Result]:
+        return self._audited(call, self._judge)
 
-    def serve(self, call: Call, answer: Callable[[Agent], Awaitable[Answer]]) -> Awaitable[Answer]:
-        """For a call that Pillion answers itself: it is audited and identified like any other."""
-        return self._audited(call, lambda call: answer(self._identify(call)))
+    def serve(self, call: Call, respond: Callable[[Agent, Principal], Awaitable[Result]]) -> Awaitable[Result]:
+        """Identifies and audits a call that Pillion answers itself."""
+        return self._audited(call, lambda call: respond(*self._identify(call)))
 
-    def refuse(self, call: Call, refusal: Refusal) -> Awaitable[Answer]:
-        async def refuse(_: Agent) -> Answer:
+    def refuse(self, call: Call, refusal: Refusal) -> Awaitable[Result]:
+        async def refuse(*_: object) -> Result:
             raise refusal
 
         return self.serve(call, refuse)
 
-    async def judge(self, call: Call) -> Answer:
-        """Everything but audit, so it is for `handle` and `serve` to call."""
-        permitted = permit(self.policy, self._without_own_token(call), self._identify(call))
-        if (call.asks or "prefer" in call.headers) and not call.is_a_task:
-            permitted = await deferred(permitted, self.policy)
-        if not (chain := self._chains.get(id(permitted.capability))):  # a tunnel's, or an MCP session's
-            chain = self._chains[id(permitted.capability)] = self._chain(permitted.capability)
-        return await chain(permitted)
+    def match(self, call: Call, agent: Agent, principal: Principal) -> Permitted:
+        """Finds the call's capability, or raises the allowlist's refusal."""
+        verdict = permit(self.policy, call, agent, principal)
+        if rule := verdict.capability if isinstance(verdict, Permitted) else verdict.rule:
+            call.audit.capability, call.audit.rule = (
+                rule.name if isinstance(rule, Capability) else None,
+                str(rule.place),
+            )
+        if not isinstance(verdict, Permitted):
+            raise verdict.refusal
+        return recognised(verdict)
+
+    def fetch(self, stored: Call, agent: Agent, principal: Principal) -> Awaitable[Result]:
+        """Gives a task's stored result as the rules in force let its agent see it. The caller audits it."""
+        stored.audit.notes["replayed"] = True
+        permitted = self.match(stored, agent, principal)
+        return self._chain(permitted.capability, Journey.FETCHED)(permitted)
 
     def is_in_charge_of(self, task: Task) -> bool:
         """In a fleet, a task that these rules know nothing of is left to the sidecars whose rules do."""
@@ -139,49 +191,56 @@ class Pipeline:
             task.agent in self.policy.agents and task.capability in self.policy.capabilities
         )
 
-    def would_treat_alike(self, earlier: "Pipeline", call: Call) -> bool:
-        """Whether a long-lived call that `earlier` let in would be let in now, by the same rule."""
-        try:
-            now, then = (permit(p.policy, call, p.identities.agent(call.caller)) for p in (self, earlier))
-        except Refusal:
-            return False
-        return now.agent.facts == then.agent.facts and now.capability.is_equivalent_to(then.capability)
+    def _judge(self, call: Call) -> Awaitable[Result]:
+        permitted = self.match(call := self._without_own_token(call), *self._identify(call))
+        if call.options.callback and not call.task:
+            callback_of(permitted, self.policy)
+        chain = self._chain(permitted.capability, Journey.RESUMED if call.task else Journey.NEW)
+        if not call.operation.is_long_lived:
+            return chain(permitted)
+        return RuleWatch(call, permitted, self.policy, self._rules_in_force, self.degradations).around(chain)
 
-    def _identify(self, call: Call) -> Agent:
+    def _rules_in_force(self) -> tuple[Policy, Identities]:
+        return self.latest.policy, self.latest.identities
+
+    def _identify(self, call: Call) -> tuple[Agent, Principal]:
         try:
-            agent, call.trail.claims = self.identities.with_claims(call.caller)
+            agent, principal = self.identities.identify(call.caller)
         except Refusal as unknown:
             raise call.fault or unknown from None  # the fault may be what hid the credentials
-        call.trail.agent, call.trail.roles = agent.name, agent.roles
-        if call.trail.claims:
-            call.trail.notes["subject"] = self.services.recorder.redactor.text(call.trail.subject)
+        call.audit.agent, call.audit.roles = agent.name, agent.roles
+        if principal.claims:
+            call.audit.notes["subject"] = self.recorder.redactor.text(principal.subject)
         if call.fault:
             raise call.fault
         if self.degradations.by_agent:
             self.degradations.admit(call, agent.name)
-        return agent
+        return agent, principal
 
     def _without_own_token(self, call: Call) -> Call:
-        tokens = map(bearer_token, call.headers.getall("authorization", ()))
-        if any(token and self.identities.is_pillions(token) for token in tokens):
-            return replace(call, headers=edited(call.headers, drop=["authorization"]))
+        headers = call.operation.headers
+        for token in map(bearer_token, headers.getall("authorization", ())):
+            if token and self.identities.is_pillions(token):
+                return replace(call, operation=call.operation.with_headers(edited(headers, drop=["authorization"])))
         return call
 
-    def _chain(self, capability: Capability) -> Handler:
-        lasting = self.services.lasting
-        setting = GuardContext(capability, self.policy, lasting.ledger.key)
-
-        def make(guard: type[Guard], onward: Handler) -> Handler:
-            def build(onward: Handler) -> Handler:
-                if issubclass(guard, StatefulGuard):
-                    return guard(setting, onward, self.services)
-                return guard(setting, onward)
-
-            is_lenient = self.policy.monitored and guard.yields_to_monitor(capability)
-            return lenient(build, onward) if is_lenient else build(onward)
-
-        def send(call: Permitted) -> Awaitable[Answer]:
-            return lasting.hub.send(call, capability, call.effect, call.agent, self.policy)
-
+    def _chain(self, capability: Capability, journey: Journey) -> Handler:
+        """Builds a capability's chain on first use, and keeps it."""
+        if known := self._chains.get((id(capability), journey)):
+            return known
+        context = GuardContext(capability, self.policy, self.ledger.key)
         flow = self.flows.get(capability.name)
-        return build_chain(setting, make, partial(flow.run, self) if flow else send)
+        sending = partial(flow.run, self) if flow else partial(self.hub.send, policy=self.policy)
+        chain: Handler = self._stored_result if journey is Journey.FETCHED else sending
+        for stage, needs in reversed(STAGES.items()):
+            if journey in stage.journeys and stage.applies(capability, self.policy):
+                arguments = needs(self, context)
+                if stage is not Deciding or arguments[0]:
+                    chain = stage(context, chain, *arguments)
+        self._chains[id(capability), journey] = chain
+        return chain
+
+    async def _stored_result(self, call: Permitted) -> Result:
+        if not (task := call.task and await self.ledger.store.by_id(call.task.id)):
+            raise Refusal(Code.NOT_ALLOWED, "This task has been forgotten.", status=404)
+        return await stored_result(call, task, self.ledger)

@@ -12,11 +12,13 @@ import pytest
 from websockets.asyncio.client import connect
 from wsproto.utilities import generate_accept_token
 
-from pillion.call import Call, Effect, InternalCaller
+from pillion.connectors.connection import Connection
 from pillion.connectors.dialer import upstream_trust
 from pillion.connectors.forwarder import Forwarder
+from pillion.core.operation import Effect
 from pillion.policy.addresses import AddressScope
 from pillion.policy.capability import Timeout
+from pillion.protocols.http.request import HttpRequest
 from pillion.wire.headers import Headers
 from pillion.wire.stream import Stream, read_whole
 from pillion.wire.url import Url
@@ -63,6 +65,10 @@ def says(*pieces, then=None):
             then(writer)
 
     return script
+
+
+def open_connections():
+    return [each for each in gc.get_objects() if type(each) is Connection and each.is_open]
 
 
 def close(writer):
@@ -114,7 +120,7 @@ def send(sidecar):
     forwarder = Forwarder(upstream_trust(sidecar.folder / "upstream-ca.pem"), ())
 
     def send(url, method="GET", body=b""):
-        call = Call(method=method, url=Url.parse(url), headers=Headers(), body=body, caller=InternalCaller(""))
+        call = HttpRequest(method=method, url=Url.parse(url), headers=Headers(), body=body)
         effect = Effect.READ if method == "GET" else Effect.WRITE
         return forwarder.send(call, effect, AddressScope.of(call.url.host), Timeout())
 
@@ -268,7 +274,7 @@ async def test_a_connection_whose_answer_began_before_its_request_ended_is_not_u
         writer.write(HELLO[-1:])
 
     async def slowly():
-        await asyncio.sleep(0.05)
+        await eventually(lambda: any(each.status for each in open_connections()))
         yield b"late"
 
     upstream = await raw(script)
@@ -305,7 +311,7 @@ async def test_an_upload_that_the_agent_breaks_off_is_not_ended_for_it(sidecar, 
 async def test_a_slow_reader_holds_the_upstream_back(raw, send, tls):
     upstream = await raw(says(OK + b"\r\n", *[LARGE[: 2**20]] * 24, then=close), tls)
     answer = await send(upstream.url)
-    await asyncio.sleep(0.3)
+    await eventually(lambda: any(not each.link.tcp.is_reading() for each in open_connections()))
 
     assert not upstream.writers[0].is_closing()
     assert await read_whole(answer.body, len(LARGE)) == LARGE
@@ -322,7 +328,7 @@ async def test_a_slow_reader_gets_the_end_of_an_answer_whose_upstream_has_left(r
 
     upstream = await raw(says(OK + framing + b"\r\n", *[LARGE[:100_000]] * 3, then=leave), tls)
     answer = await send(upstream.url)
-    await asyncio.sleep(0.2)
+    await eventually(lambda: upstream.writers[0].is_closing())
 
     assert len(await read_whole(answer.body, len(LARGE))) == 300_000
 

@@ -23,7 +23,9 @@ service Depot { rpc Take(Ask) returns (Told); }"""
 def generated(tmp_path_factory):
     folder = tmp_path_factory.mktemp("protos")
     (folder / "depot.proto").write_text(PROTO)
-    includes = [f"-I{each}" for each in (folder, ROOT / "proxy/pillion/doors", Path(protoc.__file__).parent / "_proto")]
+    includes = [
+        f"-I{each}" for each in (folder, ROOT / "proxy/pillion/listeners", Path(protoc.__file__).parent / "_proto")
+    ]
     outputs = [
         f"--python_out={folder}",
         f"--grpc_python_out={folder}",
@@ -74,7 +76,7 @@ async def test_a_unary_method_is_called_through_an_outage(sidecar, generated, re
     await server.stop(0)
 
 
-async def test_the_grpc_door_means_what_invoke_means(sidecar, shop, generated):
+async def test_the_grpc_listener_means_what_invoke_means(sidecar, shop, generated):
     address = f"127.0.0.1:{free_port()}"
     sidecar.configure(grpc={"listen": address}, connectors={"shop": {"type": "http", "base_url": shop.origin}})
     write = {"request": {"method": "POST", "path": "/t"}, "params": {"n": {"type": "integer"}}}

@@ -9,7 +9,7 @@ from websockets.asyncio.client import connect
 
 from pillion.connectors.connector import Delivery
 from pillion.connectors.subscriptions import MAX_WAITING, Inbox
-from pillion.refusal import Refusal
+from pillion.core.refusal import Refusal
 from tests.support.needs import service_url
 from tests.support.sidecar import TOKENS, eventually, served
 

@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from pillion.guards.rates import Rates
 from pillion.policy.capability import Limit
+from pillion.stages.rates import Rates
 from tests.support.sidecar import eventually, free_port, rule
 
 SLOW = {"qps": 0.01, "burst": 3}

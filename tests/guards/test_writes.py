@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import sqlite3
+from contextlib import closing
 from unittest.mock import AsyncMock
 
 import httpx
@@ -54,13 +56,18 @@ async def test_a_key_cannot_be_reused_for_another_request(start):
     assert (await send({"title": "other"}, key="a")).json()["code"] == "key_reused"
 
 
-async def test_copies_of_a_running_write_wait_for_its_answer(start, shop):
+async def test_copies_of_a_running_write_wait_for_its_answer(start, sidecar, shop):
     send = await start()
     shop.stalls("/tickets")
     copies = asyncio.gather(*(send(key=f"minted-{n}") for n in range(20)))
     await shop.arrived.wait()
     await send(method="GET", path="/other")
-    await asyncio.sleep(0.3)  # nothing tells when a copy has begun to wait
+
+    def all_wait():  # each copy ties its key to the running write before it waits
+        with closing(sqlite3.connect(sidecar.data / "tasks.db")) as store:
+            return store.execute("SELECT count(*) FROM idempotency_keys").fetchone() == (20,)
+
+    await eventually(all_wait)
     shop.released.set()
 
     assert [answer.json() for answer in await copies] == [{"late": True}] * 20
@@ -197,7 +204,7 @@ async def test_a_write_whose_answer_is_too_large_to_count_is_not_sent_again(star
 
 
 async def test_a_fault_of_pillions_within_a_streamed_answer_still_ends_its_write(start, shop, monkeypatch):
-    monkeypatch.setattr("pillion.guards.tokens._report_in", lambda _: 1 / 0)
+    monkeypatch.setattr("pillion.protocols.models.metering._report_in", lambda _: 1 / 0)
     shop.streams("/tickets", [b"data: {}\n\n"])
     send = await start(tokens={"max": 10**6, "per": "1h"})
     with contextlib.suppress(httpx.TransportError):

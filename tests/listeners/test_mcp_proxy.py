@@ -4,7 +4,7 @@ import pytest
 from aiohttp import web
 from mcp import MCPError
 
-from pillion.policy.mcp_rules import pin_of
+from pillion.protocols.mcp.listings import pin_of
 from tests.support.mcp_client import mcp_client, mcp_rule, text_of, tool_names
 from tests.support.mcp_server import serving
 from tests.support.sidecar import rule

@@ -5,8 +5,8 @@ import pytest
 from pillion.masking import styles
 from pillion.masking.fields import Fields
 from pillion.masking.finder import Finder
-from pillion.masking.formats.mcp import mask_message
 from pillion.masking.masker import Masker
+from pillion.protocols.mcp.masking import mask_message
 
 PHONE = "13800138000"
 MASKER = Masker(Finder(["phone"]), styles.partial, Fields(["salary"]))

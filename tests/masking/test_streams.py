@@ -10,11 +10,12 @@ from pillion.masking.streams.messages import MessageStream
 from pillion.masking.streams.text import TextStream
 from pillion.masking.tokens import Tokens
 from pillion.policy.data_scope import Mask
+from pillion.protocols.models.providers import following_deltas
 from pillion.wire.headers import MediaType
 from tests.support.needs import corpus
 
 RULE = Mask.model_validate({"response": "all", "fields": "name", "patterns": {"staff": r"EMP \d{4}"}})
-MASKER = RULE.masker(RULE.response, Tokens({b"test": bytes(64)}))
+MASKER = following_deltas(RULE.masker(RULE.response, Tokens({b"test": bytes(64)})))
 KEY_BLOCK = "-----BEGIN RSA PRIVATE KEY-----\n" + "MIIEpAIBAAKCAQEA7\n" * 30 + "-----END RSA PRIVATE KEY-----"
 RECORD = {
     "name": "Ada",

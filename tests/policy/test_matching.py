@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pillion.policy.addresses import AddressScope, reason_to_refuse
-from pillion.policy.capability import Capability
 from pillion.policy.index import matches
 from pillion.policy.listen import Listen
 from pillion.policy.matching import Matcher
 from pillion.policy.patterns import UrlPattern
+from pillion.policy.proxied import ProxiedCapability
 from pillion.policy.rules import Agent
 from pillion.wire.errors import Unreadable
 from pillion.wire.url import Url
@@ -28,7 +28,9 @@ MOST_SPECIFIC_FIRST = [
 
 
 def decider(patterns, url):
-    capabilities = [Capability.model_validate({"match": {"url": f"https://{p}"}, "roles": "r"}) for p in patterns]
+    capabilities = [
+        ProxiedCapability.model_validate({"match": {"url": f"https://{p}"}, "roles": "r"}) for p in patterns
+    ]
     chosen = Matcher(capabilities, (), ()).capability(AGENT, "GET", Url.parse(f"https://{url}"))
     return chosen and chosen.match.url.text.removeprefix("https://")
 

@@ -6,8 +6,9 @@ import pillion
 from pillion.admin.app import admin_routes
 from pillion.cli.main import pillion as commands
 from pillion.cli.schema import MODELS, json_schema
+from pillion.core.refusal import Code
 from pillion.listeners.direct import ROUTES
-from pillion.refusal import Code
+from pillion.policy.kinds import KEYS
 
 KEY = "A" * 43 + "="
 TICKETS = (
@@ -35,6 +36,7 @@ def interface():
     for kind in MODELS:
         parts = {kind: (schema := json_schema(kind)), **schema["$defs"]}
         names += [f"key {name}.{key}" for name, part in parts.items() for key in part.get("properties", ())]
+    names += [f"key Capability.{key}" for key in KEYS]  # whichever kinds take it
     return sorted({*names, *_flags("pillion", commands)})
 
 

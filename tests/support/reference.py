@@ -6,8 +6,10 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from pillion.cli.schema import MODELS, json_schema
+from pillion.policy.capability import Capability
 from pillion.policy.config import NEED_A_RESTART
 from pillion.policy.connectors import Connected, HttpConfig
+from pillion.policy.kinds import KINDS
 from pillion.policy.schema import Model
 
 PAGE = Path(__file__).parents[2] / "docs/reference.md"
@@ -66,13 +68,14 @@ def table(name, schema, model, meanings):
     lines = ["", "| Key | Type | Default | Meaning |", "|---|---|---|---|"]
     for key, each in sorted(keys.items(), key=lambda pair: pair[0] not in ("version", "type")):
         is_common = issubclass(model, Connected) and key in Connected.model_fields and model is not HttpConfig
+        is_common |= model in KINDS and key in Capability.model_fields
         if is_common or (key.endswith("_file") and key.replace("_file", "_env") in keys):
             continue
         kind, twin = type_of(each).removesuffix(" or null"), key.replace("_env", "_file")
         default = "required" if key in schema.get("required", ()) else default_of(fields[key], kind)
         names = f"`{key}`" + f", `{twin}`" * (twin != key and twin in keys)
         lines.append(
-            f"| {names} | {'secret' if ', ' in names else kind} | {default} | {meanings.get((name, key), '')} |"
+            f"| {names} | {'secret' if ', ' in names else kind} | {default} | {meanings.get((name, key), meanings.get(('Capability', key), '') if model in KINDS else '')} |"
         )
     return lines
 
@@ -89,6 +92,18 @@ def page():
         schema = json_schema(kind)
         enums = {name: type_of(part) for name, part in schema["$defs"].items() if "properties" not in part}
         lines += ["", f"## {title}", *table(title, schema, MODELS[kind], meanings)]
+        if kind == "rules":
+            common = schema["$defs"]["ToolCapability"]
+            common = common | {
+                "properties": {k: v for k, v in common["properties"].items() if k in Capability.model_fields}
+            }
+            lines += [
+                "",
+                "### Capability",
+                "",
+                "Every kind of capability takes these keys.",
+                *table("Capability", common, Capability, meanings),
+            ]
         for name, part in schema["$defs"].items():
             if name not in enums and f"### {name}" not in lines:
                 lines += ["", f"### {name}", *table(name, part, known[name], meanings)]

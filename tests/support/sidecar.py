@@ -177,6 +177,14 @@ class Sidecar:
         (self.folder / "ceiling.yaml").write_text(f"{text}\noperators:{operators}")
         self.configure(ceiling="ceiling.yaml", **config)
 
+    async def approve_all(self):
+        tasks = (await self.operator.get("/tasks?state=pending")).json()["tasks"]
+        return [
+            (await self.operator.post(f"/tasks/{each['task_id']}/approve")).json()
+            for each in tasks
+            if each["approve_by"]
+        ]
+
     async def kill(self):
         self.process.kill()
         await self.process.wait()

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from pillion.call import Credentials
+from pillion.core.caller import Credentials
 from pillion.pipeline import Pipeline
 from pillion.policy.rules import Operator
 from pillion.wire.headers import bearer_token

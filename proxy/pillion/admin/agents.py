@@ -11,7 +11,7 @@ from pillion.admin.access import RESPONDERS, Denied, operator_of, require_role
 from pillion.admin.context import Context
 from pillion.admin.inputs import Noted, from_body
 from pillion.audit.record import timestamp
-from pillion.call import Trail
+from pillion.core.call import AuditDraft
 from pillion.pipeline import Pipeline
 from pillion.policy.alerts import Level
 from pillion.policy.schema import Duration
@@ -42,22 +42,22 @@ class Agents:
     async def restore(self, request: Request) -> Response:
         await operator_of(request, pipeline := self._context.current())
         agent, operator = await _cleared(request, pipeline, "restore", (await from_body(Noted, request)).note)
-        pipeline.services.lasting.windows.forget(agent)
+        pipeline.state.windows.forget(agent)
         await pipeline.degradations.lift(agent, operator)
         return JSONResponse(_view(agent, pipeline))
 
 
 async def _cleared(request: Request, pipeline: Pipeline, action: str, note: str) -> tuple[str, str]:
     operator = await operator_of(request, pipeline)
-    agent, recorder = request.path_params["name"], pipeline.services.recorder
+    agent, recorder = request.path_params["name"], pipeline.recorder
     if not pipeline.identities.may_be_an_agent(agent):
         raise Denied(404, "not_found", "There is no such agent.")
     try:
         require_role(operator, RESPONDERS)
     except Denied as denied:
-        await recorder.operator(operator.name, action, Trail(agent=agent), allowed=False, note=denied.detail)
+        await recorder.operator(operator.name, action, AuditDraft(agent=agent), allowed=False, note=denied.detail)
         raise
-    await recorder.operator(operator.name, action, Trail(agent=agent), allowed=True, note=note)
+    await recorder.operator(operator.name, action, AuditDraft(agent=agent), allowed=True, note=note)
     return agent, operator.name
 
 

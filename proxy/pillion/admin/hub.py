@@ -12,10 +12,10 @@ from starlette.responses import JSONResponse, Response
 from pillion.admin.access import Denied, operator_of
 from pillion.admin.context import Context
 from pillion.admin.inputs import Input, from_body
-from pillion.call import Trail
 from pillion.connectors.connector import Offer
 from pillion.connectors.remote import Registration, RemoteConnector
 from pillion.connectors.slot import ConnectorSlot
+from pillion.core.call import AuditDraft
 from pillion.policy.connectors import PlainUrl
 from pillion.policy.index import matches
 from pillion.policy.policy import Policy
@@ -98,8 +98,8 @@ class HubRoutes:
         raise Denied(401, "unknown_connector", "This needs the token of the remote connector of that name.")
 
     async def _record(self, name: str, action: str, note: str = "") -> None:
-        await self._context.current().services.recorder.operator(
-            f"connector:{name}", action, Trail(), allowed=True, note=note
+        await self._context.current().recorder.operator(
+            f"connector:{name}", action, AuditDraft(), allowed=True, note=note
         )
 
     async def _acknowledged(self, name: str, remote: RemoteConnector) -> Response:
@@ -123,7 +123,5 @@ def _view(slot: ConnectorSlot, policy: Policy) -> dict[str, Any]:
         "circuit": "open" if slot.circuit.is_open else "closed",
         "pool": {"max_size": slot.config.pool.max_size, "in_use": slot.in_use, "subscribers": slot.subscribers},
         "offers": list(slot.offers),
-        "capabilities": [
-            rule.name for rule in policy.capabilities.values() if rule.connector and slot.name in rule.connector.weights
-        ],
+        "capabilities": [rule.name for rule in policy.served if slot.name in rule.connector.weights],
     }

@@ -13,7 +13,7 @@ from pillion.admin.context import Context
 from pillion.admin.inputs import Input, from_query
 from pillion.audit.search import Search, chart, moment, newest
 from pillion.audit.spreadsheet import as_csv
-from pillion.call import Trail
+from pillion.core.call import AuditDraft
 
 Moment = Annotated[str, AfterValidator(moment)]
 
@@ -55,7 +55,7 @@ class Records:
         if query.format not in _EXPORTS:
             return await asyncio.to_thread(JSONResponse, {"records": records})
         note = f"{len(records)} record(s): {request.url.query}"
-        await pipeline.services.recorder.operator(operator.name, "export", Trail(), allowed=True, note=note)
+        await pipeline.recorder.operator(operator.name, "export", AuditDraft(), allowed=True, note=note)
         media, write = _EXPORTS[query.format]
         headers = {"content-disposition": f'attachment; filename="audit.{query.format}"'}
         return Response(await asyncio.to_thread(write, records), headers=headers, media_type=media)

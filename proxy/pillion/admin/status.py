@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, Response
 
 from pillion.admin.access import Denied, operator_of
 from pillion.admin.context import Context
-from pillion.call import Trail
+from pillion.core.call import AuditDraft
 
 
 class Status:
@@ -23,7 +23,7 @@ class Status:
     async def ready(self, _: Request) -> Response:
         if self._context.is_draining():
             return JSONResponse({"status": "DOWN", "reason": "draining"}, 503)
-        if self._context.current().services.lasting.audit.failure:
+        if self._context.current().state.audit.failure:
             return JSONResponse({"status": "DOWN", "reason": "audit cannot be written"}, 503)
         return JSONResponse({"status": "UP"})
 
@@ -85,5 +85,5 @@ class Status:
 
     async def sign_in(self, request: Request) -> Response:
         operator = await operator_of(request, pipeline := self._context.current())
-        await pipeline.services.recorder.operator(operator.name, "sign in", Trail(), allowed=True)
+        await pipeline.recorder.operator(operator.name, "sign in", AuditDraft(), allowed=True)
         return JSONResponse({"name": operator.name, "roles": operator.roles})

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from pillion.audit.record import timestamp
-from pillion.call import Call
+from pillion.core.operation import Operation
 from pillion.masking.fields import Fields
 from pillion.pipeline import Pipeline
 from pillion.tasks.task import Task
@@ -42,19 +42,19 @@ def task_view(task: Task, pipeline: Pipeline) -> dict[str, Any]:
     }
 
 
-def request_view(call: Call, pipeline: Pipeline, *, whole: bool) -> dict[str, Any]:
+def request_view(call: Operation, pipeline: Pipeline, *, whole: bool) -> dict[str, Any]:
     assert isinstance(call.body, bytes)
-    redactor = pipeline.services.recorder.redactor
+    redactor = pipeline.recorder.redactor
     if not whole:
         return {
-            "method": call.method,
+            "method": call.target.method,
             "url": redactor.place_of(call),
             "body": redactor.body(call.headers, call.body),
         }
     headers = [(name, "[REDACTED]" if _CREDENTIALS.cover([name]) else value) for name, value in call.headers.items()]
     view: dict[str, Any] = {
-        "method": call.method,
-        "url": f"{call.url}#{call.rpc}" if call.rpc else str(call.url),
+        "method": call.target.method,
+        "url": f"{call.target}#{call.detail}" if call.detail else str(call.target),
         "headers": headers,
     }
     try:
@@ -64,9 +64,9 @@ def request_view(call: Call, pipeline: Pipeline, *, whole: bool) -> dict[str, An
         return view | {"body_base64": base64.b64encode(call.body).decode()}
 
 
-def _arguments(call: Call, text: str) -> list[tuple[str, str]]:
+def _arguments(call: Operation, text: str) -> list[tuple[str, str]]:
     """Laid out here, since a browser's JSON would round long numbers and drop a repeated key."""
-    pairs = parse_qsl(call.url.query or "", keep_blank_values=True)
+    pairs = parse_qsl(call.query or "", keep_blank_values=True)
     with suppress(Unreadable, RecursionError):
         return [*pairs, *_leaves(exact_json.loads(text), "")]
     if MediaType.of(call.headers).is_form:

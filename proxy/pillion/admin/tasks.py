@@ -14,7 +14,7 @@ from pillion.admin.access import AUDITOR, Denied, has_role, operator_of, require
 from pillion.admin.context import Context
 from pillion.admin.inputs import Input, Noted, from_body, from_query
 from pillion.admin.task_views import approvals_needed, request_view, task_view
-from pillion.call import InternalCaller, Trail
+from pillion.core.call import AuditDraft
 from pillion.pipeline import Pipeline
 from pillion.tasks.packing import unpack_call
 from pillion.tasks.task import Reason, State, Task
@@ -70,8 +70,8 @@ class Tasks:
         if packed := await pipeline.ledger.store.content(task.id, "call"):
             whole = has_role(operator, roles) and task.state in (State.PENDING, State.UNKNOWN)
             if whole:
-                await pipeline.services.recorder.operator(operator.name, "show", _trail(task), allowed=True)
-            call = unpack_call(packed, InternalCaller(task.agent))
+                await pipeline.recorder.operator(operator.name, "show", _draft(task), allowed=True)
+            call = unpack_call(packed, task).operation
             view["request"] = await asyncio.to_thread(request_view, call, pipeline, whole=whole)
         return JSONResponse(view)
 
@@ -103,7 +103,7 @@ class Tasks:
     @asynccontextmanager
     async def _deciding(self, request: Request, pipeline: Pipeline, action: str) -> AsyncIterator[tuple[Task, str]]:
         """The locked task, signed by an operator who may take this action on it now."""
-        operator, recorder = await operator_of(request, pipeline), pipeline.services.recorder
+        operator, recorder = await operator_of(request, pipeline), pipeline.recorder
         decision = await from_body(_Resolution if action == "resolve" else Noted, request)
         outcome = getattr(decision, "outcome", "")
         action += f" as {outcome}" if outcome else ""
@@ -118,9 +118,9 @@ class Tasks:
                 if action == "approve" and operator.name in task.approvers.split():
                     raise Denied(409, "wrong_state", "You have approved it already; it needs another operator.")
             except Denied as denied:
-                await recorder.operator(operator.name, action, _trail(task), allowed=False, note=denied.detail)
+                await recorder.operator(operator.name, action, _draft(task), allowed=False, note=denied.detail)
                 raise
-            await recorder.operator(operator.name, action, _trail(task), allowed=True, note=decision.note)
+            await recorder.operator(operator.name, action, _draft(task), allowed=True, note=decision.note)
             yield replace(task, decided_by=operator.name, note=recorder.redactor.text(decision.note) or None), outcome
 
 
@@ -130,5 +130,5 @@ def _found(task: Task | None) -> Task:
     return task
 
 
-def _trail(task: Task) -> Trail:
-    return Trail(agent=task.agent, capability=task.capability, task_id=task.id)
+def _draft(task: Task) -> AuditDraft:
+    return AuditDraft(agent=task.agent, capability=task.capability, task_id=task.id)

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pillion import clock
-from pillion.call import Call, InternalCaller
+from pillion.core.call import Call
+from pillion.core.refusal import Code, Refusal
 from pillion.policy.alerts import Level
-from pillion.refusal import Code, Refusal
 from pillion.storage.files import StoreError, write_atomically
 
 _FORMAT = 1
@@ -68,12 +68,11 @@ class Degradations:
     def admit(self, call: Call, agent: str) -> None:
         if not (entry := self.of(agent)):
             return
-        is_opaque = call.method == "CONNECT" or call.messages  # nobody can tell that it only reads
-        self.refuse_if(agent, Level.READ_ONLY if is_opaque else Level.BLOCK)
+        self.refuse_if(agent, Level.READ_ONLY if call.operation.is_two_way else Level.BLOCK)
         entry = next((each for each in self._in_force(agent) if each.to == Level.THROTTLE), None)
-        if entry and not isinstance(call.caller, InternalCaller):
+        if entry and not call.is_internal:
             if (wait := self._next_call.get(agent, 0) - time.monotonic()) > 0:
-                call.trail.notes["throttled"] = True
+                call.audit.notes["throttled"] = True
                 detail = f"{agent} is throttled to {entry.qps:g} call(s) a second. Wait {wait:.1f} s."
                 raise Refusal(Code.RATE_LIMITED, detail, retry_after=wait)
             self._next_call[agent] = time.monotonic() + 1 / entry.qps

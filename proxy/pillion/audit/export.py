@@ -100,20 +100,20 @@ class Exporter:
         headers = {name: header.prefix + header.secret.read() for name, header in self._config.headers.items()}
         content = await asyncio.to_thread(otlp.encode, self._instance, entries)
         try:
-            answer = await self._client.post(
+            response = await self._client.post(
                 self._url, content=content, headers={**headers, "content-type": otlp.PROTOBUF}
             )
         except httpx.HTTPError as error:
             raise _NotDelivered(type(error).__name__) from None
-        status, media = answer.status_code, MediaType.of(Headers(answer.headers))
-        rejected = otlp.rejected_in(media, answer.content) if answer.is_success else None
-        if status == 413 or (status == 400 and otlp.is_bad_data(media, answer.content)):
+        status, media = response.status_code, MediaType.of(Headers(response.headers))
+        rejected = otlp.rejected_in(media, response.content) if response.is_success else None
+        if status == 413 or (status == 400 and otlp.is_bad_data(media, response.content)):
             if self._batch > 1:  # so that one bad record does not take the others with it
                 self._batch = max(min(self._batch, len(entries)) // 2, 1)
                 return False
             rejected = len(entries)  # OTLP: rejected data is never sent again
         if rejected is None:  # the collector is busy or misconfigured, or something else has answered
-            raise _NotDelivered(f"HTTP {status} {media.name}", _seconds_in(answer.headers.get("retry-after", "")))
+            raise _NotDelivered(f"HTTP {status} {media.name}", _seconds_in(response.headers.get("retry-after", "")))
         if rejected:
             logger.error("the collector rejected audit records", extra={"records": rejected})
             self._count_lost(rejected)

@@ -7,9 +7,9 @@ from collections.abc import Awaitable
 from pillion.audit.log import AuditLog
 from pillion.audit.record import Event, Record, timestamp
 from pillion.audit.redaction import Redactor
-from pillion.call import Call, Trail
+from pillion.core.call import AuditDraft, Call
+from pillion.core.refusal import Refusal
 from pillion.policy.policy import Policy
-from pillion.refusal import Refusal
 
 STREAMED = "[not kept: it streamed through]"
 
@@ -27,8 +27,8 @@ class Recorder:
     def call(
         self, event: Event, call: Call, status: int | None = None, refusal: Refusal | None = None
     ) -> Awaitable[None]:
-        trail = call.trail
-        body = call.body if isinstance(call.body, bytes) else trail.body
+        draft, operation = call.audit, call.operation
+        body = operation.body if isinstance(operation.body, bytes) else draft.body
         unshown = STREAMED if body is None else None
         refused = refusal is not None and status is None  # a stream that was cut had been allowed
         return self.log.append(
@@ -36,25 +36,27 @@ class Recorder:
                 time=timestamp(),
                 instance=self._instance,
                 event=event.value,
-                call_id=trail.call_id,
-                task_id=trail.task_id,
-                agent=trail.agent,
-                capability=trail.capability,
-                method=call.method,
-                url=self.redactor.place_of(call),
+                call_id=draft.call_id,
+                task_id=draft.task_id,
+                agent=draft.agent,
+                capability=draft.capability,
+                method=operation.target.method,
+                url=self.redactor.place_of(operation),
                 decision="refuse" if refused else "allow",
                 code=refusal.code.value if refusal else None,
                 status=status or (refusal.status if refusal else None),
-                duration_ms=round((time.perf_counter() - trail.started) * 1000, 2),
-                request=self.redactor.body(call.headers, body) if body else unshown,
+                duration_ms=round((time.perf_counter() - draft.started) * 1000, 2),
+                request=self.redactor.body(operation.headers, body) if body else unshown,
                 rules_version=self._policy.version,
-                rule=trail.rule,
+                rule=draft.rule,
                 detail=self.redactor.text(refusal.detail) if refusal else None,
-                notes=json.dumps(trail.notes) if trail.notes else None,
+                notes=json.dumps(draft.notes) if draft.notes else None,
             )
         )
 
-    def operator(self, operator: str, action: str, about: Trail, *, allowed: bool, note: str = "") -> Awaitable[None]:
+    def operator(
+        self, operator: str, action: str, about: AuditDraft, *, allowed: bool, note: str = ""
+    ) -> Awaitable[None]:
         return self.log.append(
             Record(
                 time=timestamp(),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import lru_cache
 
-from pillion.call import Call
+from pillion.core.operation import Operation
 from pillion.masking import styles
 from pillion.masking.bodies import mask_body, mask_text
 from pillion.masking.detectors.patterns import PatternDetector
@@ -39,9 +39,10 @@ class Redactor:
         except Unreadable:
             return self._url(url.partition("?")[0])
 
-    def place_of(self, call: Call) -> str:
-        """Its URL and, after a #, which MCP message it is."""
-        return self.url(str(call.url)) + (f"#{self.url(str(call.rpc))}" if call.rpc else "")
+    def place_of(self, operation: Operation) -> str:
+        """Gives its target and, after a #, which message it is."""
+        detail = operation.detail
+        return self.url(str(operation.target)) + (f"#{self.url(detail)}" if detail else "")
 
     def text(self, text: str) -> str:
         masked = mask_plain(self._masker.without_fields, text[:_READ_AHEAD])

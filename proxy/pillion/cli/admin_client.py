@@ -20,7 +20,7 @@ def ask(config: Path, method: str, route: str, **request: Any) -> Any:
         raise click.ClickException("set PILLION_TOKEN to your operator's token")
     headers = {b"authorization": b"Bearer " + os.fsencode(token)}
     try:
-        answer = httpx.request(
+        response = httpx.request(
             method,
             f"{'https' if trust else 'http'}://{listener}{route}",
             headers=headers,
@@ -29,11 +29,11 @@ def ask(config: Path, method: str, route: str, **request: Any) -> Any:
             timeout=30,
             **request,
         )
-        body = answer.json()
+        body = response.json()
     except (httpx.HTTPError, ValueError) as error:
         raise click.ClickException(
             f"no sidecar answers at {listener} ({type(error).__name__}); is it running?"
         ) from None
-    if answer.is_error:
-        raise click.ClickException(body.get("detail", answer.reason_phrase))
+    if response.is_error:
+        raise click.ClickException(body.get("detail", response.reason_phrase))
     return body

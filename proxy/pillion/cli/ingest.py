@@ -13,14 +13,15 @@ from pillion.cli.options import config_option
 from pillion.cli.output import printable
 from pillion.connectors.connector import Unavailable
 from pillion.connectors.dialer import upstream_trust
-from pillion.connectors.hub import Hub, errand
+from pillion.connectors.hub import Hub
+from pillion.connectors.invocations import internal_invocation
 from pillion.connectors.kinds import missing_extra
+from pillion.core.refusal import Refusal
 from pillion.policy.connectors import KnowledgeConfig
 from pillion.policy.load import load
 from pillion.policy.policy import Policy
 from pillion.policy.problems import suggestion
 from pillion.policy.secrets import MissingSecret
-from pillion.refusal import Refusal
 from pillion.runtime.loading import current_secrets
 
 
@@ -62,7 +63,7 @@ async def _ingest(policy: Policy, into: str, paths: tuple[Path, ...], home: Path
     try:
         knowledge = hub.slots[into].connector
         assert isinstance(knowledge, Knowledge)
-        ingestion = await Ingestion.begin(knowledge, errand(into, {}, 120, policy, "pillion"))
+        ingestion = await Ingestion.begin(knowledge, internal_invocation(into, {}, 120, policy, "pillion"))
         files = {}
         for file, why_skipped in (found for each in paths for found in files_in(each)):
             if why_skipped:

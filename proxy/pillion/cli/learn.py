@@ -1,6 +1,5 @@
 """Commands that turn audit into better rules. They read the store, whether or not a sidecar is running."""
 
-import asyncio
 import json
 from collections import Counter
 from collections.abc import Iterable
@@ -43,13 +42,13 @@ def learn(agent: str | None, since: str | None, path: Path) -> None:
 def replay(folder: Path, agent: str | None, since: str | None, as_json: bool, path: Path) -> None:
     """Show which recorded calls other rules would decide differently, and which cannot be judged."""
     policy = build_policy(ConfigFile(path), read_rule_files(folder))
-    asyncio.run(_report(policy, recorded_calls(policy, Search(agent=agent, since=since)), as_json))
+    _report(policy, recorded_calls(policy, Search(agent=agent, since=since)), as_json)
 
 
-async def _report(policy: Policy, calls: Iterable[Recorded], as_json: bool) -> None:
+def _report(policy: Policy, calls: Iterable[Recorded], as_json: bool) -> None:
     totals: Counter[str] = Counter()
     lines: Counter[tuple[str, str]] = Counter()
-    async for each in replaying.replay(policy, calls):
+    for each in replaying.replay(policy, calls):
         totals[outcome := "cannot judge" if not each.verdict else "changed" if each.differs else "same"] += 1
         if outcome != "same" and as_json:
             about = {key: each.call.record[key] for key in ("seq", "call_id", "agent", "method", "url")}

@@ -10,12 +10,13 @@ from pillion.cli.options import config_option
 from pillion.connectors.dialer import upstream_trust
 from pillion.connectors.forwarder import Forwarder
 from pillion.connectors.kinds import ConnectorContext, make_connector
-from pillion.policy.capability import Capability
 from pillion.policy.connectors import McpConfig
 from pillion.policy.load import load
-from pillion.policy.mcp_rules import pin_of
 from pillion.policy.policy import Policy
 from pillion.policy.problems import suggestion
+from pillion.policy.proxied import McpCapability
+from pillion.policy.served import McpToolCapability
+from pillion.protocols.mcp.listings import pin_of
 from pillion.runtime.loading import current_secrets
 
 
@@ -30,15 +31,17 @@ def pin(capability: str, sse: bool, path: Path) -> None:
         raise click.ClickException(
             f'there is no capability "{capability}"{suggestion(capability, policy.capabilities)}'
         )
-    name = "".join(rule.match.tool[0].pieces) if rule.match.tool else rule.tool_name
+    if not isinstance(rule, McpToolCapability) and not (isinstance(rule, McpCapability) and rule.match.tool):
+        raise click.ClickException(f"{capability} is not for an MCP tool")
+    name = rule.tool_name if isinstance(rule, McpToolCapability) else "".join(rule.match.tool[0].pieces)
     if not (tool := asyncio.run(_tools(policy, rule, sse)).get(name)):
         raise click.ClickException(f'the server lists no MCP tool "{name}"')
     click.echo(json.dumps(tool, indent=2), err=True)
     click.echo(f'pin: "{pin_of(tool)}"')
 
 
-async def _tools(policy: Policy, rule: Capability, sse: bool) -> dict[str, Any]:
-    if rule.connector:
+async def _tools(policy: Policy, rule: McpToolCapability | McpCapability, sse: bool) -> dict[str, Any]:
+    if isinstance(rule, McpToolCapability):
         config = policy.config.connectors[rule.connector.first]
     else:
         server = {"url": rule.match.url.example(), "transport": "sse" if sse else "http", "headers": rule.headers}

@@ -1,6 +1,5 @@
 """Commands for a rule's author. They need no secrets, and send nothing."""
 
-import asyncio
 import ssl
 from pathlib import Path
 
@@ -52,12 +51,13 @@ def explain(
     policy = load(path)
     given = {name.strip(): value.strip() for name, _, value in (header.partition(":") for header in headers)}
     caller = chosen_agent(policy, agent)
-    run = asyncio.run(dry_run(policy, caller, [method, url, *filter(None, [name])], data, given))
+    run = dry_run(policy, caller, [method, url, *filter(None, [name])], data, given)
     lines = list(run.steps)
     if run.rule:
         lines.append(("rule", f"{run.capability or 'deny'}, at {run.rule}"))
     if sent := run.outgoing:
-        lines.append(("would send", f"{sent.method} {sent.url} {sent.content.decode(errors='replace')}".rstrip()))
+        body = sent.body.decode(errors="replace") if isinstance(sent.body, bytes) else ""
+        lines.append(("would send", f"{sent.target.method} {sent.target} {body}".rstrip()))
     refusal = run.refusal
     if refusal and any(each is caller or each.name == run.capability for each in policy.monitored):
         lines.append(("monitor", "monitor mode is on, so a running sidecar may only note this verdict"))

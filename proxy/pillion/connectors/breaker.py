@@ -2,8 +2,8 @@
 
 import time
 
+from pillion.core.refusal import Code, Refusal
 from pillion.policy.connectors import Breaker
-from pillion.refusal import Code, Refusal
 
 UNHEALTHY_STATUSES = (502, 503, 504)
 

@@ -1,7 +1,7 @@
 """One HTTP/1.1 connection to an upstream, read by llhttp. It carries one exchange at a time, and repeats nothing.
 
-It is used again only if its last request went out whole before the answer began, and the answer ended exactly where
-the bytes did: anything left over would be taken for the next agent's answer.
+It is used again only if its last request went out whole before the response began, and the response ended exactly where
+the bytes did: anything left over would be taken for the next agent's response.
 """
 
 import asyncio
@@ -9,9 +9,8 @@ import time
 
 import httptools
 
-from pillion.call import Body
 from pillion.connectors.dialer import UpstreamSocket
-from pillion.wire.stream import Stream
+from pillion.wire.stream import Body, Stream
 
 MAX_HEAD = 64 * 1024
 PIECE = 64 * 1024
@@ -31,7 +30,7 @@ class Connection(asyncio.Protocol):
         self._transport.set_protocol(self)
         self._loop = asyncio.get_running_loop()
         self._parser = httptools.HttpResponseParser(self)
-        # Old devices send both. Pillion frames the answer anew, so no agent can read it otherwise.
+        # Old devices send both. Pillion frames the response anew, so no agent can read it otherwise.
         self._parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True)
         self._writable = asyncio.Event()
         self._writable.set()
@@ -50,7 +49,7 @@ class Connection(asyncio.Protocol):
         self._error: BaseException | None = None
 
     async def ask(self, method: str, head: bytes, body: Body, length: int | None, within: float) -> None:
-        """Sends a request, and waits for its answer's head. A body without a `length` goes in chunks."""
+        """Sends a request, and waits for its response's head. A body without a `length` goes in chunks."""
         self._reset(method)
         if isinstance(body, bytes) and len(body) <= PIECE:
             self._transport.write(head + body)
@@ -102,7 +101,9 @@ class Connection(asyncio.Protocol):
                 if length is not None and (length := length - len(chunk)) < 0:
                     raise Broken
                 for piece in (chunk[start : start + PIECE] for start in range(0, len(chunk), PIECE)):
-                    await asyncio.sleep(0)  # RFC 9112 §9.5: an early answer is lost if a write fails before it is read
+                    await asyncio.sleep(
+                        0
+                    )  # RFC 9112 §9.5: an early response is lost if a write fails before it is read
                     async with asyncio.timeout(within):
                         await self._writable.wait()
                     if not self.is_open:

@@ -3,18 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from pillion.refusal import Code, Refusal
+from pillion.core.refusal import Code, Refusal
 
 if TYPE_CHECKING:
-    from pillion.call import Call
-    from pillion.policy.capability import Capability
+    from pillion.core.operation import Operation
+    from pillion.policy.capability import Capability, Timeout
     from pillion.policy.policy import Policy
+    from pillion.policy.served import ServedCapability
+
+C = TypeVar("C", bound="Capability")
 
 
 class ToolError(Exception):
-    """The call was turned down, and nothing happened. The agent sees the message, masked like any answer."""
+    """The call was turned down, and nothing happened. The agent sees the message, masked like any response."""
 
 
 class Unavailable(Exception):
@@ -49,9 +52,17 @@ class Invocation:
     is_write: bool
     timeout: float
     # For Pillion's own connectors:
-    rule: "Capability"
-    call: "Call"
+    timeouts: "Timeout"
+    operation: "Operation"
     policy: "Policy"
+    rule: "Capability | None" = None  # None where Pillion asks for itself
+    owner: str = ""  # of the upstream connections that it may use
+    task_id: str | None = None
+    notes: dict[str, object] = field(default_factory=dict)  # for its audit record
+
+    def rule_as(self, kind: type[C]) -> C:
+        assert isinstance(self.rule, kind)
+        return self.rule
 
     def value_of(self, name: str) -> Any:
         """An argument, or with `agent.` before it an attribute of the caller."""
@@ -87,7 +98,7 @@ class Connector(ABC):
         """Why it cannot work on this machine, for `pillion check` to warn of."""
         return ""
 
-    def offer_for(self, rule: "Capability", offers: Mapping[str, Offer]) -> Offer | None:
+    def offer_for(self, rule: "ServedCapability", offers: Mapping[str, Offer]) -> Offer | None:
         return offers.get(rule.tool_name)
 
     @abstractmethod

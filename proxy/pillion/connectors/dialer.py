@@ -15,9 +15,9 @@ import aiohappyeyeballs
 
 from pillion.connectors.egress import Egress, Proxy
 from pillion.connectors.failures import Failures
+from pillion.core.refusal import Code, Refusal
 from pillion.policy.addresses import AddressScope, literal_address, reason_to_refuse
 from pillion.policy.listen import Listen
-from pillion.refusal import Code, Refusal
 from pillion.storage.files import StoreError
 from pillion.wire.url import Url
 

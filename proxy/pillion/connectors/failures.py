@@ -1,7 +1,7 @@
 """What went wrong with an upstream, as a refusal that says whether anything can have happened."""
 
-from pillion.call import Effect
-from pillion.refusal import Code, Refusal
+from pillion.core.operation import Effect
+from pillion.core.refusal import Code, Refusal
 from pillion.wire.values import frozen
 
 

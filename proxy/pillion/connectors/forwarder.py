@@ -3,20 +3,24 @@
 import re
 import ssl
 import time
-from dataclasses import replace
 
-from pillion.call import Answer, Call, Effect
 from pillion.connectors.connection import Broken, Connection
 from pillion.connectors.dialer import Dialer
 from pillion.connectors.egress import Proxy
 from pillion.connectors.failures import Failures
+from pillion.core.operation import Effect
+from pillion.core.refusal import Code, Refusal
+from pillion.core.result import Result
 from pillion.policy.addresses import AddressScope
 from pillion.policy.capability import Timeout
 from pillion.policy.listen import Listen
-from pillion.refusal import Code, Refusal
+from pillion.protocols.http.request import HttpRequest
+from pillion.protocols.http.response import HttpResponse
+from pillion.protocols.http.upgrades import WebSocketUpgrade
 from pillion.wire.headers import MediaType, declared_length, edited, end_to_end
 from pillion.wire.stream import Chunks, Stream
 from pillion.wire.url import Url
+from pillion.wire.values import replace
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _READ_WHOLE_UP_TO = 256 * 1024
@@ -24,7 +28,7 @@ _IDLE_FOR_GET = 15
 # Any other call could race the upstream's closing of an idle connection, and then look as if it might have run.
 _IDLE_OTHERWISE = 0.5
 _SIGNS_IN_THE_CONNECTION = re.compile(r"\s*(?:ntlm|negotiate|nego2|kerberos)\b", re.IGNORECASE)  # RFC 4559 §6
-_NOT_HTTP = "closed the connection, or sent an answer that is not valid HTTP"
+_NOT_HTTP = "closed the connection, or sent a response that is not valid HTTP"
 
 
 class Forwarder:
@@ -34,29 +38,37 @@ class Forwarder:
         self._idle: dict[object, list[Connection]] = {}
 
     async def send(
-        self, call: Call, effect: Effect, reach: AddressScope, timeout: Timeout, *, pooled: bool = True
-    ) -> Answer:
+        self,
+        call: HttpRequest,
+        effect: Effect,
+        reach: AddressScope,
+        timeout: Timeout,
+        owner: str = "",
+        *,
+        pooled: bool = True,
+    ) -> Result:
+        """Sends a request. A connection is reused only for the same `owner`, since an upstream may tie state to it."""
         url, egress = call.url, self.dialer.egress
         proxy, identity = egress.proxy_for(url), egress.identities and egress.identity_for(url)
         failures, (head, length) = Failures(url.authority, effect), _head(call, proxy)
-        caller = call.trail.agent, call.trail.subject, _signs_in(call)
+        caller = owner, _signs_in(call)
         route = reach.allowed, url.scheme, url.host, url.port, proxy, identity, caller
         may_repeat = effect is Effect.READ and call.method in ("GET", "HEAD") and isinstance(call.body, bytes)
         idle = self._take(route, _IDLE_FOR_GET if may_repeat else _IDLE_OTHERWISE) if pooled else None
         connection = idle or await self._connect(url, reach, timeout, failures)
         try:
             await connection.ask(call.method, head, call.body, length, timeout.read)
-            return await self._answer(connection, route, call, timeout, failures)
+            return await self._reply(connection, route, call, timeout, failures)
         except BaseException as error:
             connection.close()
             if not (idle and may_repeat and isinstance(error, Broken) and not connection.has_heard):
                 raise _refusal(error, failures, timeout.read) from None
-        return await self.send(call, effect, reach, timeout, pooled=False)  # it had been closed while it was idle
+        return await self.send(
+            call, effect, reach, timeout, owner, pooled=False
+        )  # it had been closed while it was idle
 
-    async def upgrade(
-        self, call: Call, messages: Stream, reach: AddressScope, timeout: Timeout, max_message: int
-    ) -> Answer:
-        """Any answer but 101 goes back to the agent."""
+    async def upgrade(self, call: WebSocketUpgrade, reach: AddressScope, timeout: Timeout, max_message: int) -> Result:
+        """Any response but 101 goes back to the agent."""
         from pillion.connectors.websockets import Handshake  # few sidecars need wsproto
 
         failures, handshake = Failures(call.url.authority, Effect.READ), Handshake()
@@ -66,8 +78,8 @@ class Forwarder:
         try:
             await connection.ask("GET", head, b"", 0, timeout.read)
             if connection.status == 101:
-                return handshake.relayed(connection, messages, max_message, failures)
-            return await self._answer(connection, None, call, timeout, failures)
+                return handshake.relayed(connection, call.outgoing, max_message, failures)
+            return await self._reply(connection, None, call, timeout, failures)
         except BaseException as error:
             connection.close()
             raise _refusal(error, failures, timeout.read) from None
@@ -102,9 +114,9 @@ class Forwarder:
         else:
             connection.close()
 
-    async def _answer(
-        self, connection: Connection, route: object, call: Call, timeout: Timeout, failures: Failures
-    ) -> Answer:
+    async def _reply(
+        self, connection: Connection, route: object, call: HttpRequest, timeout: Timeout, failures: Failures
+    ) -> Result:
         status, headers = connection.status, end_to_end(connection.headers)
         if status != 401 and _signs_in(call):  # the handshake is over, and the connection now is that user's
             route = None
@@ -115,7 +127,7 @@ class Forwarder:
         if connection.has_ended:
             body = connection.take()
             self._release(connection, route)
-            return Answer(status, headers, body)
+            return HttpResponse(status, headers, body)
         seconds, key = timeout.read, "timeout.read"
         if MediaType.of(headers).is_event_stream:
             seconds, key = timeout.between_events, "timeout.read, or timeout.idle"
@@ -124,26 +136,26 @@ class Forwarder:
             while chunk := await connection.read(seconds):
                 whole += chunk
             self._release(connection, route)
-            return Answer(status, headers, bytes(whole))
+            return HttpResponse(status, headers, bytes(whole))
 
         async def chunks() -> Chunks:
             try:
                 while chunk := await connection.read(seconds):
                     yield chunk
             except Exception as error:
-                raise _refusal(error, failures, seconds, key, "broke off its answer") from None
+                raise _refusal(error, failures, seconds, key, "broke off its response") from None
 
         async def close() -> None:
             self._release(connection, route)
 
-        return Answer(status, headers, Stream(chunks(), close))
+        return HttpResponse(status, headers, Stream(chunks(), close))
 
 
-def _signs_in(call: Call) -> bool:
+def _signs_in(call: HttpRequest) -> bool:
     return any(map(_SIGNS_IN_THE_CONNECTION.match, call.headers.getall("authorization", ())))
 
 
-def _head(call: Call, proxy: Proxy | None) -> tuple[bytes, int | None]:
+def _head(call: HttpRequest, proxy: Proxy | None) -> tuple[bytes, int | None]:
     """The request's line and headers, and its body's length unless that goes in chunks."""
     url, headers, body = call.url, call.headers, call.body
     target = url.path if url.query is None else f"{url.path}?{url.query}"

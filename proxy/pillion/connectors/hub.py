@@ -2,32 +2,46 @@
 
 import asyncio
 import logging
+import os
 import ssl
 from collections.abc import Awaitable, Callable, Mapping
-from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from pillion.call import Answer, Call, Effect, InternalCaller
 from pillion.connectors.breaker import UNHEALTHY_STATUSES, Circuit
-from pillion.connectors.connector import Caller, Invocation, Offer
+from pillion.connectors.connector import Offer
 from pillion.connectors.egress import Egress
 from pillion.connectors.failures import Failures
 from pillion.connectors.forwarder import Forwarder
 from pillion.connectors.http.connector import HttpConnector
+from pillion.connectors.invocations import internal_invocation, invocation_of
 from pillion.connectors.mcp.relay import McpRelay
+from pillion.connectors.models import consult
 from pillion.connectors.mounting import make_slots
 from pillion.connectors.routing import Router
 from pillion.connectors.slot import ConnectorSlot
 from pillion.connectors.tunnel import pass_through
-from pillion.policy.capability import Capability, Timeout
+from pillion.core.models import Usage
+from pillion.core.operation import Effect
+from pillion.core.refusal import Code, Refusal
+from pillion.core.result import Result
+from pillion.guards.permitted import Permitted
+from pillion.policy.capability import Capability
 from pillion.policy.listen import Listen
 from pillion.policy.policy import Policy
-from pillion.policy.rules import Agent
+from pillion.policy.proxied import ProxiedCapability
 from pillion.policy.secrets import Secrets
-from pillion.refusal import Refusal
-from pillion.wire import exact_json
-from pillion.wire.headers import Headers
+from pillion.policy.served import ServedCapability
+from pillion.protocols.http.request import HttpRequest
+from pillion.protocols.http.upgrades import Tunnel, WebSocketUpgrade
+from pillion.protocols.mcp.listings import all_tools, pin_of
+from pillion.protocols.mcp.message import McpMessage
+from pillion.protocols.mcp.results import McpResponse
+from pillion.protocols.models.openai import reply_in
+from pillion.protocols.models.providers import reported_usage
+from pillion.sql.terms import Catalog
+from pillion.wire.documents import dig, text_of
 
 _MAX_FAILING_HOSTS = 4096
 
@@ -62,22 +76,83 @@ class Hub:
             del self.slots[old.name]
         self.slots |= slots
 
-    def send(self, call: Call, rule: Capability, effect: Effect, agent: Agent, policy: Policy) -> Awaitable[Answer]:
-        if rule.connector:
-            return self._invoke(call, rule, effect, agent, policy)
-        if call.method == "CONNECT":
-            return pass_through(call, rule.match.reach, rule.timeout, self.forwarder.dialer)
-        if (slot := self.slots.get(call.asked("via") or "")) and isinstance(http := slot.connector, HttpConnector):
-            invocation = _invocation(call, {}, rule, effect, agent, policy)
-            forward = partial(self._forward, rule=rule, effect=effect, policy=policy)
-            return slot.run(lambda: http.authorized(call, invocation, forward), invocation)
+    def send(self, call: Permitted, policy: Policy) -> Awaitable[Result]:
+        rule, operation = call.capability, call.operation
+        if isinstance(rule, ServedCapability):
+            return self._invoke(call, rule, policy)
+        assert isinstance(rule, ProxiedCapability) and isinstance(operation, HttpRequest | McpMessage)
+        if isinstance(operation, Tunnel):
+            return pass_through(operation, rule.match.reach, rule.timeout, self.forwarder.dialer)
+        if (slot := self.slots.get(call.options.connector or "")) and isinstance(http := slot.connector, HttpConnector):
+            invocation, forward = invocation_of(call, policy), partial(self._forward, call, rule, policy)
+            return slot.run(lambda: http.authorized(operation, invocation, forward), invocation)
         if policy.config.debug_context:
-            _show_hop("forwarder", call, rule, agent)
-        return self._forward(call, rule, effect, policy)
+            _show_hop("forwarder", call)
+        return self._forward(call, rule, policy, operation)
 
     async def offer_for(self, rule: Capability, *, fresh: bool = False) -> Offer | None:
-        slot = self.slots.get(rule.connector.first) if rule.connector else None
-        return slot.connector.offer_for(rule, await slot.current_offers(fresh=fresh)) if slot else None
+        if not isinstance(rule, ServedCapability) or not (slot := self.slots.get(rule.connector.first)):
+            return None
+        return slot.connector.offer_for(rule, await slot.current_offers(fresh=fresh))
+
+    async def current_pin(self, call: Permitted, policy: Policy) -> str | None:
+        """Asks the server of the call's tool how it now describes it. None if it does not list it exactly once."""
+        if not isinstance(message := call.operation, McpMessage):
+            offer = await self.offer_for(call.capability, fresh=True)
+            return pin_of(offer.definition) if offer and offer.definition else None
+
+        async def page_at(cursor: str | None) -> dict[str, Any]:
+            params = ({"_meta": message.meta} if message.is_stateless else {}) | (
+                {} if cursor is None else {"cursor": cursor}
+            )
+            asking = {
+                "jsonrpc": "2.0",
+                "id": f"pillion-{os.urandom(8).hex()}",
+                "method": "tools/list",
+                "params": params,
+            }
+            response = await self.send(replace(call, operation=message.followed_by(asking)), policy)
+            if not isinstance(response, McpResponse) or not isinstance(page := response.message.get("result"), dict):
+                raise Refusal(Code.UPSTREAM_FAILED, "The server did not list its tools.")
+            return page
+
+        named = [tool for tool in await all_tools(page_at) if tool.get("name") == message.params["name"]]
+        return pin_of(named[0]) if len(named) == 1 else None
+
+    async def catalogs(self, call: Permitted, policy: Policy, probes: list[str] | None) -> list[Catalog]:
+        """Reads the catalog of each of the call's databases that can be reached. Raises if none can."""
+        from pillion.connectors.databases.database import Database  # which loads sqlglot
+
+        assert call.capability.routes
+        invocation, catalogs, refusals = invocation_of(call, policy), list[Catalog](), list[Refusal]()
+
+        async def read(slot: ConnectorSlot) -> None:
+            assert isinstance(slot.connector, Database)
+            catalogs.append(await slot.connector.catalog(invocation, probes))
+
+        for name in call.capability.routes.weights:
+            try:
+                await (slot := self._slot(name, Effect.READ)).run(
+                    partial(read, slot), replace(invocation, is_write=False)
+                )
+            except Refusal as refusal:
+                refusals.append(refusal)
+        if refusals and (not catalogs or refusals[0].is_tool_error):
+            raise refusals[0]
+        return catalogs
+
+    async def ask_model(
+        self, name: str, messages: list[dict[str, str]], within: float, policy: Policy, agent: str
+    ) -> tuple[str, Usage]:
+        """Puts a chat of Pillion's own to a model connector, and returns the text of its reply."""
+        invocation = internal_invocation(name, {"messages": messages, "temperature": 0}, within, policy, agent)
+        completion = await consult(self._slot(name, Effect.READ), invocation)
+        return text_of(dig(reply_in(completion), "content")), reported_usage(completion)
+
+    def _slot(self, name: str, effect: Effect) -> ConnectorSlot:
+        if not (slot := self.slots.get(name)):
+            raise Failures(name, effect).unreachable("it is no longer configured")
+        return slot
 
     async def upkeep(self) -> None:
         self.forwarder.close_idle()
@@ -92,65 +167,52 @@ class Hub:
             await asyncio.wait(self._retiring, timeout=6)
         self.forwarder.close_idle(0)
 
-    async def _forward(self, call: Call, rule: Capability, effect: Effect, policy: Policy) -> Answer:
-        host, breaker, limit = (call.url.host, call.url.port), policy.config.breaker, policy.config.max_body
+    async def _forward(
+        self, call: Permitted, rule: ProxiedCapability, policy: Policy, operation: HttpRequest | McpMessage
+    ) -> Result:
+        host, limit = (operation.url.host, operation.url.port), policy.config.max_body
         if circuit := self._failing_hosts.get(host):
-            circuit.admit(call.url.authority, breaker)
+            circuit.admit(operation.url.authority, policy.config.breaker)
         try:
-            if call.messages:
-                answer = await self.forwarder.upgrade(call, call.messages, rule.match.reach, rule.timeout, limit)
-            elif rule.match.is_mcp:
-                answer = await self.mcp.send(call, rule, effect, limit)
+            if isinstance(operation, WebSocketUpgrade):
+                reply = await self.forwarder.upgrade(operation, rule.match.reach, rule.timeout, limit)
+            elif isinstance(operation, McpMessage) or rule.has_listings:
+                reply = await self.mcp.send(call, operation, limit)
             else:
-                answer = await self.forwarder.send(call, effect, rule.match.reach, rule.timeout)
+                reply = await self.forwarder.send(
+                    operation, call.effect, rule.match.reach, rule.timeout, call.principal.key
+                )
         except Refusal as refusal:
             if refusal.blames_upstream:
                 self._failed(host, policy)
             raise
-        if answer.status in UNHEALTHY_STATUSES:
+        if reply.status in UNHEALTHY_STATUSES:
             self._failed(host, policy)
         elif self._failing_hosts:
             self._failing_hosts.pop(host, None)
-        return answer
+        return reply
 
     def _failed(self, host: tuple[str, int], policy: Policy) -> None:
         self._failing_hosts.setdefault(host, Circuit()).note(policy.config.breaker, failed=True)
         if len(self._failing_hosts) > _MAX_FAILING_HOSTS:
             del self._failing_hosts[next(iter(self._failing_hosts))]
 
-    async def _invoke(self, call: Call, rule: Capability, effect: Effect, agent: Agent, policy: Policy) -> Answer:
-        assert isinstance(call.body, bytes)
-        arguments = exact_json.loads(call.body.decode())
-        arguments = rule.params.with_defaults(arguments) if rule.params else arguments
-        invocation = _invocation(call, arguments, rule, effect, agent, policy)
+    def _invoke(self, call: Permitted, rule: ServedCapability, policy: Policy) -> Awaitable[Result]:
+        invocation = invocation_of(call, policy)
         if policy.config.debug_context:
-            _show_hop("scheduler", call, rule, agent)
+            _show_hop("scheduler", call)
 
-        def attempt(name: str) -> Awaitable[Answer]:
-            call.trail.notes["connector"] = name
+        def attempt(name: str) -> Awaitable[Result]:
+            call.audit.notes["connector"] = name
             if policy.config.debug_context:
-                _show_hop(f"connector {name}", call, rule, agent)
-            if not (slot := self.slots.get(name)):
-                raise Failures(name, effect).unreachable("it is no longer configured")
-            return slot.invoke(invocation)
+                _show_hop(f"connector {name}", call)
+            return self._slot(name, call.effect).invoke(invocation)
 
-        return await self._router.send(rule, invocation.is_write, attempt)
+        return self._router.send(rule, invocation.is_write, attempt)
 
 
-def _invocation(
-    call: Call, arguments: Mapping[str, Any], rule: Capability, effect: Effect, agent: Agent, policy: Policy
-) -> Invocation:
-    caller = Caller(agent.name, agent.roles, deepcopy(agent.attributes), call.trail.call_id)
-    return Invocation(rule.tool_name, arguments, caller, effect is Effect.WRITE, rule.timeout.read, rule, call, policy)
-
-
-def _show_hop(hop: str, call: Call, rule: Capability, agent: Agent) -> None:
-    context = {"agent": agent.name, "roles": agent.roles, "attributes": list(agent.attributes), "capability": rule.name}
-    logger.info("context", extra={"hop": hop, "call_id": call.trail.call_id, "task_id": call.trail.task_id, **context})
-
-
-def errand(name: str, arguments: Mapping[str, Any], within: float, policy: Policy, agent: str) -> Invocation:
-    """An invocation of Pillion's own, which no rule asks for."""
-    call = Call(method="POST", url=Call.url_of(name), headers=Headers(), body=b"", caller=InternalCaller(agent))
-    rule = Capability.model_construct(name=name, roles=(), timeout=Timeout.model_construct(read=within))
-    return Invocation(name, arguments, Caller(agent, (), {}, call.trail.call_id), False, within, rule, call, policy)
+def _show_hop(hop: str, call: Permitted) -> None:
+    agent = call.agent
+    context = {"agent": agent.name, "roles": agent.roles, "attributes": list(agent.attributes)}
+    about = {"hop": hop, "call_id": call.id, "task_id": call.task_id, "capability": call.capability.name}
+    logger.info("context", extra=about | context)

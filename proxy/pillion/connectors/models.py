@@ -4,21 +4,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from pillion.call import Answer
 from pillion.connectors.connector import Invocation, Offer
 from pillion.connectors.http.connector import HttpConnector
 from pillion.connectors.kinds import ConnectorContext
 from pillion.connectors.slot import ConnectorSlot
-from pillion.policy.capability import Capability
+from pillion.core.refusal import Code, Refusal
+from pillion.core.result import Result
 from pillion.policy.connectors import ModelConfig
 from pillion.policy.secrets import HeaderValue
-from pillion.refusal import Code, Refusal
+from pillion.policy.served import ServedCapability
+from pillion.protocols.http.request import HttpRequest
 from pillion.wire import exact_json
-from pillion.wire.codings import decoded
-from pillion.wire.documents import as_document
 from pillion.wire.errors import Unreadable
 from pillion.wire.headers import edited
-from pillion.wire.stream import read_whole
 
 PATHS = {"model": "chat/completions", "embedding": "embeddings"}
 
@@ -37,18 +35,20 @@ class ChatModel(HttpConnector):
             )
             self._headers["authorization"] = key
 
-    def offer_for(self, rule: Capability, offers: Mapping[str, Offer]) -> Offer:
+    def offer_for(self, rule: ServedCapability, offers: Mapping[str, Offer]) -> Offer:
         description = f"Calls the {self.config.type} {self.config.model}, in the form of OpenAI's API."
         return Offer(rule.name, description, {"properties": self.needs, "required": list(self.needs)})
 
-    async def invoke(self, invocation: Invocation) -> Answer:
+    async def invoke(self, invocation: Invocation) -> Result:
         for name in self.needs.keys() - invocation.arguments.keys():
             raise Refusal(Code.BAD_ARGUMENTS, f'Give "{name}", in the form of OpenAI\'s API.')
         base, asked = self.config.base_url, {k: v for k, v in invocation.arguments.items() if k.lower() != "model"}
-        call = replace(
-            invocation.call,
+        call = HttpRequest(
+            method="POST",
             url=replace(base, path=f"{base.path.rstrip('/')}/{PATHS[self.config.type]}"),
-            headers=edited(invocation.call.headers, drop=["content-length"], put={"content-type": "application/json"}),
+            headers=edited(
+                invocation.operation.headers, drop=["content-length"], put={"content-type": "application/json"}
+            ),
             body=exact_json.dumps({"model": self.config.model, **asked}).encode(),
         )
         return await self.send(call, invocation)
@@ -59,12 +59,12 @@ class Embedding(ChatModel):
 
 
 async def consult(slot: ConnectorSlot, invocation: Invocation) -> Any:
-    """A model's whole answer, for Pillion's own use."""
-    answer, limit = await slot.invoke(invocation), invocation.policy.config.max_body
+    """A model's whole response, for Pillion's own use."""
+    response = await slot.invoke(invocation)
     try:
-        body = decoded(answer.headers, await read_whole(answer.body, limit), limit)
+        document = await response.document(invocation.policy.config.max_body)
     except Unreadable as error:
-        raise Refusal(Code.UPSTREAM_FAILED, f"The answer of {slot.name} cannot be read: {error}.") from None
-    if answer.status >= 300:
-        raise Refusal(Code.UPSTREAM_FAILED, f"{slot.name} answered {answer.status}.", retryable=answer.status > 404)
-    return as_document(answer.headers, body)
+        raise Refusal(Code.UPSTREAM_FAILED, f"The response of {slot.name} cannot be read: {error}.") from None
+    if response.status >= 300:
+        raise Refusal(Code.UPSTREAM_FAILED, f"{slot.name} answered {response.status}.", retryable=response.status > 404)
+    return document

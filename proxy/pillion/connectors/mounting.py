@@ -10,6 +10,7 @@ from pillion.connectors.slot import ConnectorSlot
 from pillion.policy.policy import Policy
 from pillion.policy.problems import InvalidFiles, Problem, suggestion
 from pillion.policy.secrets import Secrets
+from pillion.policy.served import ServedCapability
 
 _FEWEST_LETTERS = 8
 
@@ -38,8 +39,8 @@ def make_slots(
 
 
 def _unknown_tools(policy: Policy, slots: Mapping[str, ConnectorSlot]) -> Iterator[Problem]:
-    for rule in policy.capabilities.values():
-        for name in rule.connector.weights if rule.connector else ():
+    for rule in policy.served:
+        for name in rule.connector.weights:
             if (known := slots[name].connector.known_offers) is not None and rule.tool_name not in known:
                 yield Problem(rule.place, f'{name} has no tool "{rule.tool_name}"{suggestion(rule.tool_name, known)}')
 
@@ -54,10 +55,12 @@ def warnings(policy: Policy, slots: Mapping[str, ConnectorSlot]) -> Iterator[Pro
 def _poor_descriptions(policy: Policy, slots: Mapping[str, ConnectorSlot]) -> Iterator[Problem]:
     """A model chooses a tool, and fills it in, by these alone."""
     for rule in (each for each in policy.capabilities.values() if each.is_invoked):
-        connector = slots[rule.connector.first].connector if rule.connector else None
-        if connector and connector.describes_itself and connector.known_offers is None:
-            continue  # only its server knows
-        offer = (connector and connector.offer_for(rule, connector.known_offers or {})) or Offer(rule.name)
+        offer = Offer(rule.name)
+        if isinstance(rule, ServedCapability):
+            connector = slots[rule.connector.first].connector
+            if connector.describes_itself and connector.known_offers is None:
+                continue  # only its server knows
+            offer = connector.offer_for(rule, connector.known_offers or {}) or offer
         if not _is_useful(rule.description or offer.description, rule.name):
             yield Problem(rule.place, f"{rule.name} has no useful description; say what it does, and when to use it")
         theirs, ours = offer.parameters.get("properties", {}), rule.params.properties if rule.params else {}

@@ -4,15 +4,15 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
-from pillion.call import Answer, Effect
 from pillion.connectors import webhooks
 from pillion.connectors.connector import Connector, Invocation, Offer, Unavailable
-from pillion.connectors.http.connector import without_redirect
+from pillion.connectors.http.connector import effect_of, without_redirect
 from pillion.connectors.kinds import ConnectorContext
 from pillion.connectors.results import jsonable
+from pillion.core.refusal import Code, Refusal
+from pillion.core.result import Result
 from pillion.policy.addresses import AddressScope, Zone
 from pillion.policy.connectors import RemoteConfig
-from pillion.refusal import Code, Refusal
 from pillion.wire import exact_json
 from pillion.wire.url import Url
 
@@ -45,15 +45,15 @@ class RemoteConnector(Connector):
     async def capabilities(self) -> Sequence[Offer]:
         return self.registration.offers if self.registration else ()
 
-    async def invoke(self, invocation: Invocation) -> Answer:
+    async def invoke(self, invocation: Invocation) -> Result:
         url = self._live().url
         if invocation.policy.matcher.denial("POST", url):
             raise Refusal(Code.NOT_ALLOWED, "Nothing was sent: a deny rule forbids this connector's URL.")
         asked = {"tool": invocation.tool, "arguments": invocation.arguments, "caller": asdict(invocation.caller)}
         call = webhooks.signed(url, self.token, invocation.caller.call_id, exact_json.dumps(jsonable(asked)).encode())
-        effect = Effect.WRITE if invocation.is_write else Effect.READ
-        answer = await self._forwarder.send(call, effect, _REACH, invocation.rule.timeout)
-        return await without_redirect(answer, invocation)
+
+        response = await self._forwarder.send(call, effect_of(invocation), _REACH, invocation.timeouts)
+        return await without_redirect(response, invocation)
 
     async def health(self) -> None:
         self._live()

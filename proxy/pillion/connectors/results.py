@@ -11,12 +11,13 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from pillion.call import Answer
+from pillion.core.result import Result
+from pillion.protocols.http.response import HttpResponse
 from pillion.wire.exact_json import Number
 
 
-def as_result(result: Any) -> Answer:
-    return result if isinstance(result, Answer) else Answer.of_json(jsonable(result))
+def as_result(result: Any) -> Result:
+    return result if isinstance(result, Result) else HttpResponse.of_json(jsonable(result))
 
 
 def jsonable(value: Any) -> Any:

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 
-from pillion.call import Answer
 from pillion.connectors.breaker import UNHEALTHY_STATUSES
-from pillion.policy.capability import Capability
-from pillion.refusal import Code, Refusal
+from pillion.core.refusal import Code, Refusal
+from pillion.core.result import Result
+from pillion.policy.served import ServedCapability
 from pillion.wire.stream import discard
 
 
@@ -14,20 +14,20 @@ class Router:
     def __init__(self) -> None:
         self._credits: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
-    async def send(self, rule: Capability, is_write: bool, attempt: Callable[[str], Awaitable[Answer]]) -> Answer:
-        assert rule.connector
+    async def send(self, rule: ServedCapability, is_write: bool, attempt: Callable[[str], Awaitable[Result]]) -> Result:
+
         *earlier, last = self._in_turn(rule.name, rule.connector.weights)[: 1 if rule.fallback == "reject" else None]
         for name in earlier:
             try:
-                answer = await attempt(name)
+                response = await attempt(name)
             except Refusal as refusal:
                 is_unhealthy = refusal.blames_upstream or refusal.code in (Code.CIRCUIT_OPEN, Code.OVERLOADED)
                 if not is_unhealthy or (is_write and refusal.sent):
                     raise
             else:
-                if is_write or answer.status not in UNHEALTHY_STATUSES:
-                    return answer
-                await discard(answer.body)
+                if is_write or response.status not in UNHEALTHY_STATUSES:
+                    return response
+                await discard(response.body)
         return await attempt(last)
 
     def _in_turn(self, capability: str, weights: Mapping[str, int]) -> list[str]:

@@ -1,4 +1,4 @@
-"""One connector in service, behind a pool and a breaker of its own: its sickness reaches only its own calls."""
+"""One connector in service, behind a pool and a breaker of its own: its failure reaches only its own calls."""
 
 import asyncio
 import logging
@@ -8,15 +8,18 @@ from contextlib import aclosing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from pillion.call import Answer, Effect
 from pillion.connectors.breaker import UNHEALTHY_STATUSES, Circuit
 from pillion.connectors.connector import Connector, EventSource, Invocation, Offer, ToolError, Unavailable
 from pillion.connectors.failures import Failures, Misconfigured
 from pillion.connectors.results import as_result
 from pillion.connectors.subscriptions import as_events
+from pillion.core.operation import Effect
+from pillion.core.refusal import Code, Refusal
+from pillion.core.result import Result
 from pillion.policy.connectors import ConnectorConfig
 from pillion.policy.secrets import Secrets
-from pillion.refusal import Code, Refusal
+from pillion.protocols.http.response import HttpResponse
+from pillion.protocols.served import Subscription
 from pillion.wire.headers import Headers
 from pillion.wire.stream import Chunks, Stream
 
@@ -39,12 +42,12 @@ class ConnectorSlot:
         self._places = asyncio.Semaphore(2**30 if connector.bounds_itself else config.pool.max_size)
         self._idle, self._retired = asyncio.Event(), asyncio.Event()
 
-    def invoke(self, invocation: Invocation) -> Awaitable[Answer]:
-        if invocation.rule.subscribe:
-            return self._subscribe(invocation)
+    def invoke(self, invocation: Invocation) -> Awaitable[Result]:
+        if isinstance(invocation.operation, Subscription):
+            return self._subscribe(invocation, invocation.operation.after)
         return self.run(lambda: self.connector.invoke(invocation), invocation)
 
-    async def run(self, work: Callable[[], Awaitable[Any]], invocation: Invocation) -> Answer:
+    async def run(self, work: Callable[[], Awaitable[Any]], invocation: Invocation) -> Result:
         breaker, grace = self.config.breaker or invocation.policy.config.breaker, self.connector.grace
         self.circuit.admit(self.name, breaker)
         await self._take_a_place()
@@ -52,15 +55,15 @@ class ConnectorSlot:
         try:
             with self._as_refusals(invocation.is_write, invocation.timeout):
                 async with asyncio.timeout(None if grace is None else invocation.timeout + grace):
-                    answer = as_result(await work())
-            self.circuit.note(breaker, failed=answer.status in UNHEALTHY_STATUSES)
-            if isinstance(body := answer.body, Stream):
+                    reply = as_result(await work())
+            self.circuit.note(breaker, failed=reply.status in UNHEALTHY_STATUSES)
+            if isinstance(body := reply.body, Stream):
                 streams = True
-                return replace(answer, body=Stream(aiter(body), lambda: self._leave_after(body)))
-            return answer
+                return replace(reply, body=Stream(aiter(body), lambda: self._leave_after(body)))
+            return reply
         except ToolError as error:
             self.circuit.note(breaker, failed=False)
-            return Answer.of_json(str(error), DECLINED)
+            return HttpResponse.of_json(str(error), DECLINED)
         except Misconfigured:
             raise
         except Refusal as refusal:
@@ -108,7 +111,7 @@ class ConnectorSlot:
             with suppress(Exception):
                 await asyncio.wait_for(self.connector.close(), _CHECK_WITHIN)
 
-    async def _subscribe(self, invocation: Invocation) -> Answer:
+    async def _subscribe(self, invocation: Invocation, after: str | None) -> Result:
         """It takes no place in the pool, which it would hold for hours."""
         source = self.connector
         assert isinstance(source, EventSource)
@@ -117,7 +120,7 @@ class ConnectorSlot:
 
         async def events() -> Chunks:
             self.subscribers += 1
-            deliveries = source.subscribe(invocation, invocation.call.asked("after") or None)
+            deliveries = source.subscribe(invocation, after)
             try:
                 with self._as_refusals(False, invocation.timeout):
                     await asyncio.wait_for(anext(deliveries), invocation.timeout + 1)
@@ -133,7 +136,7 @@ class ConnectorSlot:
         headers = Headers({"content-type": "text/event-stream", "cache-control": "no-cache"})
         flow = events()
         first = await anext(flow)
-        return Answer(200, headers, Stream(flow).after(first))
+        return HttpResponse(200, headers, Stream(flow).after(first))
 
     async def _take_a_place(self) -> None:
         pool = self.config.pool

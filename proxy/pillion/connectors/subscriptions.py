@@ -6,7 +6,7 @@ from typing import Any
 
 from pillion.connectors.connector import Delivery, Invocation
 from pillion.connectors.results import jsonable
-from pillion.refusal import Code, Refusal
+from pillion.core.refusal import Code, Refusal
 from pillion.wire import exact_json
 from pillion.wire.documents import as_document
 from pillion.wire.errors import Unreadable
@@ -62,7 +62,7 @@ class Inbox:
 async def as_events(
     deliveries: AsyncIterator[Delivery | None], invocation: Invocation, retired: asyncio.Event
 ) -> Chunks:
-    notes, ending = invocation.call.trail.notes, asyncio.ensure_future(retired.wait())
+    notes, ending = invocation.notes, asyncio.ensure_future(retired.wait())
     waiting: asyncio.Future[Any] = asyncio.ensure_future(anext(deliveries))
     count = 0
     try:

@@ -3,17 +3,20 @@
 import asyncio
 from contextlib import suppress
 
-from pillion.call import Answer, Call, Effect
 from pillion.connectors.dialer import Dialer
 from pillion.connectors.failures import Failures
+from pillion.core.operation import Effect
+from pillion.core.refusal import Refusal
+from pillion.core.result import Result
 from pillion.policy.addresses import AddressScope
 from pillion.policy.capability import Timeout
-from pillion.refusal import Refusal
+from pillion.protocols.http.request import HttpRequest
+from pillion.protocols.http.response import HttpResponse
 from pillion.wire.headers import Headers
 from pillion.wire.stream import Chunks, Stream
 
 
-async def pass_through(call: Call, reach: AddressScope, timeout: Timeout, dialer: Dialer) -> Answer:
+async def pass_through(call: HttpRequest, reach: AddressScope, timeout: Timeout, dialer: Dialer) -> Result:
     failures = Failures(call.url.authority, Effect.READ)
     link = await dialer.dial(call.url, reach, timeout.connect, failures, raw=True)
     reader, writer = link.reader, link.writer
@@ -41,4 +44,4 @@ async def pass_through(call: Call, reach: AddressScope, timeout: Timeout, dialer
     async def close() -> None:
         link.close()
 
-    return Answer(200, Headers(), Stream(inbound(), close))
+    return HttpResponse(200, Headers(), Stream(inbound(), close))

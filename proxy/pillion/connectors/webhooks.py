@@ -5,33 +5,30 @@ import hmac
 import time
 from contextlib import suppress
 
-from pillion.call import Call, Effect, InternalCaller
 from pillion.connectors.forwarder import Forwarder
+from pillion.core.operation import Effect
+from pillion.core.refusal import Refusal
 from pillion.policy.addresses import AddressScope
 from pillion.policy.capability import BRIEF
-from pillion.refusal import Refusal
+from pillion.protocols.http.request import HttpRequest
 from pillion.wire.headers import Headers
 from pillion.wire.stream import discard
 from pillion.wire.url import Url
 
 
-def signed(url: Url, secret: str, message_id: str, body: bytes) -> Call:
+def signed(url: Url, secret: str, message_id: str, body: bytes) -> HttpRequest:
     key, now = secret.encode(), str(int(time.time()))
     with suppress(ValueError):
         key = base64.b64decode(secret[6:], validate=True) if secret.startswith("whsec_") else key
     signature = base64.b64encode(hmac.digest(key, f"{message_id}.{now}.".encode() + body, "sha256")).decode()
     headers = {"content-type": "application/json", "webhook-id": message_id, "webhook-timestamp": now}
-    return Call(
-        method="POST",
-        url=url,
-        headers=Headers(headers | {"webhook-signature": f"v1,{signature}"}),
-        body=body,
-        caller=InternalCaller(""),
+    return HttpRequest(
+        method="POST", url=url, headers=Headers(headers | {"webhook-signature": f"v1,{signature}"}), body=body
     )
 
 
-async def delivered(forwarder: Forwarder, call: Call, reach: AddressScope) -> bool:
+async def delivered(forwarder: Forwarder, call: HttpRequest, reach: AddressScope) -> bool:
     with suppress(Refusal):
-        await discard((answer := await forwarder.send(call, Effect.READ, reach, BRIEF)).body)
-        return answer.status < 300
+        await discard((response := await forwarder.send(call, Effect.READ, reach, BRIEF)).body)
+        return response.status < 300
     return False

@@ -6,10 +6,11 @@ from contextlib import closing, suppress
 from wsproto.connection import ConnectionType
 from wsproto.utilities import generate_accept_token, generate_nonce
 
-from pillion.call import Answer
 from pillion.connectors.connection import Connection
 from pillion.connectors.failures import Failures
-from pillion.refusal import Refusal
+from pillion.core.refusal import Refusal
+from pillion.core.result import Result
+from pillion.protocols.http.upgrades import WebSocketMessages
 from pillion.wire.errors import TooLarge
 from pillion.wire.headers import Headers
 from pillion.wire.messages import GOING_AWAY, POLICY_VIOLATION, Close
@@ -29,7 +30,7 @@ class Handshake:
             "Sec-WebSocket-Key": self._key.decode(),
         }
 
-    def relayed(self, connection: Connection, outgoing: Stream, limit: int, failures: Failures) -> Answer:
+    def relayed(self, connection: Connection, outgoing: Stream, limit: int, failures: Failures) -> Result:
         said = Headers(connection.headers)
         is_accepted = said.get("sec-websocket-accept") == generate_accept_token(self._key).decode()
         if (
@@ -70,4 +71,4 @@ class Handshake:
                 sender.cancel()
 
         headers = Headers({name: said[name] for name in ["sec-websocket-protocol"] if name in said})
-        return Answer(101, headers, Stream(inbound(), lambda: leave(GOING_AWAY)))
+        return WebSocketMessages(101, headers, Stream(inbound(), lambda: leave(GOING_AWAY)))

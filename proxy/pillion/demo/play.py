@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from pillion.demo.scenes import Scenes
-from pillion.demo.stage import Stage, staged
+from pillion.demo.stage import DemoSetup, staged
 
 
 def play(*, serve: bool) -> bool:
@@ -32,7 +32,7 @@ async def _play(folder: Path, serve: bool) -> bool:
     return scenes.as_scripted
 
 
-def _invite(stage: Stage) -> None:
+def _invite(stage: DemoSetup) -> None:
     click.secho("\nStill serving; Ctrl-C stops it. In another terminal, be the agent:", bold=True)
     for name, value in stage.environment.items():
         click.echo(f"  export {name}={shlex.quote(value)}")

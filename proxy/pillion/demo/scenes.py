@@ -7,11 +7,11 @@ import textwrap
 import click
 import httpx
 
-from pillion.demo.stage import Stage
+from pillion.demo.stage import DemoSetup
 
 
 class Scenes:
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: DemoSetup) -> None:
         self.as_scripted = True
         self._stage = stage
         self._agent = stage.agent
@@ -32,14 +32,14 @@ class Scenes:
             click.secho(f"\n{title}", bold=True)
             await scene()
 
-    def _show(self, answer: httpx.Response, expected: str | int) -> None:
-        refused = "proxy-status" in answer.headers
-        outcome = answer.json()["code"] if refused else answer.status_code
-        said = answer.json()["detail"] if refused else answer.text
-        request, replayed = answer.request, " replayed" * ("pillion-replayed" in answer.headers)
+    def _show(self, response: httpx.Response, expected: str | int) -> None:
+        refused = "proxy-status" in response.headers
+        outcome = response.json()["code"] if refused else response.status_code
+        said = response.json()["detail"] if refused else response.text
+        request, replayed = response.request, " replayed" * ("pillion-replayed" in response.headers)
         click.echo(f"  {request.method} {request.url.path} {request.content.decode()}".rstrip())
         verdict = click.style(
-            f"{answer.status_code} {outcome if refused else 'allowed'}{replayed}", "red" if refused else "green"
+            f"{response.status_code} {outcome if refused else 'allowed'}{replayed}", "red" if refused else "green"
         )
         click.echo(f"    -> {verdict}  {textwrap.shorten(said, 110, placeholder='…')}")
         self._expect(outcome == expected)
@@ -57,8 +57,8 @@ class Scenes:
         self._show(await self._stage.stranger.get("/orders/7"), "unknown_agent")
 
     async def _masking(self) -> None:
-        self._show(answer := await self._agent.get("/orders/7"), 200)
-        self._expect("13800138000" not in answer.text)
+        self._show(response := await self._agent.get("/orders/7"), 200)
+        self._expect("13800138000" not in response.text)
 
     async def _allowlist(self) -> None:
         self._show(await self._agent.delete("/orders/7"), "not_allowed")
@@ -102,10 +102,10 @@ class Scenes:
     async def _limits(self) -> None:
         for path, expected in (("/orders/404", "loop_detected"), ("/orders/8", "rate_limited")):
             count = 0
-            while count < 50 and (answer := await self._agent.get(path)).status_code != 429:
+            while count < 50 and (response := await self._agent.get(path)).status_code != 429:
                 count += 1
             click.echo(f"  After {count} of these in a row:")
-            self._show(answer, expected)
+            self._show(response, expected)
 
     async def _reload(self) -> None:
         stage = self._stage

@@ -26,7 +26,7 @@ _HOST = "127.0.0.1"
 
 
 @dataclass(frozen=True)
-class Stage:
+class DemoSetup:
     config: Path
     rules: Path
     shop: Shop
@@ -39,7 +39,7 @@ class Stage:
 
 
 @asynccontextmanager
-async def staged(folder: Path, *, usual_ports: bool) -> AsyncIterator[Stage]:
+async def staged(folder: Path, *, usual_ports: bool) -> AsyncIterator[DemoSetup]:
     tokens = {name: secrets.token_urlsafe(18) for name in ("SUPPORT_BOT_TOKEN", "SHIFT_LEAD_TOKEN", "SHOP_KEY")}
     listen, admin = (Listen(_HOST, _free_port(port if usual_ports else 0)) for port in (8118, 8119))
     shop, shop_ca, shop_socket = (
@@ -68,7 +68,7 @@ async def staged(folder: Path, *, usual_ports: bool) -> AsyncIterator[Stage]:
         ]
         bearer = {"authorization": f"Bearer {token}"}
         operator = await start(httpx.AsyncClient(base_url=f"http://{admin}", headers=bearer, trust_env=False))
-        yield Stage(config, rules, shop, shop_url, environment, token, agent, stranger, operator)
+        yield DemoSetup(config, rules, shop, shop_url, environment, token, agent, stranger, operator)
 
 
 def _free_port(wanted: int) -> int:

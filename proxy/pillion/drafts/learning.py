@@ -13,14 +13,14 @@ from pillion.drafts.statements import sql_key
 from pillion.drafts.writing import capability, comment, fresh_name, inline
 from pillion.policy import lint
 from pillion.policy.bounding import violations
-from pillion.policy.capability import Capability
 from pillion.policy.data_scope import Mask
 from pillion.policy.match import SAFE_METHODS
 from pillion.policy.matching import Matcher
-from pillion.policy.mcp_rules import all_of
 from pillion.policy.policy import Policy
+from pillion.policy.proxied import McpCapability, ProxiedCapability
 from pillion.policy.rules import Agent, RuleTest
-from pillion.wire.chats import is_model_path
+from pillion.policy.sessions import all_of
+from pillion.protocols.models.providers import is_model_path
 from pillion.wire.errors import Unreadable
 from pillion.wire.url import Url
 
@@ -97,7 +97,7 @@ class _Draft:
         if any(not each or "*" in each or HIDDEN.search(each) for each in self._shape.subject):
             return "has a name that is masked, cut or holds a *"
         try:
-            rule = Capability.model_validate(self.keys)
+            rule = (McpCapability if self._shape.subject else ProxiedCapability).model_validate(self.keys)
         except ValueError:
             return "cannot be written as a rule"
         if policy.ceiling and (breach := next(violations(rule, policy.ceiling, policy), None)):
@@ -134,13 +134,13 @@ class _Draft:
             match = {"url": self.url, kind: name.replace(ID, "*") if kind == "resource" else name}
         return match | ({"encoded_slash": True} if self._seen.has_encoded_slash else {})
 
-    def _is_like(self, rule: Capability) -> bool:
+    def _is_like(self, rule: ProxiedCapability) -> bool:
         subject = self._shape.subject
         if "protocol" in subject[:1]:
             return False
         return bool(rule.match.rank_for(subject)) if subject else rule.match.takes(self._shape.method)
 
-    def _would_fail(self, test: RuleTest, rule: Capability) -> bool:
+    def _would_fail(self, test: RuleTest, rule: ProxiedCapability) -> bool:
         if test.expect != "not_allowed":
             return False
         agent = self._policy.agents.get(test.agent or "") or Agent.model_construct(roles=test.roles)

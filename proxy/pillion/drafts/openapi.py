@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, unquote
 
 from pillion.drafts.writing import capability, comment, fresh_name
 from pillion.policy.arguments import Params
-from pillion.wire.chats import is_model_path
+from pillion.protocols.models.providers import is_model_path
 
 _METHODS = ("get", "head", "post", "put", "patch", "delete")
 _KEPT = "type description enum format pattern minimum maximum minLength maxLength minItems maxItems".split()

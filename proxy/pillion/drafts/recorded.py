@@ -12,11 +12,11 @@ from typing import Any
 
 from pillion.audit.record import FILE_NAME, Event
 from pillion.audit.search import Search, every
-from pillion.call import SERVED
-from pillion.guards.monitoring import EVENT_STREAM
+from pillion.core.target import NAME_PREFIX
 from pillion.policy.addresses import is_listener, literal_address
 from pillion.policy.monitoring import UNLISTED
 from pillion.policy.policy import Policy
+from pillion.stages.sampling import EVENT_STREAM
 from pillion.wire.errors import Unreadable
 from pillion.wire.url import Url
 
@@ -73,7 +73,7 @@ class Recorded:
     def words(self) -> list[str]:
         """As `dry_run` takes them."""
         place = self.record["url"]
-        if place.startswith(f"{SERVED}:"):
+        if place.startswith(NAME_PREFIX):
             return ["subscribe" if self.record["method"] == "GET" else "invoke", place.rpartition("/")[2]]
         if "#" in place and self.subject:
             return [self.subject[0], place.partition("#")[0], self.subject[1]]

@@ -1,7 +1,7 @@
 """What other rules would have made of the calls in audit."""
 
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -32,10 +32,10 @@ class Replayed(NamedTuple):
         return self.verdict not in _PASSES  # the ledger or the upstream had stopped it
 
 
-async def replay(policy: Policy, calls: Iterable[Recorded]) -> AsyncIterator[Replayed]:
+def replay(policy: Policy, calls: Iterable[Recorded]) -> Iterator[Replayed]:
     @cache
     def tells_ids_apart(host: str) -> bool:
-        urls = [*(each.match.url for each in policy.capabilities.values()), *(each.url for each in policy.deny)]
+        urls = [*(each.match.url for each in policy.proxied), *(each.url for each in policy.deny)]
         segments = (segment for url in urls if host.endswith(url.host.lstrip("*")) for segment in url.segments)
         return any(each.rank is Rank.PARTIAL or HIDDEN.search(redact("".join(each.pieces))) for each in segments)
 
@@ -50,7 +50,7 @@ async def replay(policy: Policy, calls: Iterable[Recorded]) -> AsyncIterator[Rep
             continue
         words, body = _as_sent(call, policy)
         if (key := hash((call.agent, *words, body))) not in known:
-            run = await dry_run(policy, agent, words, body or None, _headers_for(body))
+            run = dry_run(policy, agent, words, body or None, _headers_for(body))
             why = run.refusal.detail if run.refusal else f"by {run.capability}"
             known[key] = run.verdict, run.capability, why
         verdict, name, why = known[key]
@@ -97,6 +97,6 @@ def _doubt(call: Recorded, verdict: str, rule: Capability | None) -> str | None:
 
 
 def _was_settled_later(call: Recorded) -> bool:
-    """A stored answer does not tell whether its write had been held, and a connector's refusal is not the rules'."""
+    """A stored response does not tell whether its write had been held, and a connector's refusal is not the rules'."""
     notes = call.record["notes"]
     return "replayed" in notes or (call.record["decision"] == "refuse" and "connector" in notes)

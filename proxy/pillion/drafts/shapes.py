@@ -80,7 +80,7 @@ def shapes_of(calls: Iterable[Recorded]) -> dict[Shape, Seen]:
             found[shape._replace(segments=patterns[shape.origin][shape.segments])].add(seen)
         elif _is_named(shape):
             found[shape].add(seen)
-            stream = exact.get(shape._replace(method="GET", subject=()))  # over HTTP+SSE, it carries the answers
+            stream = exact.get(shape._replace(method="GET", subject=()))  # over HTTP+SSE, it carries the responses
             found[shape].in_responses |= stream.in_responses if stream else set()
         elif shape.subject and shape[:2] not in in_use:  # otherwise a session's own messages come with its tools
             found[shape].add(seen)

@@ -13,7 +13,7 @@ from redis.asyncio import BlockingConnectionPool, Redis
 
 from pillion import clock
 from pillion.alerts.degradations import Degradation, Degradations
-from pillion.guards.rates import Rates
+from pillion.stages.rates import Rates
 from pillion.storage.files import StoreError
 
 _WITHIN, _STEPS = 0.5, 20

@@ -99,7 +99,7 @@ class _Assembly:
         for name in names:
             if not (rule := self._policy.capabilities.get(name)):
                 yield f'names no known capability "{name}"{suggestion(name, self._policy.capabilities)}'
-            elif not (rule.connector and rule.is_invoked):
+            elif not (rule.routes and rule.is_invoked):
                 yield f"cannot call {name}: a step calls a capability that a connector serves, and no flow"
 
     def _order(self) -> None:

@@ -2,21 +2,19 @@
 
 import asyncio
 from typing import Any
-from urllib.parse import quote
 
-from pillion.call import Call, InternalCaller, Trail
+from pillion.core.call import AuditDraft, Call, CallOptions, ResumedTask
+from pillion.core.refusal import Code, Refusal
 from pillion.flows.journal import Journal
 from pillion.flows.templates import as_text
-from pillion.guards.guard import Permitted
-from pillion.guards.reflection import AS_FLOW
-from pillion.guards.requests import HEADER, MAX_CHARACTERS
+from pillion.guards.permitted import Permitted
 from pillion.listeners.served.catalogue import Tool, tool_for
-from pillion.listeners.served.invoking import Outcome, invoke
+from pillion.listeners.served.invoking import InvokeResult, invoke
 from pillion.pipeline import Pipeline
 from pillion.policy.flows import Flow
-from pillion.refusal import Code, Refusal
-from pillion.wire.chats import text_of
-from pillion.wire.headers import Headers
+from pillion.protocols.served import ServedCall
+from pillion.stages.user_requests import MAX_CHARACTERS
+from pillion.wire.documents import text_of
 
 
 class Held(BaseException):
@@ -53,18 +51,15 @@ class Calls:
         return entry["result"]
 
     def _call(self, step: str, capability: str, task_id: str | None, reflect: bool) -> Call:
-        rule, agent = self._pipeline.policy.capabilities.get(capability), self._invoked.agent.name
-        asks = {HEADER: quote(self.journal.request[: MAX_CHARACTERS + 1], errors="replace")}
-        asks |= {AS_FLOW: self.flow.name} if reflect and rule and not rule.is_a_model else {}
+        rule = self._pipeline.policy.capabilities.get(capability)
+        judging = self.flow.name if reflect and rule and not rule.is_for_a_model else None
         unmounted = Refusal(Code.NOT_ALLOWED, f"{self.flow.name} has no such tool.")
         return Call(
-            method="POST",
-            url=Call.url_of(capability),
-            headers=Headers(),
-            body=b"",
-            caller=InternalCaller(agent, task_id, claims=self._invoked.trail.claims),
-            asks=asks,
-            trail=Trail(notes={"flow": self.flow.name, "trace": self.journal.trace, "step": step}),
+            operation=ServedCall.of(capability, {}),
+            caller=self._invoked.principal,
+            options=CallOptions(user_request=self.journal.request[: MAX_CHARACTERS + 1], reflecting_flow=judging),
+            task=ResumedTask(task_id, not self.writes(capability)) if task_id else None,
+            audit=AuditDraft(notes={"flow": self.flow.name, "trace": self.journal.trace, "step": step}),
             fault=None if capability in self.flow.uses else unmounted,
         )
 
@@ -77,11 +72,11 @@ class Calls:
             return {"result": _result_of(await asyncio.shield(calling), capability)}
         except asyncio.CancelledError:
             if not is_write:  # which runs on, as when an agent hangs up
-                call.trail.notes["abandoned"] = True
+                call.disconnect.cancelled_the_call = True
                 calling.cancel()
             raise
         except Refusal as refusal:
-            if is_write and not refusal.sent and not (call.is_a_task and refusal.blames_upstream):
+            if is_write and not refusal.sent and not (call.task and refusal.blames_upstream):
                 self.journal.writes.remove(capability)
             if refusal.code is Code.APPROVAL_PENDING:
                 return {"held": refusal.task_id}
@@ -89,7 +84,7 @@ class Calls:
             return said | {"retryable": refusal.retryable, "wait": refusal.retry_after}
 
 
-def _result_of(outcome: Outcome, capability: str) -> Any:
+def _result_of(outcome: InvokeResult, capability: str) -> Any:
     if outcome.on_delivered:
         outcome.on_delivered()
     result = outcome.result

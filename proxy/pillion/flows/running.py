@@ -5,22 +5,22 @@ import hashlib
 import logging
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from pillion.call import Answer
 from pillion.connectors.connector import ToolError
 from pillion.connectors.results import jsonable
+from pillion.core.refusal import Code, Refusal
+from pillion.core.result import Result
 from pillion.flows.calls import Calls, Held
 from pillion.flows.journal import Journal
 from pillion.flows.node import Node, Step
-from pillion.guards.guard import Permitted
-from pillion.guards.requests import HEADER
+from pillion.guards.permitted import Permitted
 from pillion.pipeline import Pipeline
 from pillion.policy.flows import Flow
-from pillion.refusal import Code, Refusal
+from pillion.protocols.http.response import HttpResponse
+from pillion.protocols.served import ServedCall
 from pillion.tasks import messages
-from pillion.wire import exact_json
 
 ERROR = "error"
 
@@ -43,24 +43,23 @@ class Assembled:
     def outline(self) -> list[dict[str, Any]]:
         return [{"name": name, "type": it.type, "next": it.next, "uses": it.uses} for name, it in self.nodes.items()]
 
-    async def run(self, pipeline: Pipeline, call: Permitted) -> Answer:
-        params, trail = self.flow.params, call.trail
-        arguments = dict.fromkeys(params.properties) | params.with_defaults(exact_json.loads(call.content.decode()))
-        kept = await pipeline.ledger.store.content(trail.task_id, "journal") if trail.task_id else None
-        told = pipeline.services.lasting.requests.behind(call) if call.asked(HEADER) else ""
-        journal = Journal.unpacked(kept) if kept else Journal(trail.call_id, told or self.flow.question(arguments))
+    async def run(self, pipeline: Pipeline, call: Permitted) -> Result:
+        assert isinstance(call.operation, ServedCall)
+        params, told = self.flow.params, call.options.user_request
+        arguments = dict.fromkeys(params.properties) | params.with_defaults(call.operation.values)
+        kept = await pipeline.ledger.store.content(call.task_id, "journal") if call.task_id else None
+        journal = Journal.unpacked(kept) if kept else Journal(call.id, told or self.flow.question(arguments))
         self._check_unchanged(journal)
         values = {"args": arguments, "agent": call.agent.facts, "nodes": journal.values}
-        trail.notes |= {"trace": journal.trace, "steps": journal.steps}
+        call.audit.notes |= {"trace": journal.trace, "steps": journal.steps}
         try:
             result = await self._to_the_end(Calls(pipeline, self.flow, call, journal), values)
         except Held as held:
             raise messages.paused(held.task_id, journal.packed()) from None
         except Refusal as refusal:
-            trail.only_read = not journal.writes
+            refusal.wrote_nothing = not journal.writes
             raise _after(refusal, journal.writes) from None
-        trail.only_read = not journal.writes
-        return Answer.of_json(result)
+        return replace(HttpResponse.of_json(result), wrote_nothing=not journal.writes)
 
     def _digest(self, name: str) -> str:
         return hashlib.sha256(repr(self.flow.nodes.get(name)).encode()).hexdigest()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pillion.refusal import Code, Refusal
+from pillion.core.refusal import Code, Refusal
 from pillion.wire import exact_json
 
 HOLE = re.compile(r"\{\{ *([^{}]*?) *\}\}")

@@ -1,1 +1,1 @@
-"""One file a guard. `pillion.pipeline` puts them in order."""
+"""Guards decide on a call from the call and the rules alone, with no state and no I/O. `pipeline.GUARDS` lists them."""

@@ -1,30 +1,27 @@
-"""Marks a write that an operator must agree to. The ledger holds it."""
+"""Holds a write for an operator."""
 
-from dataclasses import replace
-
-from pillion.call import Answer, Effect
-from pillion.guards.arguments import holds
-from pillion.guards.guard import Guard, Permitted
+from pillion.core.operation import Effect
+from pillion.core.verdict import Allow, Hold, Refuse, Verdict
+from pillion.guards.arguments import evaluate
+from pillion.guards.guard import Guard
+from pillion.guards.permitted import Permitted
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
-from pillion.refusal import Code, Refusal
 
 
 class ApprovalGuard(Guard):
     name = "approval"
+    yields_to_monitor = True
 
     @staticmethod
     def applies(capability: Capability, policy: Policy) -> bool:
         return bool(capability.approval and capability.may_write)
 
-    @staticmethod
-    def yields_to_monitor(capability: Capability) -> bool:
-        return True
-
-    async def __call__(self, call: Permitted) -> Answer:
-        approval = call.capability.approval
-        if call.effect is Effect.WRITE and approval and (not approval.when or holds(approval.when, call)):
-            if call.is_monitored:
-                raise Refusal(Code.APPROVAL_PENDING, "It would be held.")
-            call = replace(call, approval=approval)
-        return await self._next(call)
+    def decide(self, call: Permitted) -> Verdict[Permitted]:
+        if call.effect is Effect.READ or not (approval := call.capability.approval):
+            return Allow(call)
+        if not approval.when:
+            return Hold(("Every write of this kind needs approval.",))
+        if isinstance(is_met := evaluate(approval.when, call), Refuse):
+            return is_met
+        return Hold(("Its arguments need approval.",)) if is_met else Allow(call)

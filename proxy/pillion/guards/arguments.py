@@ -1,49 +1,53 @@
 """Refuses a call whose arguments break the rule's `params` or `when`."""
 
-from dataclasses import replace
+import math
+import re
+from decimal import Decimal
+from itertools import islice
 from typing import Any
 
-from pillion.call import Answer
-from pillion.guards.budget import amount_of
-from pillion.guards.guard import Guard, Permitted, offload_if_large, unreadable_as
+from pillion.core.refusal import Code
+from pillion.core.verdict import Allow, Refuse, Verdict, refuse
+from pillion.guards.guard import Guard
+from pillion.guards.permitted import Permitted
+from pillion.policy.arguments import Budget
 from pillion.policy.capability import Capability
 from pillion.policy.conditions import Condition, Undecidable, for_cel
 from pillion.policy.policy import Policy
-from pillion.refusal import Code, Refusal
-from pillion.wire.arguments import ArgumentSource, refuse_twins
+from pillion.wire import exact_json
+from pillion.wire.arguments import ArgumentSource, member, refuse_twins
+from pillion.wire.values import replace
 
+UNITS = 10**6  # a budget's sums are kept in millionths, where they are exact
+_DECIMAL = re.compile(r"[0-9]{1,20}(?:\.[0-9]{1,20})?")
 _FAULTS_LISTED = 5
 
 
 class ArgumentsGuard(Guard):
     name = "arguments"
+    yields_to_monitor = True
 
     @staticmethod
     def applies(capability: Capability, policy: Policy) -> bool:
         return capability.reads_arguments
 
-    @staticmethod
-    def yields_to_monitor(capability: Capability) -> bool:
-        return True
-
-    async def __call__(self, call: Permitted) -> Answer:
-        with unreadable_as(Code.BAD_ARGUMENTS, "The arguments cannot be read from this request"):
-            call = await offload_if_large(call.weight, lambda: self._checked(call))
-        return await self._next(call)
-
-    def _checked(self, call: Permitted) -> Permitted:
+    def decide(self, call: Permitted) -> Verdict[Permitted]:
         capability, values = call.capability, self._values(call)
         if capability.params:
-            faults = [fault for fault, _ in zip(capability.params.faults(values), range(_FAULTS_LISTED), strict=False)]
-            if faults:
-                raise Refusal(Code.BAD_ARGUMENTS, f"Fix the arguments: {'; '.join(faults)}.")
+            if faults := list(islice(capability.params.faults(values), _FAULTS_LISTED)):
+                return refuse(Code.BAD_ARGUMENTS, f"Fix the arguments: {'; '.join(faults)}.")
             values = capability.params.with_defaults(values)
         call = replace(call, values=values)
-        if capability.when and not holds(capability.when, call):
-            raise Refusal(Code.BAD_ARGUMENTS, f"{capability.name} is allowed only when {capability.when}.")
-        if capability.budget:
-            amount_of(call, capability.budget)
-        return call
+        if isinstance(is_met := not capability.when or evaluate(capability.when, call), Refuse):
+            return is_met
+        if not is_met:
+            return refuse(Code.BAD_ARGUMENTS, f"{capability.name} is allowed only when {capability.when}.")
+        if capability.budget and amount_of(call, capability.budget) is None:
+            return refuse(
+                Code.BAD_ARGUMENTS,
+                f'"{capability.budget.argument}" counts against a budget: give a number, zero or more.',
+            )
+        return Allow(call)
 
     def _values(self, call: Permitted) -> dict[str, Any]:
         capability, arguments = call.capability, call.arguments(self._max_body)
@@ -69,8 +73,22 @@ class ArgumentsGuard(Guard):
         return values
 
 
-def holds(condition: Condition, call: Permitted) -> bool:
+def amount_of(call: Permitted, budget: Budget) -> int | None:
+    """Reads what a call spends, in `UNITS`. None if that is not a number of zero or more."""
+    value: object = call.values
+    for name in budget.argument.split("."):
+        value = member(value, name)
+    is_declared_text = isinstance(value, str) and call.capability.params and _DECIMAL.fullmatch(value)
+    if isinstance(value, bool) or not (is_declared_text or (isinstance(value, int | float) and 0 <= value < math.inf)):
+        return None
+    if not isinstance(value, str) and not value:
+        return 0
+    amount = Decimal(value if isinstance(value, str) else exact_json.dumps(value))
+    return math.ceil(min(amount, Decimal(budget.max) * 2) * UNITS)
+
+
+def evaluate(condition: Condition, call: Permitted) -> bool | Refuse:
     try:
         return condition.holds({"args": for_cel(call.values), "agent": call.agent.facts})
     except Undecidable as why:
-        raise Refusal(Code.BAD_ARGUMENTS, f"The condition {condition} cannot be evaluated: {why}.") from None
+        return refuse(Code.BAD_ARGUMENTS, f"The condition {condition} cannot be evaluated: {why}.")

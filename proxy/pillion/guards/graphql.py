@@ -1,52 +1,47 @@
 """Takes a GraphQL call's effect from the operation that it selects, and holds its root fields to the rule's list."""
 
-from dataclasses import replace
-
-from pillion.call import Answer, Effect
-from pillion.guards.guard import Guard, Permitted, offload_if_large, unreadable_as
+from pillion.core.operation import Effect
+from pillion.core.refusal import Code
+from pillion.core.verdict import Allow, Verdict, refuse
+from pillion.guards.guard import Guard
+from pillion.guards.permitted import Permitted
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
-from pillion.refusal import Code, Refusal
 from pillion.wire.arguments import MISSING, Arguments
 from pillion.wire.errors import Unreadable
 from pillion.wire.headers import MediaType
 from pillion.wire.text import unambiguous_text
+from pillion.wire.values import replace
 
 _NAMES_FOR_A_STORED_QUERY = ("id", "documentId", "doc_id", "queryId", "operationId", "operations")
 
 
 class GraphQlGuard(Guard):
     name = "graphql"
+    if_unreadable = Code.BAD_ARGUMENTS, "The GraphQL operation cannot be read from this request"
+    yields_to_monitor = True
 
     @staticmethod
     def applies(capability: Capability, policy: Policy) -> bool:
         return bool(capability.graphql)
 
-    @staticmethod
-    def yields_to_monitor(capability: Capability) -> bool:
-        return True
-
-    async def __call__(self, call: Permitted) -> Answer:
+    def decide(self, call: Permitted) -> Verdict[Permitted]:
         from pillion.wire.graphql import selected_operation  # graphql-core takes 5 MB
 
-        capability = call.capability
-        with unreadable_as(Code.BAD_ARGUMENTS, "The GraphQL operation cannot be read from this request"):
-            is_mutation, fields = await offload_if_large(
-                call.weight * 16, lambda: selected_operation(*self._request(call))
-            )
+        capability, (is_mutation, fields) = call.capability, selected_operation(*self._request(call))
         listed = capability.graphql.fields if capability.graphql else ()
         if listed and not fields <= {"__typename", *listed}:
-            raise Refusal(Code.NOT_ALLOWED, f"{capability.name} allows only these root fields: {', '.join(listed)}.")
+            return refuse(Code.NOT_ALLOWED, f"{capability.name} allows only these root fields: {', '.join(listed)}.")
         if is_mutation and capability.effect is Effect.READ:
-            raise Refusal(Code.NOT_ALLOWED, f"{capability.name} allows queries, and no mutation.")
-        is_write = is_mutation or capability.effect is Effect.WRITE or call.was_a_write
-        return await self._next(replace(call, effect=Effect.WRITE if is_write else Effect.READ))
+            return refuse(Code.NOT_ALLOWED, f"{capability.name} allows queries, and no mutation.")
+        is_write = is_mutation or capability.effect is Effect.WRITE or (call.task and not call.task.began_as_a_read)
+        return Allow(replace(call, effect=Effect.WRITE if is_write else Effect.READ))
 
     def _request(self, call: Permitted) -> tuple[str, str | None]:
-        media, in_body = MediaType.of(call.headers), None
+        media, in_body = MediaType.of(call.operation.headers), None
         if media.name == "application/graphql":
-            in_body = unambiguous_text(call.plain_content(self._max_body), media)
-        arguments = Arguments({}, call.url.query, b"", MediaType()) if in_body else call.arguments(self._max_body)
+            in_body = unambiguous_text(call.operation.content(self._max_body), media)
+        arguments = Arguments({}, call.operation.query, b"", MediaType()) if in_body else call.arguments(self._max_body)
         query, name = arguments.get("query"), arguments.get("operationName")
         if (
             any(map(arguments.find, _NAMES_FOR_A_STORED_QUERY))

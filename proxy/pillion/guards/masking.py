@@ -1,61 +1,58 @@
-"""Hides a rule's kinds, patterns and fields in requests and answers. What it cannot read, it refuses."""
+"""Hides a rule's kinds, patterns and fields in a request. What it cannot read, it refuses."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 
-from pillion.call import Answer
-from pillion.guards.guard import Guard, GuardContext, Handler, Permitted
-from pillion.guards.rewriting import refusing, rewrite_call, rewriting_answer
+from pillion.core.errors import refusal_to_mask
+from pillion.core.verdict import Allow, Refuse, Verdict
+from pillion.guards.guard import Guard, GuardContext
+from pillion.guards.permitted import Permitted
 from pillion.masking.headers import mask_headers
 from pillion.masking.masker import Masker
+from pillion.masking.styles import Blocked
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
+from pillion.policy.proxied import ProxiedCapability
+from pillion.wire.errors import Unreadable
+from pillion.wire.values import replace
 
 
-def _maskers(setting: GuardContext, *, for_answers: bool) -> Callable[[tuple[str, ...], bool], Masker | None]:
-    @cache
-    def masker_for(roles: tuple[str, ...], is_for_a_model: bool) -> Masker | None:
-        mask = setting.capability.mask_of(roles)
-        if not mask or not (mask.masks_responses if for_answers else mask.request):
+class Maskers:
+    """Builds the masker for one direction of a capability's calls, once for each set of roles."""
+
+    def __init__(self, context: GuardContext, *, for_responses: bool) -> None:
+        self._context, self._for_responses = context, for_responses
+        self._for_roles = cache(self._build)
+        rule = context.capability
+        # Under a wildcard host the agent chooses the upstream, so nothing says that it is a model's provider.
+        self._names_its_host = not (isinstance(rule, ProxiedCapability) and rule.match.url.has_wildcard_host)
+
+    def of(self, call: Permitted) -> Masker | None:
+        masker, api = self._for_roles(call.agent.roles), call.operation.model_api
+        return api.sparing_signed_blocks(masker) if masker and api and self._names_its_host else masker
+
+    def _build(self, roles: tuple[str, ...]) -> Masker | None:
+        mask = self._context.capability.mask_of(roles)
+        if not mask or not (mask.masks_responses if self._for_responses else mask.request):
             return None
-        masker = mask.masker(mask.response if for_answers else mask.request, setting.key.tokens)
-        return replace(masker, spares_signed_blocks=is_for_a_model)
-
-    return masker_for
+        return mask.masker(mask.response if self._for_responses else mask.request, self._context.key.tokens)
 
 
 class RequestMask(Guard):
     name = "request mask"
 
-    def __init__(self, setting: GuardContext, onward: Handler) -> None:
-        super().__init__(setting, onward)
-        self._masker_for = _maskers(setting, for_answers=False)
+    def __init__(self, context: GuardContext) -> None:
+        super().__init__(context)
+        self._maskers = Maskers(context, for_responses=False)
 
     @staticmethod
     def applies(capability: Capability, policy: Policy) -> bool:
         return any(mask.request for mask in capability.masks)
 
-    async def __call__(self, call: Permitted) -> Answer:
-        if masker := self._masker_for(call.agent.roles, call.is_for_a_model):
-            with refusing("A header of this request", " Nothing was sent."):
-                call = replace(call, headers=mask_headers(masker, call.headers, of_request=True))
-            call = await rewrite_call(masker, call, self._max_body)
-        return await self._next(call)
-
-
-class AnswerMask(Guard):
-    name = "answer mask"
-
-    def __init__(self, setting: GuardContext, onward: Handler) -> None:
-        super().__init__(setting, onward)
-        self._masker_for = _maskers(setting, for_answers=True)
-
-    @staticmethod
-    def applies(capability: Capability, policy: Policy) -> bool:
-        return any(mask.masks_responses for mask in capability.masks)
-
-    async def __call__(self, call: Permitted) -> Answer:
-        if not (masker := self._masker_for(call.agent.roles, call.is_for_a_model)):
-            return await self._next(call)
-        return await rewriting_answer(masker, call, self._next, self._max_body)
+    def decide(self, call: Permitted) -> Verdict[Permitted]:
+        if not (masker := self._maskers.of(call)):
+            return Allow(call)
+        try:
+            operation = call.operation.with_headers(mask_headers(masker, call.operation.headers, of_request=True))
+            return Allow(replace(call, operation=operation.masked(masker, self._max_body)))
+        except (Blocked, Unreadable) as error:
+            return Refuse(refusal_to_mask(error, "This request", " Nothing was sent."))

@@ -1,19 +1,23 @@
 """Refuses a write that carries a mask where a value belongs, as an agent makes when it reads, edits and saves."""
 
 from contextlib import suppress
-from dataclasses import replace
 
-from pillion.call import Answer, Effect
-from pillion.guards.guard import Guard, Permitted, offload_if_large
-from pillion.guards.unmasking import with_tokens_as
+from pillion.core.operation import Effect, Operation
+from pillion.core.refusal import Code, Refusal
+from pillion.core.target import UrlTarget
+from pillion.core.verdict import Allow, Refuse, Verdict, refuse
+from pillion.guards.guard import Guard
+from pillion.guards.mask_tokens import UNKNOWN_TOKEN, with_tokens_as
+from pillion.guards.permitted import Permitted
 from pillion.masking.placeholders import has_placeholder
+from pillion.masking.tokens import UnknownToken
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
-from pillion.refusal import Code, Refusal
 from pillion.wire.errors import Unreadable
 from pillion.wire.headers import MediaType
 from pillion.wire.stream import Chunks, Stream
 from pillion.wire.text import charset_of
+from pillion.wire.values import replace
 
 _OVERLAP = 128
 
@@ -28,32 +32,39 @@ def _refusal() -> Refusal:
 
 class WriteBackGuard(Guard):
     name = "masked values"
+    if_unreadable = Code.UNMASKABLE, "This request must be searched for mask tokens, and cannot be"
 
     @staticmethod
     def applies(capability: Capability, policy: Policy) -> bool:
         return capability.may_write and bool(policy.agents_given_masks or capability.unmask)
 
-    async def __call__(self, call: Permitted) -> Answer:
+    def decide(self, call: Permitted) -> Verdict[Permitted]:
         if call.effect is Effect.READ:
-            return await self._next(call)
-        # Unknown tokens are refused here too, before an operator is asked to approve them.
-        rest = await with_tokens_as(lambda *_: "0", call, self._setting) if call.capability.unmask else call
-        if call.capability.allow_masked or call.agent.name not in self._setting.policy.agents_given_masks:
-            return await self._next(call)
-        if await offload_if_large(
-            rest.weight, lambda: any(map(has_placeholder, (rest.url.path, rest.url.query or "", self._text(rest))))
+            return Allow(call)
+        try:  # so that no operator is asked to approve a token that is not one
+            rest = (
+                with_tokens_as(lambda *_: "0", call.operation, self._context)
+                if call.capability.unmask
+                else call.operation
+            )
+        except UnknownToken:
+            return refuse(Code.BAD_ARGUMENTS, UNKNOWN_TOKEN)
+        if call.capability.allow_masked or call.agent.name not in self._context.policy.agents_given_masks:
+            return Allow(call)
+        url = target.url if isinstance(target := rest.target, UrlTarget) else None
+        if any(map(has_placeholder, (*((url.path, url.query or "") if url else ()), self._text(rest)))):
+            return Refuse(_refusal())
+        media, body = MediaType.of(rest.headers), call.operation.body
+        if isinstance(body, Stream) and (
+            media.is_json or media.is_form or media.is_markup or media.name.startswith("text/")
         ):
-            raise _refusal()
-        media = MediaType.of(call.headers)
-        is_text = media.is_json or media.is_form or media.is_markup or media.name.startswith("text/")
-        if isinstance(call.body, Stream) and is_text:
-            call = replace(call, body=call.body.through(_watched))
-        return await self._next(call)
+            call = replace(call, operation=replace(call.operation, body=body.through(_watched)))
+        return Allow(call)
 
-    def _text(self, call: Permitted) -> str:
+    def _text(self, operation: Operation) -> str:
         with suppress(Unreadable):
-            plain = call.plain_content(self._max_body) if isinstance(call.body, bytes) else b""
-            return plain.decode(charset_of(MediaType.of(call.headers), plain), "replace")
+            plain = operation.content(self._max_body) if isinstance(operation.body, bytes) else b""
+            return plain.decode(charset_of(MediaType.of(operation.headers), plain), "replace")
         return ""
 
 

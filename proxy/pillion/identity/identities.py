@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TypeVar
 
-from pillion.call import Credentials, InternalCaller
+from pillion.core.caller import Credentials, Principal
+from pillion.core.refusal import Code, Refusal
 from pillion.identity.jwts import Jwts, as_claimed
 from pillion.identity.key_sets import KeySets
 from pillion.policy.addresses import literal_address
@@ -13,7 +14,6 @@ from pillion.policy.policy import Policy
 from pillion.policy.problems import InvalidFiles, Problem
 from pillion.policy.rules import Agent, Operator, TokenHolder, token_digest
 from pillion.policy.secrets import Secrets
-from pillion.refusal import Code, Refusal
 
 H = TypeVar("H", bound=TokenHolder)
 
@@ -30,7 +30,7 @@ class Identities:
                 message = f"{holder.name} has the same token as {first.name}; give each its own"
                 raise InvalidFiles(Problem(holder.place, message))
 
-    async def prepare(self, caller: Credentials | InternalCaller) -> None:
+    async def prepare(self, caller: Credentials | Principal) -> None:
         """Fetches the key that a JWT needs, so that nothing after this has to wait."""
         if self.jwts and isinstance(caller, Credentials) and caller.token:
             await self.jwts.prepare(caller.token)
@@ -39,12 +39,12 @@ class Identities:
         if self.jwts:
             await self.jwts.refresh()
 
-    def agent(self, caller: Credentials | InternalCaller) -> Agent:
-        return self.with_claims(caller)[0]
+    def agent(self, caller: Credentials | Principal) -> Agent:
+        return self.identify(caller)[0]
 
-    def with_claims(self, caller: Credentials | InternalCaller) -> tuple[Agent, Claims | None]:
+    def identify(self, caller: Credentials | Principal) -> tuple[Agent, Principal]:
         agents, default = self._policy.agents, self._policy.config.default_agent
-        if isinstance(caller, InternalCaller):
+        if isinstance(caller, Principal):
             agent, claims = agents.get(caller.agent), caller.claims
             agent = agent and (as_claimed(agent, claims) if claims else agent)
         elif caller.token is not None:
@@ -62,7 +62,7 @@ class Identities:
             raise Refusal(Code.UNKNOWN_AGENT, "These credentials belong to no agent. Check the agent's name and token.")
         if agent.allowed_sources and isinstance(caller, Credentials) and not _may_call_from(agent, caller.source):
             raise Refusal(Code.UNKNOWN_AGENT, f"{agent.name} may not call from {caller.source} (allowed_sources).")
-        return agent, claims
+        return agent, Principal(agent.name, claims)
 
     async def operator(self, caller: Credentials) -> Operator | None:
         await self.prepare(caller)

@@ -8,12 +8,12 @@ from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar, cast
 from urllib.parse import quote
 
+from pillion.core.refusal import Code, Refusal
 from pillion.identity.key_sets import KeySets
 from pillion.policy.issuers import Claims, Issuer, claim
 from pillion.policy.policy import Policy
 from pillion.policy.rules import Agent, TokenHolder
 from pillion.policy.secrets import Secrets
-from pillion.refusal import Code, Refusal
 
 _CLOCK_SKEW = 30  # for a token that is too new, never for one that is too old
 

@@ -8,13 +8,14 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from pillion.call import Call, Effect, InternalCaller
 from pillion.connectors.forwarder import Forwarder
+from pillion.core.operation import Effect
+from pillion.core.refusal import Code, Refusal
 from pillion.policy.addresses import AddressScope
 from pillion.policy.capability import BRIEF
 from pillion.policy.issuers import Issuer
 from pillion.policy.secrets import Secrets
-from pillion.refusal import Code, Refusal
+from pillion.protocols.http.request import HttpRequest
 from pillion.wire.headers import Headers
 from pillion.wire.stream import read_whole
 
@@ -72,9 +73,9 @@ class KeySets:
             assert issuer.jwks_file
             return issuer.jwks_file.read_bytes()
         headers = Headers({name: each.prefix + secrets.get(each.secret, "") for name, each in issuer.headers.items()})
-        call = Call(method="GET", url=url, headers=headers, body=b"", caller=InternalCaller(""))
-        answer = await self._forwarder.send(call, Effect.READ, AddressScope.of(url.host), BRIEF)
-        body = await read_whole(answer.body, _LONGEST)
-        if answer.status != 200:
-            raise Refusal(Code.UPSTREAM_FAILED, f"{url.authority} answered {answer.status}")
+        call = HttpRequest(method="GET", url=url, headers=headers)
+        response = await self._forwarder.send(call, Effect.READ, AddressScope.of(url.host), BRIEF)
+        body = await read_whole(response.body, _LONGEST)
+        if response.status != 200:
+            raise Refusal(Code.UPSTREAM_FAILED, f"{url.authority} answered {response.status}")
         return body

@@ -1,1 +1,1 @@
-"""Each door turns a wire format into a `Call`, and an `Answer` or a `Refusal` back into that format."""
+"""Each listener turns a wire format into a `Call`, and a `Result` or a `Refusal` back into that format."""

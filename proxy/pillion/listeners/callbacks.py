@@ -4,16 +4,18 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pillion import clock
-from pillion.call import Answer, Effect, InternalCaller
 from pillion.connectors import webhooks
-from pillion.guards.allowlist import permit
-from pillion.guards.deferring import callback_of
+from pillion.core.caller import Principal
+from pillion.core.operation import Effect
+from pillion.core.refusal import Refusal
+from pillion.core.result import Result
+from pillion.guards.callbacks import callback_of
 from pillion.listeners.tasks import view
 from pillion.pipeline import Pipeline
 from pillion.policy.addresses import AddressScope
 from pillion.policy.capability import BRIEF
 from pillion.policy.rules import Agent
-from pillion.refusal import Refusal
+from pillion.protocols.http.response import HttpResponse
 from pillion.storage.files import StoreError
 from pillion.tasks.packing import unpack_call
 from pillion.tasks.task import Task
@@ -41,22 +43,23 @@ async def _try(pipeline: Pipeline, task: Task) -> None:
         await store.execute("UPDATE tasks SET callback_at = ? WHERE id = ?", (again_at, task.id))
 
 
-async def _deliver(pipeline: Pipeline, task: Task) -> Answer:
+async def _deliver(pipeline: Pipeline, task: Task) -> Result:
     if not (packed := await pipeline.ledger.store.content(task.id, "call")):
-        return Answer.of_json(None)
-    call = replace(unpack_call(packed, InternalCaller(task.agent)), body=b"")
-    call.trail.task_id, call.trail.notes["callback"] = task.id, task.callbacks + 1
+        return HttpResponse.of_json(None)
+    call = unpack_call(packed, task)
+    call = replace(call, operation=replace(call.operation, body=b""), task=None)
+    call.audit.notes["callback"] = task.callbacks + 1
 
-    async def send(agent: Agent) -> Answer:
-        permitted = permit(pipeline.policy, call, agent)
+    async def send(agent: Agent, principal: Principal) -> Result:
+        permitted = pipeline.match(call, agent, principal)
         url, pattern = callback_of(permitted, pipeline.policy)
-        rule, told = permitted.capability.callback, await view(pipeline, call, task)
+        rule, told = permitted.capability.callback, await view(pipeline, call, task, agent, principal)
         assert rule and isinstance(told.body, bytes)
-        request = webhooks.signed(url, pipeline.services.secrets.get(rule.signing_key, ""), task.id, told.body)
-        answer = await pipeline.hub.forwarder.send(request, Effect.READ, AddressScope.of(pattern.host), BRIEF)
-        await discard(answer.body)
-        if answer.status < 300 and told.on_delivered:
+        request = webhooks.signed(url, pipeline.secrets.get(rule.signing_key, ""), task.id, told.body)
+        reply = await pipeline.hub.forwarder.send(request, Effect.READ, AddressScope.of(pattern.host), BRIEF)
+        await discard(reply.body)
+        if reply.status < 300 and told.on_delivered:
             told.on_delivered()
-        return Answer(answer.status, answer.headers)
+        return HttpResponse(reply.status, reply.headers)
 
     return await pipeline.serve(call, send)

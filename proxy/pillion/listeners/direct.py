@@ -2,22 +2,23 @@
 
 from collections.abc import Awaitable
 from contextlib import suppress
-from dataclasses import replace
 from urllib.parse import urlsplit
 
 from starlette.routing import Match, Route
 
-from pillion.call import Answer, Call, Credentials
+from pillion.core.caller import Credentials
+from pillion.core.refusal import Code, Refusal
+from pillion.core.result import Result
 from pillion.listeners import reverse, tasks
 from pillion.listeners.mcp import server as mcp
 from pillion.listeners.protocol import Exchange
-from pillion.listeners.requests import credentials
+from pillion.listeners.requests import HttpCall, credentials
 from pillion.listeners.served import routes as served
 from pillion.listeners.served.subscribing import subscribe
 from pillion.pipeline import Pipeline
 from pillion.policy.addresses import literal_address
-from pillion.refusal import Code, Refusal
 from pillion.wire.headers import edited
+from pillion.wire.values import replace
 
 
 def _route(path: str, endpoint: object, *methods: str) -> Route:
@@ -26,7 +27,7 @@ def _route(path: str, endpoint: object, *methods: str) -> Route:
     return route
 
 
-# Each endpoint takes the pipeline, the call and the path's parameters, and gives an `Answer`.
+# Each endpoint takes the pipeline, the call and the path's parameters, and gives a `Result`.
 ROUTES = (
     _route("/to/{connector}", reverse.forward),
     _route("/to/{connector}/{rest:path}", reverse.forward),
@@ -42,14 +43,15 @@ ROUTES = (
 )
 
 
-def as_direct(exchange: Exchange, call: Call) -> Call:
+def as_direct(exchange: Exchange, call: HttpCall) -> HttpCall:
     """The caller is named by the proxy's credentials if there are any, and else by Authorization."""
     if isinstance(call.caller, Credentials) and call.caller.token is not None:
         return call
-    caller = credentials(exchange, call.headers.getall("authorization", []))
-    if caller.token is None and not all(map(_is_local, (call.trail.host, call.headers.get("origin")))):
+    headers = call.operation.headers
+    caller = credentials(exchange, headers.getall("authorization", []))
+    if caller.token is None and not all(map(_is_local, (call.host, headers.get("origin")))):
         caller = Credentials()  # a web page, perhaps by DNS rebinding, must not pass for the default agent
-    return replace(call, caller=caller, headers=edited(call.headers, drop=["authorization"]))
+    return replace(call, caller=caller, operation=call.operation.with_headers(edited(headers, drop=["authorization"])))
 
 
 def _is_local(origin: str | None) -> bool:
@@ -59,12 +61,14 @@ def _is_local(origin: str | None) -> bool:
     return False
 
 
-def route(pipeline: Pipeline, call: Call) -> Awaitable[Answer]:
+def route(pipeline: Pipeline, call: HttpCall) -> Awaitable[Result]:
     for candidate in ROUTES:
-        match, found = candidate.matches({"type": "http", "path": call.url.path, "method": call.method})
+        match, found = candidate.matches(
+            {"type": "http", "path": call.operation.url.path, "method": call.operation.method}
+        )
         if match is Match.FULL:
-            answer: Awaitable[Answer] = candidate.endpoint(pipeline, call, **found["path_params"])
-            return answer
+            response: Awaitable[Result] = candidate.endpoint(pipeline, call, **found["path_params"])
+            return response
     known = ", ".join(dict.fromkeys(each.path_format for each in ROUTES))
     detail = f"Pillion has no such route. Set it as HTTP_PROXY, or call one of: {known}."
     return pipeline.refuse(call, Refusal(Code.NOT_ALLOWED, detail, status=404))

@@ -1,4 +1,7 @@
-"""The gRPC door of pillion.proto. Its descriptor is built here, so that no generated code ties it to one protobuf."""
+"""The gRPC listener of pillion.proto.
+
+Its descriptor is built here, so that no generated code ties it to one protobuf.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -10,11 +13,14 @@ import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory, struct_pb2
 from grpc_reflection.v1alpha import reflection
 
-from pillion.call import Call, Credentials
+from pillion.core.call import Call
+from pillion.core.caller import Credentials
+from pillion.core.refusal import Code, Refusal
+from pillion.listeners.options import options_in
 from pillion.listeners.served.invoking import invoke
 from pillion.pipeline import Pipeline
 from pillion.policy.config import Config
-from pillion.refusal import Code, Refusal
+from pillion.protocols.served import ServedCall
 from pillion.wire import exact_json
 from pillion.wire.errors import Unreadable
 from pillion.wire.headers import Headers, bearer_token
@@ -91,8 +97,9 @@ class GrpcListener:
         source = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
         caller = Credentials(token, on_loopback=source.startswith("127.") or source == "::1", source=source)
         await pipeline.identities.prepare(caller)
-        call = Call(method="POST", url=Call.url_of(request.capability), headers=headers, body=b"", caller=caller)
-        trailers = [("pillion-call-id", call.trail.call_id)]
+        operation = ServedCall.of(request.capability, {}).with_headers(headers)
+        call = Call(operation=operation, caller=caller, options=options_in(headers))
+        trailers = [("pillion-call-id", call.id)]
         try:
             payload = (
                 exact_json.loads(request.payload_json)

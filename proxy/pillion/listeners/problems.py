@@ -3,8 +3,10 @@
 import json
 import math
 
-from pillion.call import Answer, Call
-from pillion.refusal import Code, Refusal
+from pillion.core.call import Call
+from pillion.core.refusal import Code, Refusal
+from pillion.core.result import Result
+from pillion.protocols.http.response import HttpResponse
 from pillion.wire.headers import Headers
 
 _LONGEST_AUTOMATIC_WAIT = 60  # one SDK would sleep for an hour if it were told to
@@ -29,10 +31,10 @@ def describe(refusal: Refusal, call_id: str) -> dict[str, object]:
     }
 
 
-def problem(refusal: Refusal, call: Call, *, direct: bool = False) -> Answer:
-    code, call_id = refusal.code, call.trail.call_id
+def problem(refusal: Refusal, call: Call, *, direct: bool = False) -> Result:
+    code, call_id = refusal.code, call.id
     status = 401 if direct and code is Code.UNKNOWN_AGENT else refusal.status
-    if call.headers.get("user-agent", "").startswith("git/"):  # it shows no other type
+    if call.operation.headers.get("user-agent", "").startswith("git/"):  # it shows no other type
         media, body = "text/plain; charset=utf-8", f"Pillion: {code}: {refusal.detail} (call {call_id})\n"
     else:
         about = {"type": f"urn:pillion:{code}", "title": code.replace("_", " ").capitalize(), "status": status}
@@ -53,7 +55,7 @@ def problem(refusal: Refusal, call: Call, *, direct: bool = False) -> Answer:
         headers["www-authenticate" if direct else "proxy-authenticate"] = (
             f'{"Bearer" if direct else "Basic"} realm="pillion"'
         )
-    return Answer(status, headers, content)
+    return HttpResponse(status, headers, content)
 
 
 def error_event(refusal: Refusal, call_id: str) -> bytes:

@@ -17,9 +17,9 @@ from urllib.parse import unquote
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
-from pillion.call import Credentials
+from pillion.core.caller import Credentials
+from pillion.core.refusal import Code, Refusal
 from pillion.listeners.certificates import server_name_of
-from pillion.refusal import Code, Refusal
 from pillion.wire.url import Url
 
 MAX_HEAD = 64 * 1024
@@ -31,7 +31,7 @@ _HEAD_TOO_LARGE = f"A request's line and headers take at most {MAX_HEAD:,} bytes
 
 
 @dataclass(frozen=True, slots=True)
-class Tunnel:
+class OpenedTunnel:
     """What a CONNECT said. It holds for every request inside."""
 
     origin: Url
@@ -53,7 +53,7 @@ class _Lingering:
 
 
 class Exchange(RequestResponseCycle):
-    """One request and its answer. The application finds it in `scope["exchange"]`."""
+    """One request and its response. The application finds it in `scope["exchange"]`."""
 
     connection: "ProxyProtocol"
     target: str
@@ -82,7 +82,7 @@ class Exchange(RequestResponseCycle):
         await super().send(message)
 
     def sent_at_once(self, status: int, lines: list[str], body: bytes) -> bool:
-        """The usual answer, whose `lines` give its length, in one write. Any other is left for `send`."""
+        """The usual response, whose `lines` give its length, in one write. Any other is left for `send`."""
         is_unusual = self.more_body or self.disconnected or self.flow.write_paused or self.scope["method"] == "HEAD"
         if is_unusual or not self.keep_alive or len(body) > _AT_ONCE or not "".join(lines).isprintable():
             return False
@@ -105,7 +105,7 @@ class Exchange(RequestResponseCycle):
         return bool(self.connection.tunnel) or not self.target.startswith("/")
 
     def abort(self) -> None:
-        """Ends the answer so that no client can take it for whole."""
+        """Ends the response so that no client can take it for whole."""
         self.disconnected = True
         transport = self.connection.transport
         if self._unframed and not transport.is_closing():  # without chunks, only a reset tells a cut from an end
@@ -124,7 +124,7 @@ class Exchange(RequestResponseCycle):
 
 class ProxyProtocol(HttpToolsProtocol):
     cycle: Exchange
-    tunnel: Tunnel | None = None
+    tunnel: OpenedTunnel | None = None
     _serving: Exchange | None = None  # `cycle` is the one being read, which is a later one if the client pipelines
     _unparsed = 0
     _reading_body = False
@@ -249,7 +249,7 @@ class ProxyProtocol(HttpToolsProtocol):
         self.cycle.disconnected = True
         return reader, asyncio.StreamWriter(self.transport, streams, reader, self.loop)
 
-    async def open_tunnel(self, tunnel: Tunnel, tls: ssl.SSLContext) -> None:
+    async def open_tunnel(self, tunnel: OpenedTunnel, tls: ssl.SSLContext) -> None:
         """Accepts a CONNECT, and serves what comes inside it: TLS as the origin, or plain HTTP."""
         inner = ProxyProtocol(self.config, self.server_state, self.app_state)
         try:

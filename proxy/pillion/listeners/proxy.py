@@ -11,7 +11,6 @@ from pillion.listeners.protocol import Exchange
 from pillion.listeners.replies import reply
 from pillion.listeners.requests import read_call
 from pillion.listeners.tunnels import connect
-from pillion.listeners.watching import RuleWatch
 from pillion.pipeline import Pipeline
 from pillion.policy.addresses import is_listener, literal_address
 from pillion.policy.listen import Listen
@@ -27,11 +26,13 @@ class ProxyListener:
         exchange: Exchange = scope["exchange"]
         call = await read_call(exchange)
         pipeline = self._current()
-        if call.method == "CONNECT" and not exchange.connection.tunnel and not exchange.fault:
+        if call.operation.method == "CONNECT" and not exchange.connection.tunnel and not exchange.fault:
             await pipeline.identities.prepare(call.caller)
             await connect(exchange, call, pipeline, self._authority())
             return
-        is_direct = not call.fault and (not exchange.is_proxied or _is_for(pipeline.policy.config.listen, call.url))
+        is_direct = not call.fault and (
+            not exchange.is_proxied or _is_for(pipeline.policy.config.listen, call.operation.url)
+        )
         if is_direct:
             call = as_direct(exchange, call)
         if pipeline.identities.jwts:
@@ -44,7 +45,7 @@ class ProxyListener:
             socket = WebSocket(exchange, call, pipeline)
             await socket.serve(handle(pipeline, socket.call), direct=says_401)
         else:
-            await reply(exchange, call, handle(pipeline, call), RuleWatch(call, pipeline), direct=says_401)
+            await reply(exchange, call, handle(pipeline, call), pipeline, direct=says_401)
 
 
 def _is_for(listener: Listen, url: Url) -> bool:

@@ -2,25 +2,36 @@
 
 import base64
 from contextlib import suppress
+from dataclasses import KW_ONLY
 from functools import lru_cache
 
-from pillion.call import Body, Call, Credentials, Trail
-from pillion.guards.deferring import CALLBACK
-from pillion.guards.requests import HEADER as USER_REQUEST
-from pillion.listeners.protocol import Exchange, Tunnel
+from pillion.core.call import Call
+from pillion.core.caller import Credentials
+from pillion.core.refusal import Code, Refusal
+from pillion.listeners.options import options_in
+from pillion.listeners.protocol import Exchange, OpenedTunnel
 from pillion.policy.addresses import literal_address
-from pillion.refusal import Code, Refusal
+from pillion.protocols.http.request import HttpRequest
 from pillion.wire.errors import Unreadable
 from pillion.wire.headers import Headers, bearer_token, declared_length, end_to_end
-from pillion.wire.stream import Chunks, Stream, read_whole
+from pillion.wire.stream import Body, Chunks, Stream, read_whole
 from pillion.wire.url import Url, split_authority
+from pillion.wire.values import frozen
 
 _READ_AT_ONCE = 64 * 1024
-_ASKS = (CALLBACK, USER_REQUEST)
 _UNREADABLE = Url("http", "unreadable.invalid", 80)
 
 
-async def read_call(exchange: Exchange) -> Call:
+@frozen
+class HttpCall(Call):
+    """A call as it came over HTTP, before a route has found another operation in it."""
+
+    _: KW_ONLY
+    operation: HttpRequest
+    host: str | None = None  # the name under which the agent reached Pillion
+
+
+async def read_call(exchange: Exchange) -> HttpCall:
     method, tunnel = exchange.scope["method"], exchange.connection.tunnel
     sent = Headers([(name.decode(), value.decode(errors="replace")) for name, value in exchange.scope["headers"]])
     url, fault = _UNREADABLE, exchange.fault
@@ -36,10 +47,13 @@ async def read_call(exchange: Exchange) -> Call:
     headers = end_to_end(sent)
     headers.popall("host", None)  # RFC 9112 §3.2.2: a proxy writes its own
     headers.popall("expect", None)
-    caller = tunnel.caller if tunnel else credentials(exchange, sent.getall("proxy-authorization", []))
-    asks = {name: sent[name] for name in _ASKS if name in sent} if len(headers) < len(sent) else None
-    trail = Trail(host=sent.get("host"))
-    return Call(method=method, url=url, headers=headers, body=body, caller=caller, asks=asks, trail=trail, fault=fault)
+    return HttpCall(
+        operation=HttpRequest(method=method, url=url, headers=headers, body=body),
+        caller=tunnel.caller if tunnel else credentials(exchange, sent.getall("proxy-authorization", [])),
+        options=options_in(sent),
+        fault=fault,
+        host=sent.get("host"),
+    )
 
 
 def credentials(exchange: Exchange, given: list[str]) -> Credentials:
@@ -62,7 +76,7 @@ def _credentials(header: str | None, source: str) -> Credentials:
     return Credentials(bearer_token(header) or "", source=source)
 
 
-def _url(exchange: Exchange, method: str, tunnel: Tunnel | None, host_header: str) -> Url:
+def _url(exchange: Exchange, method: str, tunnel: OpenedTunnel | None, host_header: str) -> Url:
     target = exchange.target
     if method == "CONNECT":
         host, _, port_text = target.rpartition(":")
@@ -88,7 +102,7 @@ def _bracketed(host: str) -> str:
     return host if host.count(":") < 2 or "[" in host else f"[{host}]"
 
 
-def _check(sent: Headers, tunnel: Tunnel | None) -> None:
+def _check(sent: Headers, tunnel: OpenedTunnel | None) -> None:
     hosts = sent.getall("host", [])
     if len(hosts) > 1:
         raise Unreadable("it has two Host headers")

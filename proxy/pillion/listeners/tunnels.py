@@ -5,16 +5,18 @@ import logging
 import ssl
 from collections.abc import Awaitable
 from contextlib import closing, suppress
-from dataclasses import replace
 
-from pillion.call import Answer, Call, Credentials
+from pillion.core.call import Call
+from pillion.core.caller import Credentials
+from pillion.core.refusal import Code, Refusal
+from pillion.core.result import Result
 from pillion.listeners.certificates import Authority, note_server_name, server_name_of
 from pillion.listeners.problems import problem
-from pillion.listeners.protocol import MAX_HEAD, Exchange, Tunnel
+from pillion.listeners.protocol import MAX_HEAD, Exchange, OpenedTunnel
 from pillion.listeners.replies import raw_head
-from pillion.listeners.watching import RuleWatch
+from pillion.listeners.requests import HttpCall
 from pillion.pipeline import Pipeline
-from pillion.refusal import Code, Refusal
+from pillion.protocols.http.upgrades import Tunnel
 from pillion.wire.stream import Chunks, Stream, discard
 
 # Most clients show nothing of a refused CONNECT but its status line.
@@ -24,48 +26,48 @@ _PIECE = 64 * 1024
 logger = logging.getLogger(__name__)
 
 
-async def connect(exchange: Exchange, call: Call, pipeline: Pipeline, authority: Authority) -> None:
+async def connect(exchange: Exchange, call: HttpCall, pipeline: Pipeline, authority: Authority) -> None:
     if exchange.disconnected:
         return
+    url = call.operation.url
     if not _is_opened(call, pipeline):
         reader, writer = exchange.connection.take_over()
-        watch = RuleWatch(call, pipeline)
-        call = replace(call, body=Stream(_from_agent(reader, call.url.host)).through(watch.checked))
-        await _relay(writer, call, pipeline.handle(call), watch)
+        from_agent = Stream(_from_agent(reader, url.host))
+        tunnel = call.doing(Tunnel(method="CONNECT", url=url, headers=call.operation.headers, body=from_agent))
+        await _relay(writer, tunnel, pipeline.handle(tunnel))
         return
     assert isinstance(call.caller, Credentials)
     try:
-        await exchange.connection.open_tunnel(Tunnel(call.url, call.caller), authority.context_for(call.url.host))
+        await exchange.connection.open_tunnel(OpenedTunnel(url, call.caller), authority.context_for(url.host))
     except ConnectionError:
-        host = pipeline.services.recorder.redactor.text(call.url.host)
+        host = pipeline.recorder.redactor.text(url.host)
         logger.warning("an agent gave up on a tunnel; does it trust Pillion's CA bundle?", extra={"host": host})
 
 
-def _is_opened(call: Call, pipeline: Pipeline) -> bool:
+def _is_opened(call: HttpCall, pipeline: Pipeline) -> bool:
     try:
         agent = pipeline.identities.agent(call.caller)
     except Refusal:
         return False
-    return not call.fault and not pipeline.policy.matcher.passthrough(agent, call.url)
+    return not call.fault and not pipeline.policy.matcher.passthrough(agent, call.operation.url)
 
 
-async def _relay(writer: asyncio.StreamWriter, call: Call, outcome: Awaitable[Answer], watch: RuleWatch) -> None:
+async def _relay(writer: asyncio.StreamWriter, call: Call, outcome: Awaitable[Result]) -> None:
     with closing(writer), suppress(OSError, RuntimeError):
         try:
-            answer, reason = await outcome, "Connection established"
-            if isinstance(answer.body, Stream):  # it goes on once the agent has closed its own half
-                answer = replace(answer, body=answer.body.through(watch.checked))
+            response, reason = await outcome, "Connection established"
+
         except Refusal as refusal:
-            answer, reason = problem(refusal, call), _REASONS.get(refusal.code, f"Pillion: {refusal.code}")
-            answer.headers["connection"] = "close"
+            response, reason = problem(refusal, call), _REASONS.get(refusal.code, f"Pillion: {refusal.code}")
+            response.headers["connection"] = "close"
         try:
-            writer.write(raw_head(answer, call, reason))
+            writer.write(raw_head(response, call, reason))
             with suppress(Refusal):
-                async for chunk in Stream.of(answer.body):
+                async for chunk in Stream.of(response.body):
                     writer.write(chunk)
                     await writer.drain()
         finally:
-            await discard(answer.body)
+            await discard(response.body)
 
 
 async def _from_agent(reader: asyncio.StreamReader, host: str) -> Chunks:

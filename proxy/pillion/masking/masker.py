@@ -1,21 +1,24 @@
 """What to hide, and what to put in its place. The readers in `formats` decide where to look."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 
 from pillion.masking.fields import Fields
 from pillion.masking.finder import Finder
 from pillion.masking.spans import FIELD, Edit, Span, apply
+from pillion.masking.streams.deltas import StreamFormat
+from pillion.wire.values import frozen, replace
 
 Escape = Callable[[str], str]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Masker:
     finder: Finder
     stand_in: Callable[[str, str], str]  # takes a kind and a value
     fields: Fields = field(default_factory=Fields)
-    spares_signed_blocks: bool = False  # only in calls to a model's provider, which rejects a changed one
+    stream_format: StreamFormat = field(default_factory=StreamFormat)
+    sparing: Callable[[str, list[Edit]], list[Edit]] | None = None  # drops the edits to JSON that must not change
 
     @property
     def without_fields(self) -> "Masker":

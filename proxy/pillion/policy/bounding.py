@@ -10,8 +10,10 @@ from pillion.policy.connectors import Web
 from pillion.policy.flows import Flow
 from pillion.policy.policy import Policy
 from pillion.policy.problems import Problem
+from pillion.policy.proxied import ProxiedCapability
 from pillion.policy.rules import Agent
 from pillion.policy.schema import NamedEntry
+from pillion.policy.served import HttpCapability
 
 
 def ceiling_violations(policy: Policy) -> Iterator[Problem]:
@@ -74,17 +76,17 @@ def violations(rule: Capability, ceiling: Ceiling, policy: Policy) -> Iterator[s
 
 
 def _methods_of(rule: Capability) -> tuple[str, ...] | None:
-    if rule.connector:
-        return (rule.request.method,) if rule.request else None
+    if not isinstance(rule, ProxiedCapability):
+        return (rule.request.method,) if isinstance(rule, HttpCapability) else None
     return ("POST",) if rule.match.is_mcp else rule.match.method
 
 
 def _targets(rule: Capability, ceiling: Ceiling, policy: Policy) -> Iterator[tuple[str, list[Bounds]]]:
     """The bounds on each place that it reaches, and what to say if it may not go there at all."""
-    if not rule.connector:
+    if isinstance(rule, ProxiedCapability):
         url = rule.match.url
         yield f"may not reach {url.host}", ceiling.for_pattern(url.host, url.port)
-    for name in rule.connector.weights if rule.connector else ():
+    for name in rule.routes.weights if rule.routes else ():
         bounds, config = ceiling.for_connector(name), policy.config.connectors.get(name)
         if bounds is ceiling and isinstance(config, Web):
             bounds = ceiling.for_host(config.base_url.host, config.base_url.port)

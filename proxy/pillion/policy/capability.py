@@ -1,20 +1,20 @@
-"""A capability: one thing that some roles may do, and the guards that watch it."""
+"""A capability is one thing that some roles may do. This file has the keys that every kind of capability takes."""
 
 import math
 from fractions import Fraction
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, StrictBool, ValidationInfo, field_validator, model_validator
 
-from pillion.call import Effect
+from pillion.core.operation import Effect
 from pillion.policy.arguments import Allowance, Budget, GraphQl, OrTrue, Parameters
 from pillion.policy.conditions import Condition, When
 from pillion.policy.data_scope import Mask, Sql
-from pillion.policy.match import BY_NAME, SAFE_METHODS, Match
-from pillion.policy.operations import OPERATIONS, Callback, Publish, Query, Request, Subscribe
+from pillion.policy.match import SAFE_METHODS
+from pillion.policy.operations import Callback
 from pillion.policy.problems import suggestion
-from pillion.policy.routes import Routed
+from pillion.policy.routes import Routes
 from pillion.policy.schema import (
     AnyCase,
     Count,
@@ -26,14 +26,12 @@ from pillion.policy.schema import (
     OrNone,
     Role,
     key_error,
-    matching,
 )
 from pillion.policy.secrets import HeaderName, HeaderValue
 from pillion.wire.headers import HOP_BY_HOP
 
 Roles = OneOrMore[Role]
 Mode = AnyCase[Literal["enforce", "monitor"]]
-_OPERATIONS = ("query", "sql", "request", "publish", "subscribe")
 
 
 class Limit(Model):
@@ -104,19 +102,16 @@ class Reflect(Model):
         return name
 
 
+def with_two_minutes(timeout: Any) -> Any:
+    """Gives a `timeout` as written the longer default for `read` that models and flows have."""
+    timeout = {} if isinstance(timeout, Timeout) else timeout
+    return {"read": "120s"} | timeout if isinstance(timeout, dict) else timeout
+
+
 class Capability(NamedEntry):
+    title: ClassVar[str]  # what errors call this kind
+
     description: str = ""
-    match: Match = Field(default_factory=lambda: BY_NAME)
-    connector: Routed | None = None
-    fallback: AnyCase[Literal["reject", "retry_other"]] = "reject"
-    tool: str | None = None  # the connector's name for it, if that is not the capability's
-    query: Query | None = None
-    max_rows: Count = 1000
-    request: Request | None = None
-    publish: Publish | None = None
-    subscribe: Subscribe | None = None
-    callback: Callback | None = None
-    pin: Annotated[str, matching(r"sha256:[0-9a-f]{64}", "what `pillion pin` prints")] | None = None
     roles: Roles
     mode: Mode = "enforce"
     effect: AnyCase[Effect] | None = None
@@ -131,68 +126,13 @@ class Capability(NamedEntry):
     params: Parameters | None = None
     when: When | None = None
     budget: Budget | None = None
-    tokens: Allowance | None = None
     reflect: OrNone[Reflect] = None
     graphql: OrTrue[GraphQl] = None
     sql: Sql | None = None
     approval: OrNone[Approval] = Field(default_factory=Approval)
     retry: OrNone[Retry] = Field(default_factory=Retry)
     loop: OrNone[Loop] = Field(default_factory=Loop)
-
-    @field_validator("sql", mode="before")
-    @classmethod
-    def _a_connector_knows_its_dialect(cls, sql: Any, info: ValidationInfo) -> Any:
-        if not isinstance(sql, dict) or not (routes := info.data.get("connector")):
-            return sql
-        if routes.dialect and str(sql.get("dialect", routes.dialect)).lower() != routes.dialect:
-            raise ValueError(f"has another dialect than its connector, which is {routes.dialect}")
-        return {"field": "sql", **({"dialect": routes.dialect} if routes.dialect else {}), **sql}
-
-    @field_validator("timeout", mode="before")
-    @classmethod
-    def _models_take_their_time(cls, timeout: Any, info: ValidationInfo) -> Any:
-        timeout = {} if isinstance(timeout, Timeout) else timeout
-        is_slow = "nodes" in cls.model_fields or ((routes := info.data.get("connector")) and routes.kind == "model")
-        return {"read": "120s"} | timeout if is_slow and isinstance(timeout, dict) else timeout
-
-    @model_validator(mode="after")
-    def _its_connector_can_do_it(self) -> Self:
-        kind = self.connector.kind if self.connector else "a proxied call"
-        possible, given = OPERATIONS.get(kind, ()), [key for key in _OPERATIONS if getattr(self, key)]
-        for key in given:
-            if key not in (*possible, "sql"):
-                raise key_error(key, f"has {key}, which is not for {kind}")
-        if possible and len(set(given) & set(possible)) != 1:
-            raise ValueError(f"needs exactly one of {', '.join(possible)}, for {kind}")
-        if self.subscribe and (fault := self.subscribe.fault_for(kind)):
-            raise key_error("subscribe", f"subscribes, and {fault}")
-        if self.query and not self.query.is_read and self.effect is Effect.READ:
-            raise key_error("effect", "has a query that is not one SELECT, so it cannot be a read")
-        if self.query and not self.query.is_read and kind == "spreadsheet":
-            raise key_error("query", "has a query that is not one SELECT, and a spreadsheet is only read")
-        if self.tokens and self.is_served and not self.is_a_model:
-            raise key_error("tokens", "has tokens, which is for calls to a model")
-        if "max_rows" in self.model_fields_set and not self.query:
-            raise key_error("max_rows", "has max_rows, which is for a query; for free SQL, put it under sql")
-        declared = self.params.properties if self.params else {}
-        holes = self.request.holes if self.request else ()
-        for name in self.query.names if self.query else holes:
-            if name not in declared and not name.startswith("agent."):
-                raise key_error("params", f'needs "{name}" among its params{suggestion(name, declared)}')
-        return self
-
-    @model_validator(mode="after")
-    def _is_reached_one_way(self) -> Self:
-        if (self.match is BY_NAME) != self.is_served:
-            raise ValueError("needs either match, for calls through the proxy, or connector; not both")
-        if "tool" in self.model_fields_set and not self.is_served:
-            raise key_error("tool", "has tool, which is for a connector; put it in match")
-        if "fallback" in self.model_fields_set and not self.is_served:
-            raise key_error("fallback", "has fallback, which is for a connector")
-        names_one_tool = [len(each.pieces) for each in self.match.tool] == [1]
-        if self.pin and not (self.connector.kind == "mcp" if self.connector else names_one_tool):
-            raise key_error("pin", "can pin only one MCP tool, named in full")
-        return self
+    callback: Callback | None = None
 
     @model_validator(mode="after")
     def _every_key_can_take_effect(self) -> Self:
@@ -214,7 +154,7 @@ class Capability(NamedEntry):
             if role not in self.roles:
                 raise key_error("mask_for", f'has a mask for "{role}", which is not among its roles; add it there')
         for name in self.arguments_read if self.params else ():
-            if fix := self.params and name not in self.match.url.names and self.params.fix_for(name):
+            if fix := self.params and name not in self.path_names and self.params.fix_for(name):
                 raise key_error("params", f'reads the argument "{name}", which params does not declare{fix}')
         return self
 
@@ -222,47 +162,70 @@ class Capability(NamedEntry):
     def role_set(self) -> frozenset[str]:
         return frozenset(self.roles)
 
+    # What each kind may override:
+
     @property
     def summary(self) -> str:
-        return f"{'subscribe' if self.subscribe else 'invoke'} {self.name}" if self.is_served else str(self.match)
+        return f"invoke {self.name}"
 
     @property
     def is_served(self) -> bool:
-        return bool(self.connector)
+        return True
 
     @property
     def is_invoked(self) -> bool:
-        return self.is_served and not self.subscribe
+        return self.is_served
+
+    @property
+    def routes(self) -> Routes | None:
+        return None
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """The methods of the calls that it takes; none stands for any."""
+        return ("POST",)
+
+    @property
+    def path_names(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def token_budget(self) -> Allowance | None:
+        return None
+
+    @property
+    def is_for_a_model(self) -> bool:
+        return bool(self.token_budget or (self.routes and self.routes.is_a_model))
+
+    @property
+    def pinned_as(self) -> str | None:
+        return None
+
+    @property
+    def has_listings(self) -> bool:
+        """Whether its upstream lists things, of which the agent may use only some."""
+        return False
+
+    @property
+    def only_reads(self) -> bool:
+        return bool(self.sql)
 
     @property
     def connector_kind(self) -> str | None:
-        return self.connector.kind if self.connector else None
-
-    @property
-    def is_a_model(self) -> bool:
-        return bool(self.connector and self.connector.is_a_model)
-
-    @property
-    def tool_name(self) -> str:
-        return self.tool or self.name
+        return self.routes.kind if self.routes else None
 
     def effect_of(self, method: str) -> Effect:
-        return self.effect or (Effect.READ if method in SAFE_METHODS or self._only_reads else Effect.WRITE)
-
-    @cached_property
-    def _only_reads(self) -> bool:
-        if self.sql or self.subscribe or self.query:
-            return not self.query or self.query.is_read
-        if self.request:
-            return self.request.method in SAFE_METHODS
-        if self.connector:
-            return self.connector.only_reads
-        return self.match.is_mcp and not (self.match.tool or self.match.mcp)
+        return self.effect or (Effect.READ if method in SAFE_METHODS or self.only_reads else Effect.WRITE)
 
     @cached_property
     def inspects_requests(self) -> bool:
         return self.reads_arguments or bool(
-            self.sql or self.graphql or self.unmask or self.reflect or self.tokens or any(m.request for m in self.masks)
+            self.sql
+            or self.graphql
+            or self.unmask
+            or self.reflect
+            or self.token_budget
+            or any(m.request for m in self.masks)
         )
 
     @cached_property
@@ -283,12 +246,6 @@ class Capability(NamedEntry):
         return tuple(filter(None, (self.mask, *self.mask_for.values())))
 
     @property
-    def carries_websockets(self) -> bool:
-        """Masks see each message. Approval and the guards that read a body would see only the handshake."""
-        reads_a_body = self.sql or self.graphql or self.budget or self.unmask or self.tokens or self.match.is_mcp
-        return self.effect is not Effect.WRITE and not reads_a_body
-
-    @property
     def masks_responses(self) -> bool:
         return any(mask.masks_responses for mask in self.masks) or bool(self.sql and self.sql.mask_columns)
 
@@ -299,4 +256,4 @@ class Capability(NamedEntry):
     def may_write(self) -> bool:
         if self.graphql and not self.effect:
             return True
-        return any(self.effect_of(method) is Effect.WRITE for method in self.match.method or ("POST",))
+        return any(self.effect_of(method) is Effect.WRITE for method in self.methods or ("POST",))

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from pydantic import Field, StrictBool
 
-from pillion.call import Effect
+from pillion.core.operation import Effect
 from pillion.masking.spans import Kind
 from pillion.policy.arguments import OrTrue
 from pillion.policy.capability import Capability, Roles
@@ -13,8 +13,10 @@ from pillion.policy.data_scope import KindName, Mask
 from pillion.policy.issuers import Issuer
 from pillion.policy.match import SAFE_METHODS, Addresses, Globs, Methods
 from pillion.policy.patterns import Host, is_within
+from pillion.policy.proxied import ProxiedCapability
 from pillion.policy.rules import Operator
 from pillion.policy.schema import Count, Model, Name, OneOrMore, Versioned
+from pillion.policy.served import HttpCapability, SubscribeCapability
 from pillion.wire.headers import METHOD_OVERRIDE
 
 
@@ -56,14 +58,18 @@ class Bounds(Model):
         """`methods` is None where the rule makes no HTTP request, and empty where it takes any method."""
         if self.methods and methods is not None and not set(methods or ["any"]) <= set(self.methods):
             yield f"may take only the methods {', '.join(self.methods)}"
-        sent = [*rule.headers, *([*rule.request.fixed, *rule.request.query] if rule.request else [])]
+        sent = [
+            *rule.headers,
+            *([*rule.request.fixed, *rule.request.query] if isinstance(rule, HttpCapability) else []),
+        ]
         for name in sent if self.methods or self.approval else ():
             if METHOD_OVERRIDE.fullmatch(name) or name.lower() == "_method":
                 yield f"may not override its method with {name}"
-        if rule.match.url.is_websocket and not self.websockets:
-            yield "may not open WebSockets"
-        for address in set(rule.match.addresses) - set(self.addresses):
-            yield f"may not reach {address} addresses"
+        if isinstance(rule, ProxiedCapability):
+            if rule.match.url.is_websocket and not self.websockets:
+                yield "may not open WebSockets"
+            for address in set(rule.match.addresses) - set(self.addresses):
+                yield f"may not reach {address} addresses"
         for mask in rule.mask, *rule.mask_for.values():
             yield from self.mask.missing_from(mask)
         if rule.unmask and self.mask.request:
@@ -74,9 +80,9 @@ class Bounds(Model):
         if not (needed := self.approval):
             return
         # An upstream may ignore the argument that `sql` or `graphql` checks, so only a database's own is proof.
-        routes = rule.connector
+        routes = rule.routes
         is_shown_to_read = (
-            rule.subscribe
+            isinstance(rule, SubscribeCapability)
             or (routes and (routes.dialect or routes.only_reads))
             or (methods and set(methods) <= SAFE_METHODS)
         )

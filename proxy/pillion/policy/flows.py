@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from pillion.call import Effect
+from pillion.core.operation import Effect
 from pillion.policy.arguments import Parameters
-from pillion.policy.capability import Capability, Reflect
+from pillion.policy.capability import Capability, Reflect, with_two_minutes
 from pillion.policy.schema import Name
 from pillion.wire import exact_json
 
@@ -30,15 +30,15 @@ def named_in(settings: Any) -> Iterator[str]:
 class Flow(Capability):
     filled_in = frozenset(Capability.model_fields.keys() - _KEYS)
 
+    title = "a flow"
+
     nodes: dict[Name, dict[str, Any]] = Field(min_length=1)
     model: Name | None = None  # a capability
     params: Parameters = Field({"question": _QUESTION}, validate_default=True)
     approval: None = None  # each step is held, and checked for masked values, by its own rule
     allow_masked: bool = True
 
-    @property
-    def is_served(self) -> bool:
-        return True
+    _takes_its_time = field_validator("timeout", mode="before")(with_two_minutes)
 
     @cached_property
     def uses(self) -> frozenset[str]:
@@ -54,7 +54,7 @@ class Flow(Capability):
         """One that may write is a write to the retry guard: run twice, a model could word the same write anew."""
         used = list(filter(None, map(capabilities.get, [self.model or "", *sorted(self.uses)])))
         update: dict[str, Any] = {"effect": Effect.WRITE if any(each.may_write for each in used) else Effect.READ}
-        judges = [each.connector.first for each in used if each.connector and each.connector.kind == "model"]
+        judges = [each.routes.first for each in used if each.routes and each.routes.kind == "model"]
         if judges and "reflect" not in self.model_fields_set:
             update["reflect"] = Reflect.model_construct(model=judges[0])
         return self.model_copy(update=update)

@@ -6,12 +6,13 @@ from itertools import combinations, takewhile
 
 from pillion.masking.spans import Kind
 from pillion.policy.capability import Capability
-from pillion.policy.mcp_rules import SESSION
 from pillion.policy.monitoring import UNLISTED
 from pillion.policy.patterns import Rank
 from pillion.policy.policy import Policy
 from pillion.policy.problems import Problem, suggestion
+from pillion.policy.proxied import ProxiedCapability
 from pillion.policy.rules import PASSTHROUGH, Agent
+from pillion.policy.sessions import SESSION
 
 
 def errors(policy: Policy) -> Iterator[Problem]:
@@ -49,8 +50,8 @@ def errors(policy: Policy) -> Iterator[Problem]:
 
 
 def _ties(policy: Policy) -> Iterator[Problem]:
-    alike: dict[object, list[Capability]] = defaultdict(list)
-    for capability in (each for each in policy.capabilities.values() if not each.is_served):
+    alike: dict[object, list[ProxiedCapability]] = defaultdict(list)
+    for capability in policy.proxied:
         url = capability.match.url
         anchored = takewhile(lambda segment: segment.rank is not Rank.ANY_DEPTH, url.segments)
         literals = tuple(segment for segment in anchored if segment.rank is Rank.LITERAL)
@@ -89,8 +90,9 @@ def warnings(policy: Policy) -> Iterator[Problem]:
             yield Problem(
                 rule.place, f'{rule.name} is for the role "{role}", which no agent has{suggestion(role, agent_roles)}'
             )
+    for proxied in policy.proxied:
+        yield from _reopened(policy, proxied)
     for capability in policy.capabilities.values():
-        yield from _reopened(policy, capability)
         yield from _missing_attributes(policy, capability)
         yield from _unapprovable(policy, capability)
     for flow in policy.flows.values():
@@ -140,7 +142,7 @@ def _missing_attributes(policy: Policy, capability: Capability) -> Iterator[Prob
             yield Problem(capability.place, lacks + suggestion(name, agent.attributes))
 
 
-def _reopened(policy: Policy, narrow: Capability) -> Iterator[Problem]:
+def _reopened(policy: Policy, narrow: ProxiedCapability) -> Iterator[Problem]:
     for broad in policy.matcher.candidates(narrow.match.url.example()):
         others = sorted(set(broad.roles) - set(narrow.roles))
         if narrow.match.is_mcp and not broad.match.is_mcp:

@@ -6,13 +6,11 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, StrictBool, model_validator
 
-from pillion.call import SERVED
+from pillion.core.target import Subject
 from pillion.policy.addresses import AddressScope, zone_or_network
 from pillion.policy.patterns import Segment, UrlPattern
 from pillion.policy.problems import suggestion
 from pillion.policy.schema import Model, OneOrMore, from_text
-
-Subject = tuple[str, str]  # one of `SUBJECTS`, and a name
 
 SUBJECTS = ("tool", "resource", "prompt", "mcp")
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
@@ -88,6 +86,3 @@ class Match(Model):
             if named
             else f"{'|'.join(self.method) or 'any method'} {self.url.text}"
         )
-
-
-BY_NAME = Match.model_construct(url=UrlPattern("", SERVED, "invoke", 0, ()))  # of a capability that a connector serves

@@ -4,32 +4,32 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
-from pillion.policy.capability import Capability
+from pillion.core.target import Subject
 from pillion.policy.index import PatternIndex
-from pillion.policy.match import Subject
-from pillion.policy.mcp_rules import climbs
 from pillion.policy.patterns import Segment, UrlPattern
+from pillion.policy.proxied import McpCapability, ProxiedCapability
 from pillion.policy.rules import Agent, Deny, Passthrough
 from pillion.wire.url import MAX_SEGMENTS, Url, without_dot_segments
 
+# A resource's URI that could lead out of the pattern that it seems to match.
+_CLIMBS = re.compile(r"(?i)(?:^|[/\\]|%(?:25)?(?:2f|5c))(?:\.|%(?:25)?2e){2}(?![\w.-])")
 _SLASHES = re.compile(r"[/\\]")
 
 
 class Matcher:
     def __init__(
-        self, capabilities: Iterable[Capability], deny: Iterable[Deny], tunnels: Iterable[Passthrough]
+        self, capabilities: Iterable[ProxiedCapability], deny: Iterable[Deny], tunnels: Iterable[Passthrough]
     ) -> None:
-        self._capabilities = PatternIndex[Capability]()
-        self._widely = PatternIndex[Capability]()
-        self._tunnels = PatternIndex[Capability]()
+        self._capabilities = PatternIndex[ProxiedCapability]()
+        self._widely = PatternIndex[ProxiedCapability]()
+        self._tunnels = PatternIndex[ProxiedCapability]()
         self._deny = PatternIndex[Deny]()
-        self._mcp = PatternIndex[Capability]()
+        self._mcp = PatternIndex[ProxiedCapability]()
         for capability in capabilities:
             if capability.match.is_mcp:
                 self._mcp.add(capability.match.url, capability, _widely(capability.match.url))
-            if not capability.is_served:
-                self._capabilities.add(capability.match.url, capability)
-                self._widely.add(capability.match.url, capability, _widely(capability.match.url))
+            self._capabilities.add(capability.match.url, capability)
+            self._widely.add(capability.match.url, capability, _widely(capability.match.url))
         for tunnel in tunnels:
             self._tunnels.add(tunnel.host, tunnel.as_capability())
         for rule in deny:
@@ -41,16 +41,16 @@ class Matcher:
         rules = (rule for reading in _wide_readings(url) for rule in self._deny.find(url, reading))
         return next((rule for rule in rules if rule.takes(method, subject)), None)
 
-    def candidates(self, url: Url) -> list[Capability]:
+    def candidates(self, url: Url) -> list[ProxiedCapability]:
         """Every capability whose URL pattern matches, whoever holds it."""
         return self._capabilities.find(url, url.segments)
 
-    def near(self, url: Url) -> list[Capability]:
+    def near(self, url: Url) -> list[ProxiedCapability]:
         """Every capability that matches some server's reading of the URL."""
         found = (each for reading in _wide_readings(url) for each in self._widely.find(url, reading))
         return list({each.name: each for each in found}.values())
 
-    def websocket_capability(self, agent: Agent, url: Url) -> Capability | None:
+    def websocket_capability(self, agent: Agent, url: Url) -> ProxiedCapability | None:
         """Finds the `ws://` rule for an upgrade.
 
         It yields to a narrower plain rule, whose guards it would get round.
@@ -60,7 +60,7 @@ class Matcher:
         alike = (each for each in self.candidates(url) if each.match.url.specificity == plain.match.url.specificity)
         return _most_specific((each for each in alike if each.match.url.is_websocket), agent, "GET")
 
-    def capability(self, agent: Agent, method: str, url: Url) -> Capability | None:
+    def capability(self, agent: Agent, method: str, url: Url) -> ProxiedCapability | None:
         chosen = _most_specific(self.candidates(url), agent, method)
         if chosen and "%" in url.path and not chosen.match.encoded_slash:
             decoded = self._capabilities.find(url, _decoded_first(url))
@@ -71,19 +71,21 @@ class Matcher:
         """As wide as `deny`, so that no other spelling of an MCP server's URL falls to a plain rule."""
         return self._mcp.covers_origin(url) and any(self._mcp.find(url, reading) for reading in _wide_readings(url))
 
-    def mcp_held(self, agent: Agent, url: Url) -> list[Capability]:
+    def mcp_held(self, agent: Agent, url: Url) -> list[McpCapability]:
         return [
-            each for each in self.candidates(url) if each.match.is_mcp and agent.holds(each) and "%" not in url.path
+            each
+            for each in self.candidates(url)
+            if isinstance(each, McpCapability) and agent.holds(each) and "%" not in url.path
         ]
 
-    def mcp_capability(self, agent: Agent, url: Url, subject: Subject) -> Capability | None:
-        if subject[0] == "resource" and climbs(subject[1]):
+    def mcp_capability(self, agent: Agent, url: Url, subject: Subject) -> ProxiedCapability | None:
+        if subject[0] == "resource" and _CLIMBS.search(subject[1]):
             return None
         named = [(each, rank) for each in self.mcp_held(agent, url) if (rank := each.match.rank_for(subject))]
         best = max(named, key=lambda n: (n[0].match.url.specificity, n[1], bool(n[0].match.method)), default=None)
         return best[0] if best else None
 
-    def passthrough(self, agent: Agent, url: Url) -> Capability | None:
+    def passthrough(self, agent: Agent, url: Url) -> ProxiedCapability | None:
         """None for a host that a `deny` or an MCP rule names: an unopened tunnel would get round those."""
         return (
             None
@@ -99,7 +101,7 @@ def _widely(pattern: UrlPattern) -> list[Segment]:
     return [segment.casefolded() for segment in pattern.segments if segment.pieces != ("",)]
 
 
-def _most_specific(candidates: Iterable[Capability], agent: Agent, method: str) -> Capability | None:
+def _most_specific(candidates: Iterable[ProxiedCapability], agent: Agent, method: str) -> ProxiedCapability | None:
     held = [capability for capability in candidates if capability.match.takes(method) and agent.holds(capability)]
     return held[0] if len(held) == 1 else max(held, key=lambda capability: capability.match.specificity, default=None)
 

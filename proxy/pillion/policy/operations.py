@@ -42,12 +42,10 @@ def statement(text: str, dialect: Dialect) -> "Statement":
     return Statement.parse(text, dialect)
 
 
-def _query(text: Any, info: ValidationInfo) -> "Statement | None":
-    if "connector" not in info.data:  # that has an error of its own
-        return None
-    if not isinstance(text, str) or not (dialect := info.data["connector"] and info.data["connector"].dialect):
-        raise ValueError("must be a statement, for a connector that is a database")
-    return statement(text, dialect)
+def _query(text: Any, info: ValidationInfo) -> "Statement":
+    if not isinstance(text, str):
+        raise ValueError("must be a statement")
+    return statement(text, (info.context or {})["dialect"])
 
 
 Query = Annotated[Statement, PlainValidator(_query, json_schema_input_type=str)]
@@ -132,3 +130,6 @@ class Callback(Signed):
 
     def pattern_for(self, url: Url) -> Pattern | None:
         return None if "%" in url.path else next((each for each in self.url if matches(each, url)), None)
+
+
+Pin = Annotated[str, matching(r"sha256:[0-9a-f]{64}", "what `pillion pin` prints")]

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from pillion.core.target import Channel, NamedTarget, Target, UrlTarget
 from pillion.policy.alerts import Alert, Webhook
 from pillion.policy.capability import Capability
 from pillion.policy.ceiling import Ceiling
@@ -13,11 +14,14 @@ from pillion.policy.flows import Flow
 from pillion.policy.issuers import Issuer
 from pillion.policy.listen import Listen
 from pillion.policy.matching import Matcher
-from pillion.policy.mcp_rules import session_capability
+from pillion.policy.monitoring import unlisted_capability
 from pillion.policy.problems import Place
+from pillion.policy.proxied import McpCapability, ProxiedCapability
 from pillion.policy.rules import Agent, Deny, Operator, Passthrough, RuleTest
 from pillion.policy.schema import NamedEntry
 from pillion.policy.secrets import Secret, secrets_in
+from pillion.policy.served import ServedCapability
+from pillion.policy.sessions import session_capability
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,15 @@ class Policy:
 
     @cached_property
     def matcher(self) -> Matcher:
-        return Matcher(self.capabilities.values(), self.deny, self.passthrough)
+        return Matcher(self.proxied, self.deny, self.passthrough)
+
+    @cached_property
+    def proxied(self) -> list[ProxiedCapability]:
+        return [each for each in self.capabilities.values() if isinstance(each, ProxiedCapability)]
+
+    @cached_property
+    def served(self) -> list[ServedCapability]:
+        return [each for each in self.capabilities.values() if isinstance(each, ServedCapability)]
 
     @cached_property
     def flows(self) -> Mapping[str, Flow]:
@@ -66,16 +78,44 @@ class Policy:
         entries: list[Agent | Capability] = [*self.agents.values(), *self.capabilities.values()]
         return [each for each in entries if each.mode == "monitor"]
 
-    def session_of(self, agent: Agent, held: list[Capability]) -> Capability:
+    def session_of(self, agent: Agent, held: list[McpCapability]) -> ProxiedCapability:
         key = agent.roles, tuple(capability.name for capability in held)
         return self.derived_capabilities.get(key) or self.derived_capabilities.setdefault(
             key, session_capability(held, agent.roles)
         )
 
     @cached_property
-    def derived_capabilities(self) -> dict[object, Capability]:
+    def derived_capabilities(self) -> dict[object, ProxiedCapability]:
         """Capabilities that no file holds. Each is made once, since a chain of guards is built for it."""
         return {}
+
+    def capability_for(self, agent: Agent, target: Target, *, monitors: bool = True) -> Capability | None:
+        """Finds the capability that decides on a target.
+
+        With `monitors`, an agent in monitor mode nearly always has one.
+        """
+        if isinstance(target, NamedTarget):
+            named = self.capabilities.get(target.name)
+            return named if named and named.is_served and agent.holds(named) else None
+        if target.channel is Channel.TUNNEL:
+            return self.matcher.passthrough(agent, target.url)
+        if (listed := self._listed_for(agent, target)) or not monitors or agent.mode != "monitor":
+            return listed
+        return unlisted_capability(
+            self, agent, target.method, target.url, is_websocket=target.channel is Channel.WEBSOCKET
+        )
+
+    def _listed_for(self, agent: Agent, target: UrlTarget) -> ProxiedCapability | None:
+        matcher, url = self.matcher, target.url
+        if target.subject:
+            return matcher.mcp_capability(agent, url, target.subject)
+        if target.channel is Channel.MCP:
+            return self.session_of(agent, held) if (held := matcher.mcp_held(agent, url)) else None
+        if matcher.is_mcp(url):
+            return None
+        if target.channel is Channel.WEBSOCKET:
+            return matcher.websocket_capability(agent, url)
+        return matcher.capability(agent, target.method, url)
 
     def may_approve(self, operator: str, roles: Collection[str]) -> bool:
         """An operator who came with a JWT is named `entry:person`."""

@@ -8,16 +8,19 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
+from pillion.core.refusal import Code
+from pillion.core.target import Subject
 from pillion.policy.alerts import Alert, Webhook
 from pillion.policy.capability import Capability, Limit, Mode, Roles
 from pillion.policy.flows import Flow
 from pillion.policy.issuers import Issuer, JwtHolder
-from pillion.policy.match import Addresses, Globs, Match, Methods, Pattern, Subject
+from pillion.policy.kinds import AnyCapability
+from pillion.policy.match import Addresses, Globs, Methods, Pattern
 from pillion.policy.patterns import UrlPattern
 from pillion.policy.problems import suggestion
+from pillion.policy.proxied import ProxiedCapability, derived_from
 from pillion.policy.schema import FilePath, Name, NamedEntry, OneOrMore, OrNone, Versioned, from_text, matching
 from pillion.policy.secrets import HeaderName, Secret, Variable, at_most_one
-from pillion.refusal import Code
 from pillion.wire.exact_json import Number
 
 PASSTHROUGH = "passthrough"  # stands for the capability in the audit of a tunnel that was not opened
@@ -122,9 +125,9 @@ class Passthrough(NamedEntry):
     addresses: Addresses = ()
     description: str = ""
 
-    def as_capability(self) -> Capability:
-        match = Match.model_construct(url=self.host, addresses=self.addresses)
-        return Capability.model_construct(name=PASSTHROUGH, place=self.place, match=match, roles=self.roles, loop=None)
+    def as_capability(self) -> ProxiedCapability:
+        match = {"url": self.host.text, **({"addresses": list(self.addresses)} if self.addresses else {})}
+        return derived_from(self, PASSTHROUGH, {"match": match, "roles": list(self.roles), "loop": "none"})
 
 
 def _expectation(text: str) -> str:
@@ -156,7 +159,7 @@ class RuleTest(NamedEntry):
 class RuleFile(Versioned):
     agents: dict[Name, Agent] = Field(default_factory=dict)
     operators: dict[Name, Operator] = Field(default_factory=dict)
-    capabilities: dict[Name, Capability] = Field(default_factory=dict)
+    capabilities: dict[Name, AnyCapability] = Field(default_factory=dict)
     flows: dict[Name, Flow] = Field(default_factory=dict)
     issuers: dict[Name, Issuer] = Field(default_factory=dict)
     alerts: dict[Name, Alert] = Field(default_factory=dict)

@@ -4,10 +4,10 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from pillion.call import Trail
+from pillion.core.call import AuditDraft
+from pillion.core.refusal import Paused, Refusal
 from pillion.listeners.callbacks import call_back
 from pillion.pipeline import Pipeline
-from pillion.refusal import Paused, Refusal
 from pillion.storage.files import StoreError
 from pillion.tasks.packing import pack_refusal, unpack_call
 from pillion.tasks.task import Reason, State, Task
@@ -36,13 +36,11 @@ class Dispatcher:
 
     def _record_end(self, task: Task) -> Awaitable[None]:
         """Audits a task that no call ended: it expired, or a crash cut it off."""
-        about = Trail(agent=task.agent, capability=task.capability, task_id=task.id)
+        about = AuditDraft(agent=task.agent, capability=task.capability, task_id=task.id)
         action, note = (
             ("expire", "expired, and was not sent") if task.reason is Reason.EXPIRED else ("cut off", task.state)
         )
-        return self._current().services.recorder.operator(
-            "pillion", action, about, allowed=True, note=f"The task is {note}."
-        )
+        return self._current().recorder.operator("pillion", action, about, allowed=True, note=f"The task is {note}.")
 
     async def _send(self, task: Task) -> None:
         pipeline = self._current()
@@ -50,9 +48,8 @@ class Dispatcher:
             async with pipeline.ledger.lock(task.fingerprint):  # whoever added it may not have committed yet
                 packed = await pipeline.ledger.store.content(task.id, "call")
             if packed:
-                call = unpack_call(packed, task.caller)
-                call.trail.task_id = task.id
-                call.trail.notes |= {"approved_by": task.approvers} if task.approvers else {"async": True}
+                call = unpack_call(packed, task)
+                call.audit.notes |= {"approved_by": task.approvers} if task.approvers else {"async": True}
                 try:
                     if isinstance(body := (await pipeline.handle(call)).body, Stream):
                         await body.aclose()  # the ledger reads on
@@ -70,5 +67,5 @@ class Dispatcher:
 async def _give_up(pipeline: Pipeline, task_id: str, refusal: Refusal) -> None:
     async with pipeline.ledger.holding(task_id) as task:
         if task and task.state is State.PENDING:
-            error = pack_refusal(refusal, pipeline.services.recorder.redactor.text)
+            error = pack_refusal(refusal, pipeline.recorder.redactor.text)
             await pipeline.ledger.close(task, State.FAILED, Reason.REFUSED, error=error)

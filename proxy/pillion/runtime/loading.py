@@ -1,6 +1,5 @@
 """From files on disk to rules that may be put in force: parsed, tested, and with their secrets at hand."""
 
-import asyncio
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -81,10 +80,7 @@ def flows_of(policy: Policy) -> Mapping[str, RunFlow]:
 
 
 def tested(policy: Policy) -> Policy:
-    async def failures() -> list[Problem]:
-        return [problem async for problem in failed_tests(policy)]
-
-    if problems := asyncio.run(failures()):
+    if problems := list(failed_tests(policy)):
         raise InvalidFiles(*problems)
     return policy
 

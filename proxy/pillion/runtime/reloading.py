@@ -16,12 +16,12 @@ from watchfiles import watch
 
 from pillion.admin.context import RulesState
 from pillion.audit.record import timestamp
-from pillion.guards.stateful import Lasting
 from pillion.pipeline import Pipeline, RunFlow
 from pillion.policy.policy import Policy
 from pillion.policy.problems import InvalidFiles
 from pillion.policy.secrets import Secrets
 from pillion.runtime.loading import Files, Loaded, Snapshot, current_secrets
+from pillion.state import SharedState
 
 _LOOK_EVERY = 0.4
 _STILL_FOR = 0.3  # a writer that pauses must not have its half-written file loaded
@@ -35,13 +35,13 @@ logger = logging.getLogger(__name__)
 
 class Reloader:
     def __init__(
-        self, files: Files, snapshot: Snapshot, first: Loaded, lasting: Lasting, registry: CollectorRegistry
+        self, files: Files, snapshot: Snapshot, first: Loaded, state: SharedState, registry: CollectorRegistry
     ) -> None:
-        lasting.hub.adopt(lasting.hub.prepare(first.policy, first.secrets))
-        self.pipeline = Pipeline(first.policy, first.secrets, lasting, first.flows, self.current)
+        state.hub.adopt(state.hub.prepare(first.policy, first.secrets))
+        self.pipeline = Pipeline(first.policy, first.secrets, state, first.flows, self.current)
         self.state = RulesState(timestamp())
         self._files = files
-        self._lasting = lasting
+        self._state = state
         self._seen: Seen = snapshot, first.secrets
         self._hint = asyncio.Event()
         self._reloads = Counter("pillion_rule_reloads", "Attempts to load edited rules.", ["result"], registry=registry)
@@ -121,9 +121,9 @@ class Reloader:
         self._announce(loaded)
 
     async def _put_in_force(self, policy: Policy, secrets: Secrets, flows: Mapping[str, RunFlow]) -> None:
-        prepared = await asyncio.to_thread(self._lasting.hub.prepare, policy, secrets)
-        self.pipeline = await asyncio.to_thread(Pipeline, policy, secrets, self._lasting, flows, self.current)
-        self._lasting.hub.adopt(prepared)
+        prepared = await asyncio.to_thread(self._state.hub.prepare, policy, secrets)
+        self.pipeline = await asyncio.to_thread(Pipeline, policy, secrets, self._state, flows, self.current)
+        self._state.hub.adopt(prepared)
 
     def _announce(self, loaded: Loaded) -> None:
         policy = loaded.policy

@@ -21,10 +21,9 @@ from pillion.audit.log import AuditLog
 from pillion.connectors.dialer import upstream_trust
 from pillion.connectors.hub import Hub
 from pillion.connectors.kinds import missing_extra
-from pillion.guards.metrics import CallMetrics
-from pillion.guards.stateful import Lasting
 from pillion.identity.key_sets import KeySets
 from pillion.listeners.proxy import ProxyListener
+from pillion.metrics import CallMetrics
 from pillion.pipeline import Pipeline
 from pillion.runtime.dispatch import Dispatcher
 from pillion.runtime.loading import Files, Loaded, Snapshot
@@ -34,6 +33,7 @@ from pillion.runtime.rotation import RotatingKeys
 from pillion.runtime.servers import CannotListen, bind, refusing_faults, serving
 from pillion.runtime.stores import open_stores
 from pillion.runtime.upkeep import audit_upkeep, every, in_background
+from pillion.state import SharedState
 from pillion.storage.files import claimed
 
 if TYPE_CHECKING:
@@ -85,8 +85,8 @@ async def running(files: Files, snapshot: Snapshot, loaded: Loaded) -> AsyncIter
         hub, ledger = Hub(trust, loaded.policy.own_listeners), stores.ledger
         stack.push_async_callback(hub.close)
         metrics, key_sets = CallMetrics(registry), KeySets(hub.forwarder)
-        lasting = Lasting(audit, ledger, hub, metrics, stores.degradations, key_sets, stores.rates, stores.budgets)
-        reloader = Reloader(files, snapshot, loaded, lasting, registry)
+        state = SharedState(audit, ledger, hub, metrics, stores.degradations, key_sets, stores.rates, stores.budgets)
+        reloader = Reloader(files, snapshot, loaded, state, registry)
         dispatcher = Dispatcher(current := reloader.current)
         ledger.observers.append(dispatcher.send)
         admin = admin_app(Context(current, reloader.state, registry, dispatcher.send, stores.records, draining.is_set))

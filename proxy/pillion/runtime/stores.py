@@ -14,10 +14,10 @@ from pillion.alerts.degradations import Degradations
 from pillion.audit.log import AuditLog
 from pillion.audit.search import Query, local
 from pillion.connectors.kinds import missing_extra
-from pillion.guards.rates import Rates
 from pillion.policy.config import Config, SharedServer
 from pillion.policy.secrets import MissingSecret, secret_of
 from pillion.runtime.upkeep import LAST_EXPORT_SECONDS, every, in_background
+from pillion.stages.rates import Rates
 from pillion.storage.files import StoreError
 from pillion.storage.keys import DataKey
 from pillion.tasks.ledger import LEASE, Ledger

@@ -88,6 +88,17 @@ class SqlScope:
             splices += cap_rows(tree, tokens[0].start, tokens[-1].end + 1, self._max_rows)
         return spliced(sql, splices)
 
+    def filter_probes(self, attributes: Mapping[str, Any]) -> list[str]:
+        """Makes a statement that tries each row filter by itself.
+
+        Inside an agent's statement, a column that does not exist could be taken from the agent's own query.
+        """
+        return [
+            f"SELECT 1 FROM (SELECT 1 FROM {self.dialect.quoted(*table)}{each.clause(attributes)}) AS filtered LIMIT 0"
+            for table, each in self.filters.items()
+            if each.attributes <= attributes.keys()
+        ]
+
     def _check_table(self, table: TableName) -> None:
         if table in self.tables or ("*" in self._written and not is_system(table, self.dialect)):
             return

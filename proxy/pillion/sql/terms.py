@@ -2,6 +2,7 @@
 
 import re
 import string
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -43,3 +44,15 @@ class Dialect(StrEnum):
     def name_parts(self, dotted: str) -> list[str]:
         parts = _NAME_PART.findall(dotted.strip())
         return [self.fold(double or back or bare, quoted=not bare) for double, back, bare in parts]
+
+
+class DatabaseSchema(NamedTuple):
+    """What a scope needs to know about the real database."""
+
+    columns: Mapping[TableName, Sequence[str]]  # of the tables that have masked columns
+    fault: Exception | None = None  # why no statement can run: the scope does not fit, or the database is down
+
+
+class Catalog(NamedTuple):
+    columns: Mapping[TableName, Sequence[str]]
+    views: Mapping[TableName, str]

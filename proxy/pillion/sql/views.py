@@ -1,4 +1,4 @@
-"""Finds the listed views through which a statement could read what a rule's scope hides."""
+"""Finds where a rule's scope does not fit its database: a misspelt column, or a view that shows what it hides."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from pillion.sql.masked_columns import loosely
-from pillion.sql.scope import SqlScope
+from pillion.sql.scope import Columns, SqlScope
 from pillion.sql.terms import SqlRefused, TableName
 
 
@@ -22,8 +22,11 @@ class _Hidden:
     columns: set[str] = field(default_factory=set)
 
 
-def scope_gaps(scope: SqlScope, views: Mapping[TableName, str]) -> Iterator[str]:
+def scope_gaps(scope: SqlScope, columns: Columns, views: Mapping[TableName, str]) -> Iterator[str]:
     """Yields a sentence for each gap. `views` has the definition of each view in the database."""
+    for table, names in scope.masked.items():
+        for name in names - set(map(loosely, columns[table])):
+            yield f"mask_columns names {table.name}.{name}, which does not exist"
     for view in scope.tables & views.keys():
         try:
             hidden = _exposed_by(view, scope, views, {view})

@@ -3,9 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 _PARSERS = ThreadPoolExecutor(4, "sql")
 
 
-def off_the_loop(admit: Callable[[], str]) -> Awaitable[str]:
+T = TypeVar("T")
+
+
+def off_the_loop(admit: Callable[[], T]) -> Awaitable[T]:
     return asyncio.get_running_loop().run_in_executor(_PARSERS, admit)

@@ -10,7 +10,6 @@ import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import replace
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -20,6 +19,7 @@ from pillion.storage.files import StoreError
 from pillion.storage.keys import DataKey
 from pillion.tasks.store import TaskStore
 from pillion.tasks.task import Reason, State, Task
+from pillion.wire.values import replace
 
 _READ_ATTEMPTS = 3
 _LOOK_EVERY = 0.25  # for what ends by the clock, or in another sidecar
@@ -114,12 +114,12 @@ class Ledger:
         if self._in_flight:
             await self.store.renew_leases(list(self._in_flight), clock.now() + LEASE)
 
-    async def settle(self, ended: Task, answer: bytes | None = None) -> None:
+    async def settle(self, ended: Task, response: bytes | None = None) -> None:
         try:
             async with self.lock(ended.fingerprint):
                 stored = await self.store.by_id(ended.id) if ended.is_read else None
                 if not stored or stored.reason is not Reason.WITHDRAWN:
-                    await self.store.save(ended, answer=answer)
+                    await self.store.save(ended, response=response)
         except StoreError as error:
             logger.error("a task's outcome was not stored", extra={"task_id": ended.id, "cause": str(error)})
         finally:
@@ -150,7 +150,7 @@ class Ledger:
 
     def mark_delivered(self, task: Task) -> None:
         async def mark() -> None:
-            with suppress(StoreError):  # then a repeat gets the same answer once more, which harms nothing
+            with suppress(StoreError):  # then a repeat gets the same response once more, which harms nothing
                 await self.store.mark_delivered(task)
             self._being_marked.discard(task.id)
 
@@ -180,7 +180,7 @@ class Ledger:
         return cleared
 
     async def drain(self, within: float) -> None:
-        """Waits also for what begins meanwhile, such as the recording of a streamed answer."""
+        """Waits also for what begins meanwhile, such as the recording of a streamed response."""
         deadline = time.monotonic() + within
         while self._background and (left := deadline - time.monotonic()) > 0:
             await asyncio.wait(self._background, timeout=left)

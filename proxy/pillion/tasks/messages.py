@@ -1,12 +1,11 @@
 """What the retry guard and approval tell an agent."""
 
-from dataclasses import replace
-
-from pillion.call import Answer
-from pillion.refusal import Code, Paused, Refusal
+from pillion.core.refusal import Code, Paused, Refusal
+from pillion.core.repeating import repeat_advice
+from pillion.core.result import Result
+from pillion.protocols.http.response import HttpResponse, Receipt
 from pillion.tasks.repeats import Repeat
 from pillion.tasks.task import Task
-from pillion.wire.repeats import advice
 
 _REFUSALS = {
     Repeat.PENDING: (
@@ -46,7 +45,7 @@ def refusal_for(repeat: Repeat, task: Task, *, is_a_tool: bool = False) -> Refus
     note = f" The operator's note: {task.note}" if repeat is Repeat.REJECTED and task.note else ""
     if repeat is Repeat.POSSIBLE_DUPLICATE:
         note = (
-            f" {advice(task.id)}"
+            f" {repeat_advice(task.id)}"
             if is_a_tool
             else " If it is meant to happen again, send a new Idempotency-Key header."
         )
@@ -66,13 +65,13 @@ def key_reused(task: Task) -> Refusal:
     return Refusal(Code.KEY_REUSED, detail, task_id=task.id)
 
 
-def summary(task: Task) -> Answer:
-    """Stands in for an answer that Pillion does not have: an operator resolved the task, or it was too large."""
+def summary(task: Task) -> Result:
+    """Stands in for a response that Pillion does not have: an operator resolved the task, or it was too large."""
     status = task.status if task.status and task.status >= 400 else 200
-    return Answer.of_json({"task_id": task.id, "state": task.state}, status)
+    return HttpResponse.of_json({"task_id": task.id, "state": task.state}, status)
 
 
-def receipt(task: Task) -> Answer:
-    answer = Answer.of_json({"task_id": task.id, "state": task.state}, 202)
-    answer.headers.extend({"location": f"/tasks/{task.id}", "preference-applied": "respond-async"})
-    return replace(answer, is_receipt=True)
+def receipt(task: Task) -> Result:
+    reply = Receipt.of_json({"task_id": task.id, "state": task.state}, 202)
+    reply.headers.extend({"location": f"/tasks/{task.id}", "preference-applied": "respond-async"})
+    return reply

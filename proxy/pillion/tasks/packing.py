@@ -1,49 +1,123 @@
-"""A call or an answer as bytes to encrypt: one line of JSON, then the body."""
+"""A call or a result as bytes to encrypt: one line of JSON, then the body.
+
+These are sealed with the data key, so SQL cannot migrate them. What format 1 stored is upgraded as it is read.
+"""
 
 import json
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import astuple
+from functools import partial
+from typing import Any
+from urllib.parse import unquote
 
-from pillion.call import Answer, Call, InternalCaller
-from pillion.refusal import Code, Refusal
-from pillion.wire.headers import Headers
-from pillion.wire.mcp import Rpc
+from pillion.core.call import AuditDraft, Call, CallOptions, ResumedTask
+from pillion.core.caller import Principal
+from pillion.core.operation import Operation
+from pillion.core.refusal import Code, Refusal
+from pillion.core.result import Result
+from pillion.guards.permitted import Permitted
+from pillion.policy.capability import Capability
+from pillion.policy.proxied import McpCapability
+from pillion.policy.served import McpToolCapability
+from pillion.protocols.http.request import HttpRequest
+from pillion.protocols.http.response import HttpResponse
+from pillion.protocols.mcp.message import McpMessage
+from pillion.protocols.mcp.results import McpResponse
+from pillion.protocols.served import ServedCall
+from pillion.tasks.task import Task
+from pillion.wire import exact_json
+from pillion.wire.headers import Headers, MediaType
 from pillion.wire.url import Url
 
-
-def pack_call(call: Call, body: bytes) -> bytes:
-    url = call.url
-    head: dict[str, object] = {"method": call.method, "url": [url.scheme, url.host, url.port, url.path, url.query]}
-    head |= {
-        "claims": call.trail.claims,
-        "asks": call.asks,
-        "rpc": call.rpc and [call.rpc.envelope, call.rpc.mirrors, call.rpc.endpoint],
-    }
-    return _pack(head, call.headers, body)
+_FORMAT = 2
+Head = dict[str, Any]
 
 
-def unpack_call(packed: bytes, caller: InternalCaller) -> Call:
-    line, _, body = packed.partition(b"\n")
-    head = json.loads(line)
+def pack_call(call: Permitted) -> bytes:
+    operation = call.original
+    head: Head = {"claims": call.principal.claims, "options": vars(call.options) | {"is_async": False}}
+    if isinstance(operation, ServedCall):
+        head |= {"kind": "served", "capability": operation.capability}
+    elif isinstance(operation, McpMessage):
+        head |= {"kind": "mcp", "url": astuple(operation.url), "envelope": exact_json.dumps(operation.envelope)}
+        head |= {"mirrors": operation.mirrors, "endpoint": operation.endpoint}
+    else:
+        assert isinstance(operation, HttpRequest)
+        head |= {"kind": "http", "url": astuple(operation.url), "method": operation.method}
+    assert isinstance(operation.body, bytes)
+    return _pack(head, operation.headers, operation.body)
+
+
+def unpack_call(packed: bytes, task: Task) -> Call:
+    """Makes the call with which Pillion sends the task."""
+    head, body = _unpack(packed)
+    head = head if "format" in head else _call_of_format_1(head)
+    headers = Headers(head["headers"])
+    operation: Operation
+    if head["kind"] == "http":
+        operation = HttpRequest(method=head["method"], url=Url(*head["url"]), headers=headers, body=body)
+    elif head["kind"] == "served":
+        operation = ServedCall(
+            capability=head["capability"], values=exact_json.loads(body.decode()), headers=headers, body=body
+        )
+    else:
+        operation = McpMessage(
+            url=Url(*head["url"]),
+            envelope=exact_json.loads(head["envelope"]),
+            values=exact_json.loads(body.decode()),
+            mirrors=head["mirrors"],
+            endpoint=head["endpoint"],
+            headers=headers,
+            body=body,
+        )
     return Call(
-        method=head["method"],
-        url=Url(*head["url"]),
-        headers=Headers(head["headers"]),
-        body=body,
-        caller=replace(caller, claims=head["claims"]),
-        asks=head["asks"],
-        rpc=head["rpc"] and Rpc(*head["rpc"]),
+        operation=operation,
+        caller=Principal(task.agent, head["claims"]),
+        options=CallOptions(**head["options"]),
+        task=ResumedTask(task.id, task.is_read),
+        audit=AuditDraft(task_id=task.id),
     )
 
 
-def pack_result(answer: Answer, body: bytes) -> bytes:
-    return _pack({"status": answer.status}, answer.headers, body)
+def _call_of_format_1(head: Head) -> Head:
+    asks = head["asks"] or {}
+    options = {
+        "callback": asks.get("pillion-callback", ""),
+        "user_request": unquote(asks.get("pillion-user-request", "")),
+    }
+    head = head | {"options": options | {"connector": asks.get("via"), "reflecting_flow": asks.get("reflect as")}}
+    if head["rpc"]:
+        envelope, mirrors, endpoint = head["rpc"]
+        return head | {"kind": "mcp", "envelope": json.dumps(envelope), "mirrors": mirrors, "endpoint": endpoint}
+    scheme, _, _, path, _ = head["url"]
+    return head | ({"kind": "served", "capability": path[1:]} if scheme == "pillion" else {"kind": "http"})
 
 
-def unpack_result(packed: bytes) -> Answer:
-    line, _, body = packed.partition(b"\n")
-    head = json.loads(line)
-    return Answer(head["status"], Headers(head["headers"]), body)
+def pack_result(result: Result, body: bytes) -> bytes:
+    head: Head = {"status": result.status, "is_declined": result.is_declined, "is_tool_error": result.is_tool_error}
+    head |= (
+        {"kind": "mcp", "was_streamed": result.was_streamed} if isinstance(result, McpResponse) else {"kind": "http"}
+    )
+    return _pack(head, result.headers, body)
+
+
+def unpack_result(packed: bytes, capability: Capability) -> Result:
+    head, body = _unpack(packed)
+    if "format" not in head:
+        return _result_of_format_1(head["status"], Headers(head["headers"]), body, capability)
+    kind = partial(McpResponse, was_streamed=head["was_streamed"]) if head["kind"] == "mcp" else HttpResponse
+    flags = {name: head[name] for name in ("is_declined", "is_tool_error")}
+    return kind(head["status"], Headers(head["headers"]), body, **flags)
+
+
+def _result_of_format_1(status: int, headers: Headers, body: bytes, capability: Capability) -> Result:
+    is_from_mcp = isinstance(capability, McpCapability | McpToolCapability)
+    if not is_from_mcp or MediaType.of(headers).name != "application/mcp+json":
+        return HttpResponse(status, headers, body)
+    was_streamed = bool(headers.popall("pillion-streamed", None))
+    return McpResponse.of(
+        exact_json.loads(body.decode()), 200 if status == 422 else status, headers, was_streamed=was_streamed
+    )
 
 
 def pack_refusal(refusal: Refusal, redact: Callable[[str], str]) -> str:
@@ -52,8 +126,15 @@ def pack_refusal(refusal: Refusal, redact: Callable[[str], str]) -> str:
 
 def unpack_refusal(packed: str, task_id: str) -> Refusal:
     said = json.loads(packed)
-    return Refusal(Code(said["code"]), said["detail"], retryable=said["retryable"], task_id=task_id)
+    refusal = Refusal(Code(said["code"]), said["detail"], retryable=said["retryable"], task_id=task_id)
+    refusal.is_stored = True
+    return refusal
 
 
-def _pack(head: dict[str, object], headers: Headers, body: bytes) -> bytes:
-    return json.dumps({**head, "headers": list(headers.items())}).encode() + b"\n" + body
+def _pack(head: Head, headers: Headers, body: bytes) -> bytes:
+    return json.dumps({"format": _FORMAT, **head, "headers": list(headers.items())}).encode() + b"\n" + body
+
+
+def _unpack(packed: bytes) -> tuple[Head, bytes]:
+    line, _, body = packed.partition(b"\n")
+    return json.loads(line), body

@@ -1,10 +1,10 @@
-"""Keeps a copy of a write's streamed answer. It reads on if the agent hangs up, so that a repeat can be answered."""
+"""Keeps a copy of a write's streamed response. It reads on if the agent hangs up, so that a repeat can be answered."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from pillion.refusal import Code, Refusal
+from pillion.core.refusal import Code, Refusal
 from pillion.wire.stream import Chunks, Stream
 
 # Called once: with the body, with None if it was too large to keep, or with what broke it.
@@ -36,8 +36,8 @@ class Recording:
             failure = refusal
             failure.sent = True  # whoever raised it, the upstream had begun to answer
         except Exception as error:  # or the task would run for good, and its agent wait as long
-            logger.error("a guard failed, so an answer was cut", exc_info=error)
-            detail = "The call was sent, but Pillion could not finish checking its answer. Report it to an operator."
+            logger.error("a guard failed, so a response was cut", exc_info=error)
+            detail = "The call was sent, but Pillion could not finish checking its response. Report it to an operator."
             failure = Refusal(Code.INTERNAL_ERROR, detail, sent=True)
         finally:
             await self._upstream.aclose()

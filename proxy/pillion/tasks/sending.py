@@ -1,17 +1,17 @@
 """Sends a task that has been started, and settles it with whatever comes of that."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 
 from pillion import clock
-from pillion.call import NOT_CARRIED_OUT, Answer, Trail
+from pillion.core.refusal import Code, Paused, Refusal
+from pillion.core.result import Outcome, Result
 from pillion.policy.capability import Retry
-from pillion.refusal import Code, Paused, Refusal
 from pillion.tasks.ledger import Ledger
 from pillion.tasks.packing import pack_refusal, pack_result
 from pillion.tasks.recording import Recording
 from pillion.tasks.task import Reason, State, Task
 from pillion.wire.stream import Stream
+from pillion.wire.values import replace
 
 
 class Attempt:
@@ -25,15 +25,15 @@ class Attempt:
         self._keep_bytes = keep_bytes
         self._redact = redact
 
-    async def run(self, send: Callable[[], Awaitable[Answer]], trail: Trail) -> Answer:
+    async def run(self, send: Callable[[], Awaitable[Result]]) -> Result:
         self._ledger.mark_in_flight(self._task)
         try:
-            answer = await send()
+            response = await send()
         except Paused as paused:
             await self._ledger.pause(self._task, str(paused.task_id), paused.journal)
             raise
         except Refusal as refusal:
-            self._task = replace(self._task, is_read=True) if trail.only_read else self._task
+            self._task = replace(self._task, is_read=True) if refusal.wrote_nothing else self._task
             await self._failed(refusal)
             raise
         except BaseException:
@@ -45,27 +45,29 @@ class Attempt:
             raise
 
         async def finish(body: bytes | Refusal | None) -> None:
-            await (self._failed(body) if isinstance(body, Refusal) else self._answered(answer, body))
+            await (self._failed(body) if isinstance(body, Refusal) else self._answered(response, body))
 
-        self._task = replace(self._task, is_read=True) if trail.only_read else self._task
-        body = answer.body
+        self._task = replace(self._task, is_read=True) if response.wrote_nothing else self._task
+        body = response.body
         if isinstance(body, Stream):
             recording = Recording(body, self._keep_bytes, finish)
             self._ledger.in_background(recording.run())
             body = recording.stream
         else:
             await finish(body if len(body) <= self._keep_bytes else None)
-        return replace(answer, body=body, on_delivered=lambda: self._ledger.mark_delivered(self._task))
+        return replace(
+            response, body=body, task_id=self._task.id, on_delivered=lambda: self._ledger.mark_delivered(self._task)
+        )
 
-    async def _answered(self, answer: Answer, body: bytes | None) -> None:
-        if answer.status < 400 and answer.status not in NOT_CARRIED_OUT:
+    async def _answered(self, response: Result, body: bytes | None) -> None:
+        if (outcome := response.outcome(self._retry.safe_statuses)) is Outcome.SUCCEEDED:
             state = State.SUCCEEDED
-        elif self._task.is_read or answer.status < 500 or answer.status in self._retry.safe_statuses:
+        elif self._task.is_read or outcome is Outcome.DECLINED:
             state = State.FAILED
         else:
             state = State.UNKNOWN
-        self._end(state=state, reason=Reason.ANSWERED, status=answer.status)
-        await self._ledger.settle(self._task, None if body is None else pack_result(answer, body))
+        self._end(state=state, reason=Reason.ANSWERED, status=response.status)
+        await self._ledger.settle(self._task, None if body is None else pack_result(response, body))
 
     async def _failed(self, refusal: Refusal) -> None:
         refusal.task_id = self._task.id

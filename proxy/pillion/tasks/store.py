@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any, Literal, Protocol
 
 from pillion.storage.keys import DataKey
@@ -10,6 +10,7 @@ from pillion.tasks.credentials import UpstreamCredential
 from pillion.tasks.packing import unpack_call
 from pillion.tasks.task import Reason, State, Task
 from pillion.wire.headers import Headers
+from pillion.wire.values import replace
 
 MIGRATIONS = (
     """
@@ -70,9 +71,9 @@ class TaskStore:
         self.execute = database.execute
         self._key = key
 
-    async def save(self, task: Task, *, call: bytes | None = None, answer: bytes | None = None) -> None:
+    async def save(self, task: Task, *, call: bytes | None = None, response: bytes | None = None) -> None:
         """`call` is kept from a task's first save, and `answer` from its last."""
-        sealed = [content and self._key.seal(content, task.id) for content in (call, answer)]
+        sealed = [content and self._key.seal(content, task.id) for content in (call, response)]
         await self.execute(_SAVE, [*(getattr(task, column) for column in _COLUMNS), *sealed])
 
     async def content(self, task_id: str, column: Literal["call", "answer", "journal"]) -> bytes | None:
@@ -118,7 +119,9 @@ class TaskStore:
 
     async def _with_credential(self, task: Task) -> Task:
         packed = await self.content(task.id, "call")
-        credential = UpstreamCredential.of(unpack_call(packed, task.caller).headers if packed else Headers(), self._key)
+        credential = UpstreamCredential.of(
+            unpack_call(packed, task).operation.headers if packed else Headers(), self._key
+        )
         return replace(task, credential=credential.digests[0], credential_holder=credential.holder)
 
     async def newest(self, state: State | None, limit: int, is_visible: Callable[[str, str], bool]) -> list[Task]:

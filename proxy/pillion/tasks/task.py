@@ -4,7 +4,6 @@ import hashlib
 from dataclasses import KW_ONLY
 from enum import StrEnum
 
-from pillion.call import InternalCaller
 from pillion.wire.values import frozen
 
 
@@ -72,10 +71,6 @@ class Task:
     @property
     def has_ended(self) -> bool:
         return self.state not in (State.PENDING, State.RUNNING)
-
-    @property
-    def caller(self) -> InternalCaller:
-        return InternalCaller(self.agent, self.id, self.is_read)
 
     @property
     def outcome_was_delivered(self) -> bool:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote_plus, unquote_plus
 
 from pillion.wire import exact_json
@@ -50,6 +50,15 @@ def _pairs(source: ArgumentSource, text: str) -> Iterator[Argument]:
 
 
 class Arguments:
+    @classmethod
+    def of_document(cls, path: Mapping[str, str], document: dict[str, Any]) -> Self:
+        """Takes arguments that have been parsed already."""
+        arguments = cls(path, None, b"", MediaType())
+        arguments._document = document
+        for name, value in exact_json.pairs_of(document):
+            arguments._by_name[_loosely(name)].append(Argument(ArgumentSource.JSON, name, value))
+        return arguments
+
     def __init__(self, path: Mapping[str, str], query: str | None, body: bytes, media: MediaType) -> None:
         self._query, self._body, self._media = query or "", body, media
         self._document: Any = None
@@ -118,7 +127,7 @@ class Arguments:
             case ArgumentSource.FORM:
                 return None, _with_pair(self._body.decode(), first, text).encode()
             case ArgumentSource.JSON:
-                return None, exact_json.dumps(_with_member(self._document, [first, *deeper], text)).encode()
+                return None, exact_json.dumps(with_member(self._document, [first, *deeper], text)).encode()
             case ArgumentSource.MULTIPART:
                 whole = Multipart.parse(self._body, self._media)
                 parts = (replace(part, content=text.encode()) if part.name == first else part for part in whole.parts)
@@ -155,6 +164,6 @@ def _with_pair(text: str, name: str, value: str) -> str:
     return "&".join(f"{key}={quote_plus(value)}" if unquote_plus(key) == name else pair for key, pair in pairs)
 
 
-def _with_member(document: dict[str, Any], names: list[str], text: str) -> dict[str, Any]:
+def with_member(document: dict[str, Any], names: list[str], text: str) -> dict[str, Any]:
     first, *deeper = names
-    return {**document, first: _with_member(document[first], deeper, text) if deeper else text}
+    return {**document, first: with_member(document[first], deeper, text) if deeper else text}

@@ -21,3 +21,20 @@ def as_document(headers: Headers, body: bytes) -> Any:
         if media.is_json or text.lstrip().startswith(("{", "[")):
             return exact_json.loads(text)
     return text or None
+
+
+def dig(document: Any, *path: str | int) -> Any:
+    """Follows a path into a document, and gives None where the document has another shape."""
+    try:
+        for step in path:
+            document = document[step]
+    except (LookupError, TypeError):
+        return None
+    return document
+
+
+def text_of(content: Any) -> str:
+    """Joins the text of a message whose content is a string, or a list of parts."""
+    if isinstance(content, list):
+        return "\n".join(text for part in content if isinstance(text := dig(part, "text"), str))
+    return content if isinstance(content, str) else ""

@@ -106,3 +106,6 @@ async def read_whole(body: bytes | Stream, limit: int) -> bytes:
 async def discard(body: bytes | Stream) -> None:
     if isinstance(body, Stream):
         await body.aclose()
+
+
+Body = bytes | Stream

@@ -1,12 +1,25 @@
-"""Dataclasses for what is made anew for every call."""
+"""Immutable values that are cheap enough to make and copy several times for every call."""
 
 from dataclasses import dataclass, field
-from typing import TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, TypeVar, dataclass_transform
 
 T = TypeVar("T")
+
+__all__ = ["frozen", "replace"]
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def frozen(cls: type[T]) -> type[T]:
-    """Frozen for the type checker only: `frozen=True` makes each instance take four times as long to build."""
-    return dataclass(slots=True, unsafe_hash=True)(cls)
+    """Makes a dataclass that is frozen for the type checker only. `frozen=True` takes four times as long to build."""
+    return dataclass(unsafe_hash=True)(cls)
+
+
+if TYPE_CHECKING:
+    from dataclasses import replace
+else:
+
+    def replace(value, /, **changes):
+        """Does what `dataclasses.replace` does, for a `frozen` class, without walking its fields."""
+        copy = object.__new__(type(value))
+        copy.__dict__ = {**value.__dict__, **changes}
+        return copy

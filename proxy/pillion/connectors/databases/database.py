@@ -1,30 +1,25 @@
 """What every database does alike. A subclass only runs one statement."""
 
 import asyncio
-import time
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import partial
 from typing import Any, ClassVar
-from weakref import WeakKeyDictionary
 
 from pillion.connectors.connector import Delivery, EventSource, Invocation
 from pillion.connectors.databases.polling import RecentRows
+from pillion.core.refusal import Code, Refusal
 from pillion.policy.operations import statement
-from pillion.refusal import Code, Refusal
-from pillion.sql.masked_columns import loosely
-from pillion.sql.scope import Columns, SqlScope
+from pillion.policy.served import QueryCapability, SqlCapability, SubscribeCapability
+from pillion.sql.scope import SqlScope
 from pillion.sql.statements import Statement
-from pillion.sql.terms import Dialect, SqlRefused, TableName
-from pillion.sql.views import scope_gaps
-from pillion.sql.workers import off_the_loop
-from pillion.wire.arguments import member
+from pillion.sql.terms import Catalog, Dialect, SqlRefused, TableName
+from pillion.wire.documents import dig
 
 _DEFAULT_MAX_ROWS = 1000
 _POLLED_AT_ONCE = 200
 _FETCHED_FIRST = 16
-_SCHEMA_TRUSTED_FOR = 1  # second
 
 
 class Rejected(Exception):
@@ -59,6 +54,11 @@ class Job:
         """How many rows to fetch next: few, until their size is known. One too many shows that the result is cut."""
         fitting = (self._room - self._size) * len(self.rows) // self._size if self._size else _FETCHED_FIRST
         return min(self.max_rows - len(self.rows), fitting, 255) + 1
+
+    @property
+    def scope(self) -> SqlScope | None:
+        """Is set for a statement that the agent wrote."""
+        return rule.sql.scope if isinstance(rule := self.invocation.rule, SqlCapability) else None
 
     @property
     def _room(self) -> int:
@@ -107,25 +107,32 @@ class Database(EventSource):
     async def views(self, scope: SqlScope, run: Runner) -> dict[TableName, str]:
         """Reads the definition of each view."""
 
-    @cached_property
-    def _checked_until(self) -> WeakKeyDictionary[SqlScope, float]:
-        return WeakKeyDictionary()
+    async def catalog(self, invocation: Invocation, probes: list[str] | None) -> Catalog:
+        """Reads the columns of the rule's masked tables. With `probes`, it runs those and reads the views too."""
+        scope, run = (
+            invocation.rule_as(SqlCapability).sql.scope,
+            partial(self._ran, invocation=invocation, max_rows=2**31),
+        )
+        columns = {
+            table: (await run(f"SELECT * FROM {self.dialect.quoted(*table)} LIMIT 0", ())).columns
+            for table in scope.masked
+        }
+        for probe in probes or ():
+            await run(probe, ())
+        return Catalog(columns, {} if probes is None else await self.views(scope, run))
 
     async def invoke(self, invocation: Invocation) -> Any:
-        rule = invocation.rule
-        if rule.query:
+        if isinstance(rule := invocation.rule, QueryCapability):
             job = await self._ran(*_bound(rule.query, invocation.value_of), invocation, rule.max_rows)
         else:
-            assert rule.sql
-            job = await self._ran(
-                await self._scoped(invocation), (), invocation, rule.sql.max_rows or _DEFAULT_MAX_ROWS
-            )
-        affected = {"affected": job.affected} if rule.query and not rule.query.is_read else {}
+            sql = invocation.rule_as(SqlCapability).sql
+            text = dig(invocation.arguments, *(sql.field or "").split("."))
+            job = await self._ran(text, (), invocation, sql.max_rows or _DEFAULT_MAX_ROWS)
+        affected = {"affected": job.affected} if isinstance(rule, QueryCapability) and not rule.query.is_read else {}
         return {"rows": job.records(), "truncated": job.truncated, **affected}
 
     async def subscribe(self, invocation: Invocation, after: str | None) -> AsyncGenerator[Delivery | None, None]:
-        rule = invocation.rule.subscribe
-        assert rule
+        rule = invocation.rule_as(SubscribeCapability).subscribe
         source = f"FROM {rule.table} WHERE ({rule.where}\n)"
 
         async def rows(text: str, most: int = _POLLED_AT_ONCE) -> Job:
@@ -161,59 +168,14 @@ class Database(EventSource):
                 yield Delivery(record, str(recent.position))
             await asyncio.sleep(0 if job.rows else rule.every)
 
-    async def _scoped(self, invocation: Invocation) -> str:
-        """The guard has scoped the statement already, unless that needs the masked tables' columns."""
-        rule = invocation.rule.sql
-        assert rule
-        text: Any = invocation.arguments
-        for name in (rule.field or "").split("."):
-            text = member(text, name)
-        if not (rule.mask_columns or rule.row_filter):
-            return str(text)
-        columns = {
-            table: (await self._ran(f"SELECT * FROM {self.dialect.quoted(*table)} LIMIT 0", (), invocation, 1)).columns
-            for table in rule.scope.masked
-        }
-        facts = {
-            name: invocation.value_of(f"agent.{name}")
-            for name in rule.scope.attributes & {"name", "roles", *invocation.caller.attributes}
-        }
-        try:
-            await self._check_schema(rule.scope, columns, facts, invocation)
-            if not rule.mask_columns:
-                return str(text)
-            return await off_the_loop(lambda: rule.scope.admit(text, facts, columns, cap=False))
-        except SqlRefused as refused:
-            raise Refusal(Code.SQL_REFUSED, str(refused)) from None
-
-    async def _check_schema(
-        self, scope: SqlScope, columns: Columns, attributes: Mapping[str, Any], invocation: Invocation
-    ) -> None:
-        """Refuses every statement while the rule does not hide what its author meant it to."""
-        gaps = [
-            f"mask_columns names {table.name}.{name}, which does not exist"
-            for table, names in scope.masked.items()
-            for name in names - set(map(loosely, columns[table]))
-        ]
-        if not gaps and self._checked_until.get(scope, 0) < time.monotonic():
-            views = await self.views(scope, lambda text, values: self._ran(text, values, invocation, 2**31))
-            gaps = await asyncio.to_thread(list, scope_gaps(scope, views))
-            # By itself, since inside a statement a column that does not exist could be taken from the agent's own.
-            for table, row_filter in scope.filters.items():
-                if row_filter.attributes <= attributes.keys():
-                    rows = f"SELECT 1 FROM {self.dialect.quoted(*table)}{row_filter.clause(attributes)}"
-                    await self._ran(f"SELECT 1 FROM ({rows}) AS filtered LIMIT 0", (), invocation, 1)
-            self._checked_until[scope] = 0 if gaps else time.monotonic() + _SCHEMA_TRUSTED_FOR
-        if gaps:
-            raise SqlRefused(f"Nothing was read, since the rule does not fit the database: {gaps[0]}. Report it.")
-
     async def _ran(self, text: str, values: Sequence[Any], invocation: Invocation, max_rows: int) -> Job:
         try:
             await self.run(job := Job(text, values, invocation, max_rows))
         except Rejected as why:
-            invocation.call.trail.notes["tool_error"] = True
-            code = Code.SQL_REFUSED if invocation.rule.sql else Code.BAD_ARGUMENTS
-            raise Refusal(
+            code = Code.SQL_REFUSED if job.scope else Code.BAD_ARGUMENTS
+            refusal = Refusal(
                 code, f"The database turned this down, and nothing changed: {str(why)[:400].rstrip('.')}."
-            ) from None
+            )
+            refusal.is_tool_error = True
+            raise refusal from None
         return job

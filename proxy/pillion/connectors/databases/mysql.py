@@ -107,14 +107,14 @@ class MySql(PooledDatabase):
             await cursor.execute(sql)
 
     async def begin(self, connection: Any, job: Job) -> None:
-        invocation, sql = job.invocation, job.invocation.rule.sql
+        invocation = job.invocation
         is_maria = "MariaDB" in connection.get_server_info()
         limit = (
             f"max_statement_time = {invocation.timeout}"
             if is_maria
             else f"max_execution_time = {round(invocation.timeout * 1000)}"
         )
-        schema = (sql and sql.scope.schema) or unquote(urlsplit(self.url).path[1:])
+        schema = (job.scope and job.scope.schema) or unquote(urlsplit(self.url).path[1:])
         settings = [
             f"SET SESSION TRANSACTION READ {'WRITE' if invocation.is_write else 'ONLY'}",
             f"SET {limit}, sql_select_limit = {'DEFAULT' if invocation.is_write else job.max_rows + 1}",

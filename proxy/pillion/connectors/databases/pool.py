@@ -38,7 +38,7 @@ class PooledDatabase(Database):
         """Whether the connection can be used again."""
 
     async def run(self, job: Job) -> None:
-        within = job.invocation.rule.timeout.connect
+        within = job.invocation.timeouts.connect
         async with self._connection(lambda connection: self.begin(connection, job), within) as connection:
             try:
                 if not await self.execute(connection, job):

@@ -17,7 +17,9 @@ from pillion.connectors.databases.pool import PooledDatabase
 from pillion.connectors.kinds import ConnectorContext
 from pillion.connectors.subscriptions import Inbox
 from pillion.connectors.url_options import url_options
+from pillion.policy.capability import Capability
 from pillion.policy.connectors import ServerConfig
+from pillion.policy.served import SubscribeCapability
 from pillion.sql.scope import SqlScope
 from pillion.sql.terms import Dialect, TableName
 from pillion.wire import exact_json
@@ -123,17 +125,17 @@ class Postgres(PooledDatabase):
             raise Rejected(_without_data(error)) from None
 
     async def begin(self, connection: Any, job: Job) -> None:
-        invocation, sql = job.invocation, job.invocation.rule.sql
+        invocation = job.invocation
         settings = [
             "BEGIN" if invocation.is_write else "BEGIN READ ONLY",
             f"SET LOCAL statement_timeout = {max(round(invocation.timeout * 1000), 1)}",
             f"SET LOCAL pillion.agent = '{invocation.caller.agent}'",  # a name has no quotes
-            *([f"SET LOCAL search_path = {self.dialect.quoted(sql.scope.schema)}"] if sql else []),
+            *([f"SET LOCAL search_path = {self.dialect.quoted(job.scope.schema)}"] if job.scope else []),
         ]
         await connection.execute("; ".join(settings))
 
     async def execute(self, connection: Any, job: Job) -> bool:
-        is_kept = not (job.invocation.is_write or job.invocation.rule.sql)
+        is_kept = not (job.invocation.is_write or job.scope)
         prepared = earlier = connection.prepared.pop(job.text, None) if is_kept else None
         try:
             prepared = earlier or await connection.prepare(
@@ -148,7 +150,9 @@ class Postgres(PooledDatabase):
                 raise Rejected("a parameter is missing, or has a value that does not fit its column's type") from None
             job.columns = [attribute.name for attribute in prepared.get_attributes()]
             has_records = any(each.type.name in ("record", "record[]", "_record") for each in prepared.get_attributes())
-            if has_records and any(mask.fields for mask in job.invocation.rule.masks):  # they come without names
+            if has_records and any(
+                mask.fields for mask in job.invocation.rule_as(Capability).masks
+            ):  # they come without names
                 raise Rejected("a column is an anonymous row, which cannot be masked; select its fields")
             if job.invocation.is_write:
                 job.keep(await prepared.fetch(*values))
@@ -181,12 +185,11 @@ class Postgres(PooledDatabase):
         return True
 
     async def subscribe(self, invocation: Invocation, after: str | None) -> AsyncGenerator[Delivery | None, None]:
-        rule = invocation.rule.subscribe
-        assert rule
+        rule = invocation.rule_as(SubscribeCapability).subscribe
         if not rule.channel:
             async for delivery in super().subscribe(invocation, after):
                 yield delivery
-        connection, inbox = await self.fresh(invocation.rule.timeout.connect), Inbox()
+        connection, inbox = await self.fresh(invocation.timeouts.connect), Inbox()
         try:
             connection.add_termination_listener(lambda _: inbox.fail(ConnectionError()))
             await connection.add_listener(rule.channel, lambda _, __, channel, text: inbox.put(text.encode(), channel))

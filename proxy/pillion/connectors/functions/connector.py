@@ -14,8 +14,8 @@ from pydantic import ValidationError
 from pillion.connectors.connector import Connector, Invocation
 from pillion.connectors.functions.discovery import discover
 from pillion.connectors.kinds import ConnectorContext
+from pillion.core.refusal import Code, Refusal
 from pillion.policy.connectors import FunctionConfig
-from pillion.refusal import Code, Refusal
 from pillion.wire import exact_json
 
 

@@ -10,9 +10,9 @@ from google.protobuf import json_format, message_factory
 from pillion.connectors.connector import Connector, Invocation, Offer, ToolError, Unavailable
 from pillion.connectors.grpc import descriptors
 from pillion.connectors.kinds import ConnectorContext
+from pillion.core.refusal import Code, Refusal
 from pillion.policy.arguments import plain
 from pillion.policy.connectors import GrpcConfig
-from pillion.refusal import Code, Refusal
 
 _OPTIONS = [
     ("grpc.enable_retries", 0),
@@ -39,7 +39,7 @@ class GrpcConnector(Connector):
         return [descriptors.offer_of(name, method) for name, method in self._methods.items()]
 
     async def invoke(self, invocation: Invocation) -> Any:
-        await self._ready(invocation.rule.timeout.connect)
+        await self._ready(invocation.timeouts.connect)
         try:
             if invocation.tool not in self._methods and not self._config.descriptor_set:  # it may be new
                 await self._reflect()
@@ -65,13 +65,13 @@ class GrpcConnector(Connector):
         }
         send = self._channel.unary_unary(f"/{invocation.tool}", request.SerializeToString, response.FromString)
         try:
-            answer = await send(message, timeout=invocation.timeout, metadata=tuple(metadata.items()))
+            result = await send(message, timeout=invocation.timeout, metadata=tuple(metadata.items()))
         except grpc.aio.AioRpcError as error:
             if (code := error.code().name) == "DEADLINE_EXCEEDED":
                 raise TimeoutError from None
             raise error if code in _MAY_HAVE_RUN else ToolError(f"{code}: {error.details()}") from None
         return json_format.MessageToDict(
-            answer, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+            result, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
         )
 
     async def health(self) -> None:

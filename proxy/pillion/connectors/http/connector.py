@@ -3,33 +3,39 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from pillion.call import NOT_CARRIED_OUT, Answer, Call, Effect, InternalCaller
 from pillion.connectors.connector import Connector, Invocation
+from pillion.connectors.credentials import AnyOperation, CredentialInjector
 from pillion.connectors.failures import Failures
 from pillion.connectors.http.requests import build
 from pillion.connectors.http.tokens import ClientCredentials, signed_for
 from pillion.connectors.kinds import ConnectorContext
-from pillion.connectors.scrubbed import scrubbed
-from pillion.masking.scrubbing import Scrubber
+from pillion.core.operation import Effect
+from pillion.core.refusal import Code, Refusal
+from pillion.core.result import NOT_CARRIED_OUT, Result
 from pillion.policy.addresses import AddressScope
 from pillion.policy.capability import BRIEF
 from pillion.policy.connectors import Web
-from pillion.refusal import Code, Refusal
-from pillion.wire.codings import accepting_only_readable
-from pillion.wire.headers import Headers, edited
+from pillion.policy.served import HttpCapability
+from pillion.protocols.http.request import HttpRequest
+from pillion.protocols.http.response import HttpResponse
+from pillion.wire.headers import Headers
 from pillion.wire.stream import discard
 
 _CONNECT_WITHIN = 3
 
 
-async def without_redirect(answer: Answer, invocation: Invocation) -> Answer:
+def effect_of(invocation: Invocation) -> Effect:
+    return Effect.WRITE if invocation.is_write else Effect.READ
+
+
+async def without_redirect(reply: Result, invocation: Invocation) -> Result:
     """Says what a redirect means for a write, since whoever invokes a capability cannot follow one."""
-    if not (invocation.is_write and 300 <= answer.status < 400):
-        return answer
-    await discard(answer.body)
-    if answer.status in NOT_CARRIED_OUT:
-        return Answer.of_json("The upstream redirected this write, and did not carry it out.", answer.status)
-    return Answer.of_json({"status": answer.status, "location": answer.headers.get("location")})
+    if not (invocation.is_write and 300 <= reply.status < 400):
+        return reply
+    await discard(reply.body)
+    if reply.status in NOT_CARRIED_OUT:
+        return HttpResponse.of_json("The upstream redirected this write, and did not carry it out.", reply.status)
+    return HttpResponse.of_json({"status": reply.status, "location": reply.headers.get("location")})
 
 
 class HttpConnector(Connector):
@@ -42,36 +48,40 @@ class HttpConnector(Connector):
         self._reach = AddressScope.of(config.base_url.host)
         self._oauth = ClientCredentials(config.oauth, context) if config.oauth else None
 
-    async def invoke(self, invocation: Invocation) -> Answer:
-        assert invocation.rule.request
-        answer = await self.send(build(invocation.rule.request, self.config.base_url, invocation), invocation)
-        return await without_redirect(answer, invocation)
+    async def invoke(self, invocation: Invocation) -> Result:
+        request = build(invocation.rule_as(HttpCapability).request, self.config.base_url, invocation)
+        reply = await self.send(request, invocation)
+        return await without_redirect(reply, invocation)
 
-    async def send(self, call: Call, invocation: Invocation) -> Answer:
+    async def send(self, call: HttpRequest, invocation: Invocation) -> Result:
         if invocation.policy.matcher.denial(call.method, call.url):
             raise Refusal(Code.NOT_ALLOWED, "Nothing was sent: a deny rule forbids the URL that this leads to.")
-        effect, timeout = Effect.WRITE if invocation.is_write else Effect.READ, invocation.rule.timeout
+        forward = self._context.forwarder.send
         return await self.authorized(
-            call, invocation, lambda call: self._context.forwarder.send(call, effect, self._reach, timeout)
+            call,
+            invocation,
+            lambda each: forward(each, effect_of(invocation), self._reach, invocation.timeouts, invocation.owner),
         )
 
-    async def authorized(self, call: Call, invocation: Invocation, send: Callable[[Call], Awaitable[Answer]]) -> Answer:
+    async def authorized(
+        self, operation: AnyOperation, invocation: Invocation, send: Callable[[AnyOperation], Awaitable[Result]]
+    ) -> Result:
+        """Sends an operation with this connector's credentials."""
         config = self.config
         credentials = {name: self._context.value_of(value) for name, value in self._headers.items()}
         secrets = [self._context.secrets[value.secret] for value in self._headers.values()]
         if config.jwt:
             secrets.append(signed_for(invocation.caller, config.jwt, self._context.secret(config.jwt, "key")))
         elif self._oauth:
-            secrets.append(await self._oauth.token(invocation.rule.timeout))
-        if not secrets:
-            return await send(call)
+            secrets.append(await self._oauth.token(invocation.timeouts))
+
         if config.jwt or config.oauth:
             credentials["authorization"] = f"Bearer {secrets[-1]}"
-        answer = await send(replace(call, headers=accepting_only_readable(edited(call.headers, put=credentials))))
-        if answer.status == 401 and self._oauth:
+        injector = CredentialInjector(credentials, secrets)
+        reply = await injector.send(operation, send, effect_of(invocation), invocation.policy.config.max_body)
+        if reply.status == 401 and self._oauth:
             self._oauth.forget()
-        happened = " The write did happen: do not send it again." if invocation.is_write and answer.status < 400 else ""
-        return await scrubbed(answer, Scrubber(filter(None, secrets)), invocation.policy.config.max_body, happened)
+        return reply
 
     async def health(self) -> None:
         """With no `health` path, only that it takes a connection: Pillion makes no request that nobody asked for."""
@@ -80,14 +90,8 @@ class HttpConnector(Connector):
             failures = Failures(base.authority, Effect.READ)
             (await forwarder.dialer.dial(base, self._reach, _CONNECT_WITHIN, failures, raw=True)).close()
             return
-        call = Call(
-            method="GET",
-            url=replace(base, path=self.config.health),
-            headers=Headers(),
-            body=b"",
-            caller=InternalCaller(""),
-        )
-        answer = await forwarder.send(call, Effect.READ, self._reach, BRIEF)
-        await discard(answer.body)
-        if answer.status >= 400:
+        call = HttpRequest(method="GET", url=replace(base, path=self.config.health), headers=Headers())
+        reply = await forwarder.send(call, Effect.READ, self._reach, BRIEF)
+        await discard(reply.body)
+        if reply.status >= 400:
             raise ConnectionError

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
-from pillion.call import Call
 from pillion.connectors.connector import Invocation
+from pillion.core.refusal import Code, Refusal
 from pillion.policy.operations import HOLE, Request
-from pillion.refusal import Code, Refusal
+from pillion.protocols.http.request import HttpRequest
 from pillion.wire import exact_json
 from pillion.wire.errors import Unreadable
 from pillion.wire.headers import edited
@@ -17,7 +17,7 @@ from pillion.wire.url import Url, normal_path
 _WITH_A_BODY = ("POST", "PUT", "PATCH", "QUERY")
 
 
-def build(request: Request, base: Url, invocation: Invocation) -> Call:
+def build(request: Request, base: Url, invocation: Invocation) -> HttpRequest:
     rest = {name: value for name, value in invocation.arguments.items() if name not in request.holes} | request.fixed
     has_body = request.method in _WITH_A_BODY or request.body_from
     in_query = {
@@ -27,7 +27,9 @@ def build(request: Request, base: Url, invocation: Invocation) -> Call:
     }
     content = rest.get(request.body_from) if request.body_from else rest
     headers = edited(
-        invocation.call.headers, drop=("content-type", "content-length", "prefer"), put={"accept": "application/json"}
+        invocation.operation.headers,
+        drop=("content-type", "content-length", "prefer"),
+        put={"accept": "application/json"},
     )
     body = ""
     if has_body and request.encoding == "form" and isinstance(content, dict):
@@ -35,7 +37,7 @@ def build(request: Request, base: Url, invocation: Invocation) -> Call:
     elif has_body and (not request.body_from or request.body_from in rest):
         body, headers["content-type"] = exact_json.dumps(content), "application/json"
     url = replace(base, path=_path(base.path.rstrip("/") + request.path, invocation), query=_form(in_query) or None)
-    return replace(invocation.call, method=request.method, url=url, headers=headers, body=body.encode())
+    return HttpRequest(method=request.method, url=url, headers=headers, body=body.encode())
 
 
 def _text(value: Any) -> str:

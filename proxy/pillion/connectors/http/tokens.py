@@ -5,18 +5,19 @@ import base64
 import time
 from urllib.parse import quote_plus, urlencode
 
-from pillion.call import Call, Effect, InternalCaller
 from pillion.connectors.connector import Caller, Unavailable
 from pillion.connectors.kinds import ConnectorContext
+from pillion.core.operation import Effect
+from pillion.core.refusal import Refusal
 from pillion.policy.addresses import AddressScope
 from pillion.policy.capability import Timeout
 from pillion.policy.connectors import Jwt, OAuth
-from pillion.refusal import Refusal
+from pillion.protocols.http.request import HttpRequest
 from pillion.wire import exact_json
 from pillion.wire.headers import Headers
 from pillion.wire.stream import read_whole
 
-_LONGEST_ANSWER = 256 * 1024
+_LONGEST_RESPONSE = 256 * 1024
 
 
 def signed_for(caller: Caller, config: Jwt, key: str) -> str:
@@ -66,9 +67,11 @@ class ClientCredentials:
                 "Basic " + base64.b64encode(f"{quote_plus(config.client_id)}:{quote_plus(secret)}".encode()).decode()
             )
         body = urlencode({name: value for name, value in form.items() if value}).encode()
-        call = Call(method="POST", url=config.token_url, headers=headers, body=body, caller=InternalCaller(""))
-        answer = await self._context.forwarder.send(call, Effect.READ, AddressScope.of(config.token_url.host), timeout)
-        granted = exact_json.loads((await read_whole(answer.body, _LONGEST_ANSWER)).decode())
+        call = HttpRequest(method="POST", url=config.token_url, headers=headers, body=body)
+        response = await self._context.forwarder.send(
+            call, Effect.READ, AddressScope.of(config.token_url.host), timeout
+        )
+        granted = exact_json.loads((await read_whole(response.body, _LONGEST_RESPONSE)).decode())
         if not str(granted["access_token"]).isprintable():
             raise ValueError
         return str(granted["access_token"]), float(granted.get("expires_in", 300))

@@ -10,10 +10,11 @@ from pillion.connectors.kinds import ConnectorContext, missing_extra
 from pillion.connectors.knowledge.drivers import Driver, PgVector, SqliteVec
 from pillion.connectors.knowledge.store import Collection, Vector
 from pillion.connectors.models import consult
-from pillion.policy.capability import Capability
+from pillion.core.refusal import Code, Refusal
 from pillion.policy.connectors import KnowledgeConfig, ModelConfig
-from pillion.refusal import Code, Refusal
-from pillion.wire.chats import Usage, dig
+from pillion.policy.served import ServedCapability
+from pillion.protocols.models.openai import embeddings_in
+from pillion.protocols.models.providers import reported_usage
 
 _MAX_PASSAGES, _MAX_QUERY = 20, 4000
 _PARAMETERS = {
@@ -44,7 +45,7 @@ class Knowledge(Connector):
         assert isinstance(config, ModelConfig)
         return config.model
 
-    def offer_for(self, rule: Capability, offers: Mapping[str, Offer]) -> Offer:
+    def offer_for(self, rule: ServedCapability, offers: Mapping[str, Offer]) -> Offer:
         return Offer(rule.name, "", _PARAMETERS)
 
     async def invoke(self, invocation: Invocation) -> Any:
@@ -60,11 +61,10 @@ class Knowledge(Connector):
 
     async def embed(self, texts: Sequence[str], dimensions: int | None, invocation: Invocation) -> list[Vector]:
         slot = self._peers[self.config.embedding]
-        answer = await consult(slot, replace(invocation, arguments={"input": list(texts)}))
-        invocation.call.trail.notes["input_tokens"] = Usage().with_report(answer).input
+        response = await consult(slot, replace(invocation, arguments={"input": list(texts)}))
+        invocation.notes["input_tokens"] = reported_usage(response).input
         try:
-            items = sorted(answer["data"], key=lambda item: dig(item, "index") or 0)
-            vectors: list[Vector] = [list(map(float, item["embedding"])) for item in items]
+            vectors: list[Vector] = list(embeddings_in(response))
         except (LookupError, TypeError, ValueError):
             vectors = []
         if len(vectors) != len(texts) or not all(0 < math.hypot(*vector) < 1e18 for vector in vectors):

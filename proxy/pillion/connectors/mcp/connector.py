@@ -8,7 +8,6 @@ import shutil
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +18,17 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from pillion.call import Answer
 from pillion.connectors.connector import Connector, Invocation, Offer, ToolError, Unavailable
 from pillion.connectors.kinds import ConnectorContext
+from pillion.core.result import Result
 from pillion.policy.arguments import plain
 from pillion.policy.connectors import McpConfig
-from pillion.wire.headers import edited
-from pillion.wire.mcp import MEDIA_TYPE
+from pillion.protocols.mcp.listings import all_tools
+from pillion.protocols.mcp.results import McpResponse
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
 _START_WITHIN = 60
-_MAX_PAGES = 100
+
 _TURNED_DOWN = (-32601, -32602)
 _LOST = re.compile("[Ss]ession|[Cc]onnection")  # servers and the SDK have no one code for it
 
@@ -53,16 +52,16 @@ class McpConnector(Connector):
         return self.fault and f"{self.fault} here"
 
     async def capabilities(self) -> Sequence[Offer]:
-        client, tools, cursor = await self._connected(), [], None
-        for _ in range(_MAX_PAGES):
+        async def page_at(cursor: str | None) -> dict[str, Any]:
             with self._reconnecting_after_failure():
                 page = await client.list_tools(cursor=cursor)
-            tools += [tool.model_dump(mode="json", by_alias=True, exclude_unset=True) for tool in page.tools]
-            if not (cursor := page.next_cursor):
-                break
+            return page.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+        client = await self._connected()
+        tools = await all_tools(page_at)
         return [Offer(tool["name"], tool.get("description") or "", tool["inputSchema"], tool) for tool in tools]
 
-    async def invoke(self, invocation: Invocation) -> Answer:
+    async def invoke(self, invocation: Invocation) -> Result:
         try:
             client = await asyncio.wait_for(self._connected(), invocation.timeout * 0.9)
         except TimeoutError:
@@ -74,13 +73,11 @@ class McpConnector(Connector):
                 if error.code in _TURNED_DOWN:
                     raise ToolError(error.message) from None
                 raise
-        if result.is_error:
-            invocation.call.trail.notes["tool_error"] = True
+
         content = result.model_dump(
             mode="json", by_alias=True, exclude_none=True, include={"content", "structured_content", "is_error"}
         )
-        answer = Answer.of_json({"result": content})
-        return replace(answer, headers=edited(answer.headers, put={"content-type": MEDIA_TYPE}))
+        return McpResponse.of({"result": content})
 
     async def health(self) -> None:
         await self.capabilities()

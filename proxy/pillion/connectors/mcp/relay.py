@@ -3,19 +3,21 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
 
-from pillion.call import Answer, Call, Effect
 from pillion.connectors.failures import Failures
 from pillion.connectors.forwarder import Forwarder
 from pillion.connectors.mcp.exchange import McpExchange, RequestIds, read_on
 from pillion.connectors.mcp.streams import SseSession, SseSessions
-from pillion.policy.capability import Capability
-from pillion.refusal import Refusal
+from pillion.core.refusal import Refusal
+from pillion.core.result import Result
+from pillion.guards.permitted import Permitted
+from pillion.policy.proxied import McpCapability
+from pillion.protocols.http.request import HttpRequest
+from pillion.protocols.mcp.message import HANDSHAKE_VERSIONS, McpMessage
 from pillion.wire.errors import Unreadable
 from pillion.wire.headers import edited
-from pillion.wire.mcp import HANDSHAKE_VERSIONS, Rpc
 from pillion.wire.stream import Stream, discard
+from pillion.wire.values import replace
 
 _HELLO = {
     "protocolVersion": HANDSHAKE_VERSIONS[0],
@@ -30,46 +32,47 @@ class McpRelay:
         self._forwarder = forwarder
         self._ids = RequestIds()
 
-    async def send(self, call: Call, capability: Capability, effect: Effect, limit: int) -> Answer:
-        failures = Failures(call.url.authority, effect)
-        exchange = McpExchange(self._forwarder, self.sessions, self._ids, capability, failures, limit)
+    async def send(self, call: Permitted, operation: McpMessage | HttpRequest, limit: int) -> Result:
+        assert isinstance(call.capability, McpCapability)
+        failures = Failures(operation.url.authority, call.effect)
+        exchange = McpExchange(
+            self._forwarder, self.sessions, self._ids, call.capability, call.principal, failures, limit
+        )
         try:
-            if not call.rpc:
-                return await exchange.open_stream(call)
-            if call.is_a_task:
-                return await _send_in_any_session(exchange, call, call.rpc)
-            return await exchange.send(call, call.rpc)
+            if isinstance(operation, HttpRequest):
+                return await exchange.open_stream(operation)
+            return await (_send_in_any_session(exchange, operation) if call.task else exchange.send(operation))
         except Unreadable as error:
-            raise failures.broken(f"sent an answer that cannot be read: {error}") from None
+            raise failures.broken(f"sent a response that cannot be read: {error}") from None
 
 
-async def _send_in_any_session(exchange: McpExchange, call: Call, rpc: Rpc) -> Answer:
-    """An approved write may have outlived its agent's session. It then gets a session of its own."""
-    if not rpc.endpoint or rpc.endpoint in exchange.sessions.by_endpoint:
-        answer = await exchange.send(call, rpc)
-        if answer.status not in (400, 404) or "mcp-session-id" not in call.headers:
-            return answer
-    call = replace(call, headers=edited(call.headers, drop=["mcp-session-id"]))
-    async with _own_endpoint(exchange, call, needed=bool(rpc.endpoint)) as endpoint:
+async def _send_in_any_session(exchange: McpExchange, message: McpMessage) -> Result:
+    """Sends an approved write. If it has outlived its agent's session, it gets a session of its own."""
+    if not message.endpoint or message.endpoint in exchange.sessions.by_endpoint:
+        response = await exchange.send(message)
+        if response.status not in (400, 404) or "mcp-session-id" not in message.headers:
+            return response
+    message = message.with_headers(edited(message.headers, drop=["mcp-session-id"]))
+    async with _own_endpoint(exchange, message, needed=bool(message.endpoint)) as endpoint:
+        message = replace(message, endpoint=endpoint)
         try:
             hello = await exchange.send(
-                call,
-                Rpc({"jsonrpc": "2.0", "id": "pillion", "method": "initialize", "params": _HELLO}, {}, endpoint),
+                message.followed_by({"jsonrpc": "2.0", "id": "pillion", "method": "initialize", "params": _HELLO})
             )
             if session_id := hello.headers.get("mcp-session-id"):
-                call = replace(call, headers=edited(call.headers, put={"mcp-session-id": session_id}))
-            await exchange.send(call, Rpc({"jsonrpc": "2.0", "method": "notifications/initialized"}, {}, endpoint))
+                message = message.with_headers(edited(message.headers, put={"mcp-session-id": session_id}))
+            await exchange.send(message.followed_by({"jsonrpc": "2.0", "method": "notifications/initialized"}))
         except Refusal:
             raise exchange.failures.unreachable("it would not start a session") from None
-        answer = await exchange.send(call, replace(rpc, endpoint=endpoint))
+        response = await exchange.send(message)
     with suppress(Refusal):
         if session_id:
-            await discard((await exchange.forward(_bodiless(call, "DELETE"))).body)
-    return answer
+            await discard((await exchange.forward(_bodiless(message, "DELETE"))).body)
+    return response
 
 
 @asynccontextmanager
-async def _own_endpoint(exchange: McpExchange, call: Call, *, needed: bool) -> AsyncIterator[str | None]:
+async def _own_endpoint(exchange: McpExchange, call: McpMessage, *, needed: bool) -> AsyncIterator[str | None]:
     if not needed:
         yield None
         return
@@ -91,6 +94,6 @@ async def _own_endpoint(exchange: McpExchange, call: Call, *, needed: bool) -> A
         await discard(stream)
 
 
-def _bodiless(call: Call, method: str) -> Call:
+def _bodiless(call: McpMessage, method: str) -> HttpRequest:
     headers = edited(call.headers, drop=("content-length", "content-type"), put={"accept": "text/event-stream"})
-    return replace(call, method=method, headers=headers, body=b"")
+    return HttpRequest(method=method, url=call.url, headers=headers)

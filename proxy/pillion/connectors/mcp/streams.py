@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urljoin
 
-from pillion.call import Answer
+from pillion.core.result import Result
+from pillion.protocols.mcp.message import Message, is_response
 from pillion.wire import exact_json
 from pillion.wire.errors import Unreadable
 from pillion.wire.events import EventSplitter, data_of, field_of
-from pillion.wire.mcp import Message, is_response
 from pillion.wire.stream import Chunks, Stream, discard
 from pillion.wire.text import TextDecoder
 from pillion.wire.url import Url
@@ -19,14 +19,14 @@ from pillion.wire.url import Url
 _UNDELIVERED = 64
 
 
-async def events_of(answer: Answer, limit: int) -> AsyncGenerator[str, None]:
+async def events_of(reply: Result, limit: int) -> AsyncGenerator[str, None]:
     splitter, decoder = EventSplitter(limit), TextDecoder("utf-8")
     try:
-        async for chunk in Stream.of(answer.body):
+        async for chunk in Stream.of(reply.body):
             for event in splitter.feed(decoder.feed(chunk)):
                 yield event
     finally:
-        await discard(answer.body)
+        await discard(reply.body)
 
 
 def messages_in(text: str) -> list[Message]:
@@ -52,11 +52,11 @@ class SseSessions:
     def __init__(self) -> None:
         self.by_endpoint: dict[str, SseSession] = {}
 
-    async def without_responses(self, answer: Answer, session: SseSession, limit: int) -> Chunks:
+    async def without_responses(self, reply: Result, session: SseSession, limit: int) -> Chunks:
         """A response goes only to its own call's guards. One that nobody waits for is dropped."""
         endpoint = None
         try:
-            async for event in events_of(answer, limit):
+            async for event in events_of(reply, limit):
                 data = data_of(event)
                 if field_of(event, "event") == "endpoint":
                     if endpoint:

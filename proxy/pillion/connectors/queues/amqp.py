@@ -16,9 +16,10 @@ from pillion.connectors.kinds import ConnectorContext
 from pillion.connectors.queues.broker import Broker
 from pillion.connectors.subscriptions import MAX_WAITING, MAX_WAITING_BYTES, content_of
 from pillion.connectors.url_options import url_options, with_files
+from pillion.core.refusal import Code, Refusal
 from pillion.policy.connectors import ServerConfig
 from pillion.policy.operations import Subscribe
-from pillion.refusal import Code, Refusal
+from pillion.policy.served import PublishCapability, SubscribeCapability
 
 _PREFETCH = 32
 _OPTIONS = ("heartbeat", "timeout", "name", "auth")
@@ -47,9 +48,8 @@ class Amqp(Broker):
     async def publish(
         self, connection: Any, invocation: Invocation, subject: str, body: bytes, headers: dict[str, str]
     ) -> Any:
-        rule = invocation.rule.publish
-        assert rule
-        message_id = invocation.call.trail.task_id or invocation.caller.call_id
+        rule = invocation.rule_as(PublishCapability).publish
+        message_id = invocation.task_id or invocation.caller.call_id
         message = aio_pika.Message(
             body, content_type=headers.pop("Content-Type"), headers={**headers}, message_id=message_id, delivery_mode=2
         )
@@ -71,8 +71,7 @@ class Amqp(Broker):
         return {"message_id": message_id}
 
     def subscribe(self, invocation: Invocation, after: str | None) -> AsyncGenerator[Delivery | None, None]:
-        rule, within = invocation.rule.subscribe, invocation.rule.timeout.connect
-        assert rule
+        rule, within = invocation.rule_as(SubscribeCapability).subscribe, invocation.timeouts.connect
         return self._picked_out(rule, within) if rule.queue and rule.subject else self._consumed(rule, within)
 
     async def _picked_out(self, rule: Subscribe, within: float) -> AsyncGenerator[Delivery | None, None]:

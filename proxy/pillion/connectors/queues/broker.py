@@ -8,6 +8,7 @@ from typing import Any
 from pillion.connectors.connector import EventSource, Invocation, Unavailable
 from pillion.connectors.kinds import ConnectorContext
 from pillion.policy.connectors import ServerConfig
+from pillion.policy.served import PublishCapability
 from pillion.wire import exact_json
 
 
@@ -37,8 +38,7 @@ class Broker(EventSource):
     ) -> Any: ...
 
     async def invoke(self, invocation: Invocation) -> Any:
-        rule = invocation.rule.publish
-        assert rule
+        rule = invocation.rule_as(PublishCapability).publish
         subject, message = invocation.arguments.get("subject", rule.only_subject), invocation.arguments["message"]
         media, text = (
             ("text/plain", message) if isinstance(message, str) else ("application/json", exact_json.dumps(message))
@@ -48,7 +48,7 @@ class Broker(EventSource):
             "Pillion-Agent": invocation.caller.agent,
             "Pillion-Call-Id": invocation.caller.call_id,
         }
-        connection = await self.shared(invocation.rule.timeout.connect)
+        connection = await self.shared(invocation.timeouts.connect)
         async with asyncio.timeout(invocation.timeout):
             more = await self.publish(connection, invocation, subject, text.encode(errors="replace"), headers)
         return {"published": True, "subject": subject, **more}

@@ -16,8 +16,9 @@ from pillion.connectors.kinds import ConnectorContext
 from pillion.connectors.queues.broker import Broker
 from pillion.connectors.subscriptions import Inbox, content_of
 from pillion.connectors.url_options import url_options
+from pillion.core.refusal import Code, Refusal
 from pillion.policy.connectors import ServerConfig
-from pillion.refusal import Code, Refusal
+from pillion.policy.served import PublishCapability, SubscribeCapability
 
 logging.getLogger("nats").setLevel(logging.CRITICAL)
 
@@ -55,8 +56,7 @@ class Nats(Broker):
     async def publish(
         self, connection: Any, invocation: Invocation, subject: str, body: bytes, headers: dict[str, str]
     ) -> Any:
-        rule = invocation.rule.publish
-        assert rule
+        rule = invocation.rule_as(PublishCapability).publish
         try:
             if not rule.jetstream:
                 before = connection.last_error
@@ -65,7 +65,7 @@ class Nats(Broker):
                 if (error := connection.last_error) is not before and f'"{subject.lower()}"' in str(error).lower():
                     raise ToolError("The server does not let Pillion publish there, so nothing was published.")
                 return {}
-            headers["Nats-Msg-Id"] = invocation.call.trail.task_id or invocation.caller.call_id
+            headers["Nats-Msg-Id"] = invocation.task_id or invocation.caller.call_id
             stored = await connection.jetstream().publish(subject, body, invocation.timeout, headers=headers)
         except MaxPayloadError:
             raise ToolError("The message is larger than the server takes, so it was not published.") from None
@@ -74,7 +74,7 @@ class Nats(Broker):
         return {"stream": stored.stream, "sequence": stored.seq}
 
     async def subscribe(self, invocation: Invocation, after: str | None) -> AsyncGenerator[Delivery | None, None]:
-        rule = invocation.rule.subscribe
+        rule = invocation.rule_as(SubscribeCapability).subscribe
         assert rule and rule.subject
         if after and rule.jetstream and not after.isdecimal():
             raise Refusal(Code.BAD_ARGUMENTS, "Resume with the id of an event that this subscription gave.")

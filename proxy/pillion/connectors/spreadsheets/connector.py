@@ -16,8 +16,8 @@ from pillion.connectors.failures import Misconfigured
 from pillion.connectors.kinds import ConnectorContext
 from pillion.connectors.spreadsheets.files import read_grids
 from pillion.connectors.spreadsheets.tables import columns_of
-from pillion.policy.capability import Capability
 from pillion.policy.connectors import SpreadsheetConfig
+from pillion.policy.served import ServedCapability
 
 _HARMLESS_USES = (exp.Select, exp.Alias, exp.Sum, exp.Count, exp.EQ, exp.Is, exp.In, exp.Like, exp.Group, exp.Typeof)
 
@@ -72,7 +72,7 @@ class Spreadsheet(Sqlite):
         await asyncio.to_thread(self.find_fault)
         return self._tables
 
-    def offer_for(self, rule: Capability, offers: Mapping[str, Offer]) -> Offer | None:
+    def offer_for(self, rule: ServedCapability, offers: Mapping[str, Offer]) -> Offer | None:
         """Tells a model that writes SQL of the columns of the tables that it may read."""
         allowed = {name.lower().strip('"') for name in rule.sql.tables} if rule.sql else set()
         tables = [each.description for name, each in offers.items() if allowed & {"*", name.lower()}]

@@ -6,14 +6,14 @@ from typing import Any
 
 from pydantic import Field, StrictBool
 
+from pillion.core.refusal import Code, Refusal
 from pillion.flows.node import Step
 from pillion.flows.nodes.models import ModelNode, shown
 from pillion.flows.nodes.plain import CallNode
 from pillion.policy.flows import Flow
 from pillion.policy.policy import Policy
 from pillion.policy.schema import Duration, Name
-from pillion.refusal import Code, Refusal
-from pillion.wire.chats import dig
+from pillion.wire.documents import dig
 
 _DUTY = (
     "Answer the question from the sources only, and name each that you use in brackets, like [{}]. "

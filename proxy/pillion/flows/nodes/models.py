@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
+from pillion.core.refusal import Code, Refusal
 from pillion.flows.node import Node, Step
 from pillion.flows.templates import as_text
 from pillion.listeners.served.catalogue import Tool
@@ -14,9 +15,11 @@ from pillion.policy.arguments import plain
 from pillion.policy.flows import Flow
 from pillion.policy.policy import Policy
 from pillion.policy.schema import Count, Name
-from pillion.refusal import Code, Refusal
+from pillion.protocols.models.metering import tokens_in
+from pillion.protocols.models.openai import reply_in, was_cut_short
+from pillion.protocols.models.providers import reported_usage
 from pillion.wire import exact_json
-from pillion.wire.chats import Usage, dig, text_of, tokens_in
+from pillion.wire.documents import dig, text_of
 from pillion.wire.errors import Unreadable
 
 MAX_SHOWN = 8000  # characters of one result
@@ -86,14 +89,14 @@ class ModelNode(Node):
         request |= {"tools": functions, **more} if tools else {}
         request = {key: plain(value) for key, value in request.items() if value is not None}
         answer = await step.call(self.model or step.calls.flow.model or "", request)
-        if not isinstance(message := dig(answer, "choices", 0, "message"), dict):
+        if (message := reply_in(answer)) is None:
             raise Refusal(Code.UPSTREAM_FAILED, "The model's answer is not a chat completion.")
         called = message.get("tool_calls")
         choices = [_choice(number, each, offered) for number, each in enumerate(called if type(called) is list else ())]
-        tokens = sum(Usage().with_report(answer)) or tokens_in(len(as_text([request, message])))
+        tokens = sum(reported_usage(answer)) or tokens_in(len(as_text([request, message])))
         text = _THOUGHTS.sub("", text_of(message.get("content") or message.get("refusal")))
         if not (choices or text.strip()):
-            was_cut = dig(answer, "choices", 0, "finish_reason") == "length"
+            was_cut = was_cut_short(answer)
             raise Refusal(Code.UPSTREAM_FAILED, f"The model gave no answer{' within max_output' * was_cut}.")
         return Reply(text, choices, tokens)
 

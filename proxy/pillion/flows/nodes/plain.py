@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PlainValidator, StrictBool
 
+from pillion.core.refusal import Code, Refusal
 from pillion.flows.node import Node, Step
 from pillion.flows.templates import HOLE, holes_in
 from pillion.policy import conditions
@@ -13,7 +14,6 @@ from pillion.policy.flows import Flow
 from pillion.policy.policy import Policy
 from pillion.policy.problems import suggestion
 from pillion.policy.schema import Count, Name, from_text
-from pillion.refusal import Code, Refusal
 
 _AT_ONCE = 8
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic import StrictBool
 
+from pillion.core.refusal import Code, Refusal
 from pillion.flows.node import Step
 from pillion.flows.nodes.models import Choice, ModelNode, shown
 from pillion.listeners.served.catalogue import Tool
 from pillion.policy.flows import Flow
 from pillion.policy.policy import Policy
 from pillion.policy.schema import Count, Duration, Name, OneOrMore
-from pillion.refusal import Code, Refusal
 
 _MAX_CALLS_A_TURN = 8
 _UNOFFERED = "(not offered)"  # no capability has this name, so the call is refused, and audited

@@ -3,142 +3,124 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
-from pillion.call import Answer, Call, Trail
-from pillion.connectors.mcp.exchange import NOT_RUN, STREAMED
 from pillion.connectors.mcp.streams import SseSession, endpoint_of, messages_in
+from pillion.core.call import AuditDraft, Call, Disconnect
+from pillion.core.refusal import Code, Refusal
+from pillion.core.repeating import as_replay
+from pillion.core.result import Result
+from pillion.guards.visibility import AgentVisibility
 from pillion.listeners.mcp import messages
 from pillion.listeners.mcp.server_messages import ServerMessages, until_done
-from pillion.listeners.mcp.view import View
+from pillion.listeners.requests import HttpCall
 from pillion.pipeline import Pipeline
-from pillion.refusal import Code, Refusal
+from pillion.protocols.http.response import HttpResponse
+from pillion.protocols.mcp.listings import may_be_asked
+from pillion.protocols.mcp.message import Message, as_event, at_an_mcp_server
+from pillion.protocols.mcp.results import McpResponse
 from pillion.wire import exact_json
-from pillion.wire.errors import Unreadable
 from pillion.wire.events import data_of, field_of, with_data
-from pillion.wire.headers import MediaType, edited, for_new_body
-from pillion.wire.mcp import MEDIA_TYPE, Message, as_event
-from pillion.wire.repeats import as_replay
+from pillion.wire.headers import edited, for_new_body
 from pillion.wire.stream import Chunks, Stream, discard
+from pillion.wire.values import replace
 
 _EVENTS = "text/event-stream"
 
 
 class McpRequest:
-    def __init__(self, pipeline: Pipeline, call: Call, public_url: Callable[[str], str] = str) -> None:
+    def __init__(self, pipeline: Pipeline, call: HttpCall, public_url: Callable[[str], str] = str) -> None:
         """`public_url` gives the URL under which the agent reaches one of the server's."""
         self._pipeline = pipeline
         self._public_url = public_url
         self._sessions = pipeline.hub.mcp.sessions.by_endpoint
-        self._session: SseSession | None = self._sessions.get(str(call.url))
-        self._endpoint = str(call.url) if self._session else None
-        self._call = replace(call, url=self._session.url) if self._session else call
+        self._session: SseSession | None = self._sessions.get(str(call.operation.url))
+        self._endpoint = str(call.operation.url) if self._session else None
+        self._call = replace(call, operation=replace(call.operation, url=self._session.url)) if self._session else call
 
-    async def serve(self) -> Answer:
-        pipeline, call = self._pipeline, self._call
+    async def serve(self) -> Result:
+        pipeline, call, request = self._pipeline, self._call, self._call.operation
         try:
             agent = pipeline.identities.agent(call.caller)
-        except Refusal:
-            return await pipeline.handle(call)
-        if self._session and (self._session.agent != agent.name or call.method != "POST"):
-            return await pipeline.refuse(call, Refusal(Code.NOT_ALLOWED, "This is no MCP session of this agent's."))
-        self._view = View(pipeline, agent, call.url)
-        if call.method != "POST":
-            answer = await pipeline.handle(call)
-            if isinstance(answer.body, Stream) and answer.status == 200:
-                return replace(answer, body=answer.body.through(self._screened))
-            return answer
-        try:
-            parsed = await messages.read_json(call, pipeline.policy.config.max_body)
-            if isinstance(parsed, list) and not 0 < len(parsed) <= messages.MAX_BATCH:
-                raise Unreadable(f"a batch holds 1 to {messages.MAX_BATCH} messages")
-        except Unreadable as error:
-            return await self._one(replace(call, body=b"", fault=messages.Malformed(error)))
+            if self._session and (self._session.agent != agent.name or request.method != "POST"):
+                raise Refusal(Code.NOT_ALLOWED, "This is no MCP session of this agent's.")
+            if request.method == "POST":
+                calls, is_a_batch = await messages.calls_in(call, pipeline.policy.config.max_body, self._endpoint)
         except Refusal as refusal:
             return await pipeline.refuse(call, refusal)
+        self._visibility = AgentVisibility(pipeline.policy, agent, request.url)
+
+        if request.method != "POST":
+            reply = await pipeline.handle(call.doing(at_an_mcp_server(request)))
+            if isinstance(reply.body, Stream) and reply.status == 200:
+                return replace(reply, body=reply.body.through(self._screened))
+            return reply
+        if not is_a_batch and calls[0].fault:
+            return await self._one(calls[0])
         if self._session:
-            return await self._on_the_stream(self._session, parsed if isinstance(parsed, list) else [parsed])
-        if isinstance(parsed, list):
-            return messages.batched([await self._each(message, index) for index, message in enumerate(parsed)])
-        return await ServerMessages(pipeline, self._as_call(parsed, call.trail), self._may_pass).around(self._one)
+            return await self._on_the_stream(self._session, calls)
+        if is_a_batch:
+            return await messages.batched(calls, self._always_answered)
+        return await ServerMessages(pipeline, calls[0], self._may_pass).around(self._one)
 
-    def _as_call(self, message: object, trail: Trail) -> Call:
-        call = messages.as_call(replace(self._call, trail=trail), message, self._endpoint)
-        return self._view.outgoing(call, call.rpc) if call.rpc else call
-
-    async def _one(self, call: Call) -> Answer:
-        rpc = call.rpc
+    async def _one(self, call: Call) -> Result:
         try:
-            answer = await self._pipeline.handle(call)
-            if not rpc or not isinstance(answer.body, bytes):
-                return answer
-            if MediaType.of(answer.headers).name == MEDIA_TYPE:
-                response = exact_json.loads(answer.body.decode())
-                response = {**response, "id": rpc.envelope["id"]}  # a replay has an old one
-                if isinstance(response.get("result"), dict):
-                    result = self._view.incoming(rpc, response["result"])
-                    is_replay = "pillion-replayed" in answer.headers
-                    response = messages.result(rpc, as_replay(result, call.trail.task_id) if is_replay else result)
-            elif "pillion-replayed" in answer.headers:  # an operator resolved it, or an HTTP error ended it
-                text = f"This call was made earlier ({answer.status}): {answer.body.decode(errors='replace')}"
-                result = {"content": [{"type": "text", "text": text}], "isError": answer.status >= 400}
-                response = messages.result(rpc, as_replay(result, call.trail.task_id))
-            else:
-                return answer
+            reply = await self._pipeline.handle(call)
         except Refusal as refusal:
-            if isinstance(refusal, messages.Malformed):
-                return Answer.of_json(messages.refused(call, refusal), refusal.status)
-            if not rpc or not rpc.is_request:
-                raise
-            return Answer.of_json(messages.refused(call, refusal))
-        return _framed(answer, response)
+            return messages.answering(call, refusal)
+        message = messages.message_of(call)
+        if not message or not isinstance(reply.body, bytes) or not (isinstance(reply, McpResponse) or reply.is_replay):
+            return reply
+        if isinstance(reply, McpResponse):
+            response = {**reply.message, "id": message.envelope["id"]}  # a replay has an old one
+        else:  # an operator resolved it, or an HTTP error ended it
+            text = f"This call was made earlier ({reply.status}): {reply.body.decode(errors='replace')}"
+            response = {"result": {"content": [{"type": "text", "text": text}], "isError": reply.status >= 400}}
+        if isinstance(result := response.get("result"), dict):
+            response = messages.result(message, as_replay(result, reply.task_id) if reply.is_replay else result)
+        return _framed(reply, response)
 
-    async def _each(self, message: object, index: int) -> Answer:
-        """The first call of a request bears its id."""
-        call = self._as_call(message, Trail() if index else self._call.trail)
-        self._call.trail.runs_on = True
-        answer = await self._one(call)
-        if call.rpc and call.rpc.is_request and not messages.responses_in(answer):
-            return Answer.of_json(
-                messages.refused(call, Refusal(Code.UPSTREAM_FAILED, f"The server answered {answer.status}."))
-            )
-        return answer
+    async def _always_answered(self, call: Call) -> Result:
+        """Serves a request whose HTTP status cannot reach the agent, so that it needs a response in any case."""
+        reply, message = await self._one(call), messages.message_of(call)
+        if message and message.is_request and not messages.responses_in(reply):
+            return messages.answering(call, Refusal(Code.UPSTREAM_FAILED, f"The server answered {reply.status}."))
+        return reply
 
-    async def _on_the_stream(self, session: SseSession, batch: list[object]) -> Answer:
-        """Over HTTP+SSE a POST is only accepted. Its answer must wait, or the agent could send nothing meanwhile."""
+    async def _on_the_stream(self, session: SseSession, calls: list[Call]) -> Result:
+        """Accepts a POST of HTTP+SSE at once, or the agent could send nothing meanwhile.
 
-        async def answer_later(message: object, index: int) -> None:
+        Responses follow on the stream.
+        """
+
+        async def answer_later(call: Call) -> None:
             with suppress(Refusal):
-                answer = await self._each(message, index)
-                for response in messages.responses_in(answer) if session.is_open else ():
+                reply = await self._always_answered(call)
+                for response in messages.responses_in(reply) if session.is_open else ():
                     with suppress(asyncio.QueueFull):
                         session.guarded.put_nowait(as_event(response))
-                        if answer.on_delivered:
-                            answer.on_delivered()
+                        if reply.on_delivered:
+                            reply.on_delivered()
 
-        for index, message in enumerate(batch):
-            if isinstance(message, dict) and message.keys() >= {"id", "method"}:
-                self._pipeline.ledger.in_background(answer_later(message, index))
+        self._call.disconnect.is_survived = True
+        for call in calls:
+            if (message := messages.message_of(call)) and not message.is_request:
+                await self._one(call)
             else:
-                await self._each(message, index)
+                self._pipeline.ledger.in_background(answer_later(call))
         return messages.accepted()
 
     async def _may_pass(self, message: Message) -> bool:
-        """A server's request that no rule allows is answered here, with an error, and audited."""
-        if "id" not in message or self._view.may_be_asked(message.get("method")):
+        """Answers a server's request that no rule allows with an error, which is audited."""
+        if "id" not in message or may_be_asked(message.get("method"), self._visibility):
             return True
         declined = messages.error(message["id"], -32601, "Pillion: no rule lets this server ask that of the agent.")
-        headers = edited(
-            self._call.headers,
-            drop=[name for name in self._call.headers if name.startswith(("mcp-param", "mcp-name", "mcp-method"))],
-        )
-        headers["accept"] = f"application/json, {_EVENTS}"
-        trail = Trail(notes={"declined": str(message.get("method"))[:64]})
+        request = self._call.operation
+        copies = [name for name in request.headers if name.startswith(("mcp-param", "mcp-name", "mcp-method"))]
+        headers = edited(request.headers, drop=copies, put={"accept": f"application/json, {_EVENTS}"})
+        audit = AuditDraft(notes={"declined": str(message.get("method"))[:64]})
+        call = replace(self._call, operation=request.with_headers(headers), audit=audit, disconnect=Disconnect())
         with suppress(Refusal):
-            call = messages.as_call(
-                replace(self._call, method="POST", headers=headers, trail=trail), declined, self._endpoint
-            )
-            await discard((await self._pipeline.handle(call)).body)
+            await discard((await self._pipeline.handle(messages.as_call(call, declined, self._endpoint))).body)
         return False
 
     async def _screened(self, stream: Stream) -> Chunks:
@@ -146,7 +128,7 @@ class McpRequest:
         events = aiter(stream)
         async for event in events:
             if field_of(text := event.decode(), "event") == "endpoint":
-                self._endpoint = endpoint_of(self._call.url, data_of(text))
+                self._endpoint = endpoint_of(self._call.operation.url, data_of(text))
                 session = self._sessions[self._endpoint]
                 yield with_data(text, self._public_url(data_of(text))).encode()
                 break
@@ -169,13 +151,11 @@ class McpRequest:
             await asyncio.gather(forwarding, return_exceptions=True)
 
 
-def _framed(answer: Answer, response: Message) -> Answer:
-    is_replay = "pillion-replayed" in answer.headers
-    status = 200 if answer.status == NOT_RUN or is_replay else answer.status
-    if STREAMED in answer.headers:
+def _framed(reply: Result, response: Message) -> Result:
+    if isinstance(reply, McpResponse) and reply.was_streamed:
         body, media = as_event(response), _EVENTS
     else:
         body, media = exact_json.dumps(response).encode(), "application/json"
-    stale = [STREAMED, "mcp-session-id"] if is_replay else [STREAMED]
-    headers = edited(for_new_body(answer.headers, body), drop=stale, put={"content-type": media})
-    return Answer(status, headers, body, answer.on_delivered)
+    stale = ["mcp-session-id"] if reply.is_replay else []
+    headers = edited(for_new_body(reply.headers, body), drop=stale, put={"content-type": media})
+    return HttpResponse(200 if reply.is_replay else reply.status, headers, body, on_delivered=reply.on_delivered)

@@ -1,64 +1,57 @@
 """`/mcp`: the agent's served capabilities as MCP tools. It keeps no sessions, and answers in JSON."""
 
-from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 
-from pillion.call import Answer, Call, Trail
+from pillion.core.call import Call
+from pillion.core.refusal import Code, Refusal
+from pillion.core.result import Result
 from pillion.listeners.mcp import messages
+from pillion.listeners.requests import HttpCall
 from pillion.listeners.served.catalogue import tools_for
 from pillion.listeners.served.invoking import invoke
 from pillion.pipeline import Pipeline
 from pillion.policy.rules import Agent
-from pillion.refusal import Code, Refusal
-from pillion.wire import exact_json
-from pillion.wire.errors import Unreadable
+from pillion.protocols.http.response import HttpResponse
+from pillion.protocols.mcp.message import HANDSHAKE_VERSIONS, STATELESS_VERSION, VERSION_KEY, McpMessage, Message
 from pillion.wire.headers import edited
-from pillion.wire.mcp import HANDSHAKE_VERSIONS, STATELESS_VERSION, VERSION_KEY, Message, Rpc
-from pillion.wire.repeats import as_replay
+from pillion.wire.values import replace
 
 _UNCACHED = {"cacheScope": "private", "ttlMs": 0}
 _UNKNOWN_METHOD, _UNSUPPORTED_VERSION = -32601, -32022
 
 
-async def serve(pipeline: Pipeline, call: Call) -> Answer:
-    if call.method != "POST":
+async def serve(pipeline: Pipeline, call: HttpCall) -> Result:
+    if call.operation.method != "POST":
         return await pipeline.refuse(call, Refusal(Code.BAD_REQUEST, "This MCP server takes only POST.", status=405))
     try:
         pipeline.identities.agent(call.caller)
-        parsed = await messages.read_json(call, pipeline.policy.config.max_body)
-    except Unreadable as error:
-        return await _one(pipeline, replace(call, body=b"", fault=messages.Malformed(error)))
+        calls, is_a_batch = await messages.calls_in(call, pipeline.policy.config.max_body)
     except Refusal as refusal:
         return await pipeline.refuse(call, refusal)
-    if not isinstance(parsed, list) or not 0 < len(parsed) <= messages.MAX_BATCH:
-        return await _one(pipeline, messages.as_call(call, parsed))
-    calls = (messages.as_call(replace(call, trail=Trail() if n else call.trail), each) for n, each in enumerate(parsed))
-    return messages.batched([await _one(pipeline, each) for each in calls])
+    return await (messages.batched(calls, partial(_one, pipeline)) if is_a_batch else _one(pipeline, calls[0]))
 
 
-async def _one(pipeline: Pipeline, call: Call) -> Answer:
-    rpc = call.rpc
+async def _one(pipeline: Pipeline, call: Call) -> Result:
+    message = messages.message_of(call)
     try:
-        if not rpc or rpc.method != "tools/call":
-            return await pipeline.serve(call, lambda agent: _protocol(pipeline, agent, rpc))
-        assert isinstance(call.body, bytes)
-        plain = replace(call, rpc=None, headers=edited(call.headers, drop=["prefer"]))
-        outcome = await invoke(pipeline, plain, rpc.params["name"], exact_json.loads(call.body.decode()))
-        result = outcome.as_tool_result()
-        result = as_replay(result, call.trail.task_id) if "pillion-replayed" in outcome.headers else result
-        return replace(Answer.of_json(messages.result(rpc, result)), on_delivered=outcome.on_delivered)
+        if not message or message.method != "tools/call":
+            return await pipeline.serve(call, lambda agent, _: _protocol(pipeline, agent, message))
+        not_async = replace(call, operation=message.with_headers(edited(message.headers, drop=["prefer"])))
+        outcome = await invoke(pipeline, not_async, message.params["name"], message.values)
+        return replace(
+            HttpResponse.of_json(messages.result(message, outcome.as_tool_result())), on_delivered=outcome.on_delivered
+        )
     except Refusal as refusal:
-        if not isinstance(refusal, messages.Malformed) and not (rpc and rpc.is_request):
-            raise
-        return Answer.of_json(messages.refused(call, refusal), refusal.status if call.fault else 200)
+        return messages.answering(call, refusal)
 
 
-async def _protocol(pipeline: Pipeline, agent: Agent, rpc: Rpc | None) -> Answer:
+async def _protocol(pipeline: Pipeline, agent: Agent, rpc: McpMessage | None) -> Result:
     if not rpc or not rpc.is_request:
         return messages.accepted()
     if rpc.is_stateless and rpc.meta[VERSION_KEY] != STATELESS_VERSION:
         versions = {"supported": [STATELESS_VERSION], "requested": rpc.meta[VERSION_KEY]}
-        return Answer.of_json(
+        return HttpResponse.of_json(
             messages.error(rpc.envelope["id"], _UNSUPPORTED_VERSION, "Unsupported version", versions), 400
         )
     content: Message
@@ -78,5 +71,5 @@ async def _protocol(pipeline: Pipeline, agent: Agent, rpc: Rpc | None) -> Answer
             content |= _UNCACHED if rpc.is_stateless else {}
         case _:
             unknown = messages.error(rpc.envelope["id"], _UNKNOWN_METHOD, "Pillion serves tools only.")
-            return Answer.of_json(unknown, 404 if rpc.is_stateless else 200)
-    return Answer.of_json(messages.result(rpc, content))
+            return HttpResponse.of_json(unknown, 404 if rpc.is_stateless else 200)
+    return HttpResponse.of_json(messages.result(rpc, content))

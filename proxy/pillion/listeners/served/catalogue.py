@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from pillion.connectors.connector import Offer
-from pillion.guards.pins import is_as_pinned
+from pillion.core.refusal import Refusal
+from pillion.core.repeating import with_repeat_argument
 from pillion.pipeline import Pipeline
 from pillion.policy.capability import Capability
 from pillion.policy.rules import Agent
-from pillion.refusal import Refusal
-from pillion.wire.repeats import with_repeat_argument
+from pillion.policy.served import PublishCapability
+from pillion.protocols.mcp.listings import pin_of
 
 _WAIT_FOR_A_CONNECTOR = 5
 
@@ -41,7 +42,7 @@ def described(rule: Capability, offer: Offer | None) -> Tool:
             "properties": {rule.sql.field: {"type": "string", "description": about}},
             "required": [rule.sql.field],
         }
-    if rule.publish:
+    if isinstance(rule, PublishCapability):
         subject = {"type": "string", "description": f"Where it goes: {', '.join(rule.publish.subjects)}."}
         properties = {"subject": subject, "message": {"description": "What to send: text, or any JSON."}}
         required = ["message"] if rule.publish.only_subject else ["message", "subject"]
@@ -59,14 +60,13 @@ def described(rule: Capability, offer: Offer | None) -> Tool:
 async def tool_for(pipeline: Pipeline, rule: Capability) -> Tool | None:
     """None for a tool that is gone, or not as pinned. A connector that is down costs its tools only their schemas."""
     try:
-        offer = await asyncio.wait_for(pipeline.hub.offer_for(rule, fresh=bool(rule.pin)), _WAIT_FOR_A_CONNECTOR)
+        offer = await asyncio.wait_for(pipeline.hub.offer_for(rule, fresh=bool(rule.pinned_as)), _WAIT_FOR_A_CONNECTOR)
     except (Refusal, TimeoutError):
         return described(rule, None)
     if not offer and rule.connector_kind in ("mcp", "grpc"):
         return None
-    return (
-        described(rule, offer) if is_as_pinned(rule, offer.definition if offer else None, pipeline.services) else None
-    )
+    pin = pin_of(offer.definition) if rule.pinned_as and offer and offer.definition else None
+    return described(rule, offer) if pipeline.pins.fits(rule, pin) else None
 
 
 async def tools_for(pipeline: Pipeline, agent: Agent) -> list[Tool]:

@@ -1,39 +1,45 @@
-"""An invocation is the same call through every door, so the retry guard knows it again through another."""
+"""An invocation is the same call through every listener, so the retry guard knows it again through another."""
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from pillion.call import Answer, Call
-from pillion.guards.guard import unreadable_as
+from pillion.core.call import Call
+from pillion.core.errors import unreadable_as
+from pillion.core.refusal import Code, Refusal
+from pillion.core.repeating import as_replay
+from pillion.core.result import Result
 from pillion.listeners.mcp.messages import read_json
+from pillion.listeners.options import honouring_async, with_repeat_key
 from pillion.listeners.served.catalogue import tool_for
 from pillion.pipeline import Pipeline
-from pillion.refusal import Code, Refusal
+from pillion.protocols.http.response import Receipt
+from pillion.protocols.mcp.results import McpResponse
+from pillion.protocols.served import ServedCall
 from pillion.wire import exact_json
-from pillion.wire.codings import decoded
-from pillion.wire.documents import as_document
 from pillion.wire.errors import Unreadable
-from pillion.wire.headers import Headers, MediaType
-from pillion.wire.mcp import MEDIA_TYPE
-from pillion.wire.repeats import as_idempotency_key
-from pillion.wire.stream import read_whole
+from pillion.wire.values import replace
 
 _PASSED_ON = ("idempotency-key", "prefer")
 _PASSED_BACK = ("pillion-replayed", "retry-after")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class InvokeResult:
     status: int
     result: Any
     headers: dict[str, str]
     is_tool_result: bool
     on_delivered: Callable[[], None] | None
     is_receipt: bool
+    task_id: str | None
 
     def as_tool_result(self) -> dict[str, Any]:
+        result = self._as_tool_result()
+        return as_replay(result, self.task_id) if "pillion-replayed" in self.headers else result
+
+    def _as_tool_result(self) -> dict[str, Any]:
         if self.is_tool_result:
             return dict(self.result)
         text = self.result if isinstance(self.result, str) else exact_json.dumps(self.result)
@@ -49,40 +55,36 @@ class Outcome:
 async def read_payload(pipeline: Pipeline, call: Call) -> Any:
     pipeline.identities.agent(call.caller)  # a stranger's body is not read
     with unreadable_as(Code.BAD_REQUEST, "The body must be a JSON object"):
-        return await read_json(call, pipeline.policy.config.max_body) if call.body else {}
+        return await read_json(call, pipeline.policy.config.max_body) if call.operation.body else {}
 
 
 async def as_invocation(pipeline: Pipeline, call: Call, name: str, payload: Any) -> Call:
-    if not isinstance(payload, dict):
-        return replace(
-            call, body=b"", fault=Refusal(Code.BAD_ARGUMENTS, "The payload must be a JSON object of arguments.")
-        )
-    call = replace(call, headers=as_idempotency_key(payload, call.headers))
+    """Makes the call to a served capability that a payload stands for."""
+    headers = {key: call.operation.headers[key] for key in _PASSED_ON if key in call.operation.headers}
     try:
-        body = exact_json.dumps(await _without_omitted(pipeline, call, name, payload)).encode()
+        if not isinstance(payload, dict):
+            raise Unreadable("it must be a JSON object of arguments")
+        options = with_repeat_key(call.options, payload)
+        operation = ServedCall.of(name, await _without_omitted(pipeline, call, name, payload), headers)
     except Unreadable as error:
-        return replace(call, body=b"", fault=Refusal(Code.BAD_ARGUMENTS, f"The payload cannot be read: {error}."))
-    headers = Headers(
-        {"content-type": "application/json", **{key: call.headers[key] for key in _PASSED_ON if key in call.headers}}
-    )
-    return replace(call, method="POST", url=Call.url_of(name), headers=headers, body=body)
+        fault = Refusal(Code.BAD_ARGUMENTS, f"The payload cannot be read: {error}.")
+        return replace(call.doing(ServedCall.of(name, {})), fault=fault)
+    return honouring_async(call.doing(operation, options))
 
 
-async def invoke(pipeline: Pipeline, call: Call, name: str, payload: Any) -> Outcome:
+async def invoke(pipeline: Pipeline, call: Call, name: str, payload: Any) -> InvokeResult:
     return await outcome_of(await pipeline.handle(await as_invocation(pipeline, call, name, payload)), pipeline)
 
 
-async def outcome_of(answer: Answer, pipeline: Pipeline) -> Outcome:
-    limit = pipeline.policy.config.max_body
-    with unreadable_as(Code.UPSTREAM_FAILED, "The call was made, and its answer cannot be shown"):
-        result = as_document(answer.headers, decoded(answer.headers, await read_whole(answer.body, limit), limit))
-    is_message = MediaType.of(answer.headers).name == MEDIA_TYPE
-    headers = {name: answer.headers[name] for name in _PASSED_BACK if name in answer.headers}
-    headers |= {name: answer.headers[name] for name in ("location", "preference-applied") if answer.is_receipt}
-    result = result.get("result", result) if is_message else result
-    return Outcome(
-        answer.status, result, headers, is_message and answer.status < 300, answer.on_delivered, answer.is_receipt
-    )
+async def outcome_of(reply: Result, pipeline: Pipeline) -> InvokeResult:
+
+    with unreadable_as(Code.UPSTREAM_FAILED, "The call was made, and its response cannot be shown"):
+        result = await reply.document(pipeline.policy.config.max_body)
+    is_receipt = isinstance(reply, Receipt)
+    names = (*_PASSED_BACK, *(("location", "preference-applied") if is_receipt else ()))
+    headers = {name: reply.headers[name] for name in names if name in reply.headers}
+    is_tool_result = isinstance(reply, McpResponse) and reply.status < 300
+    return InvokeResult(reply.status, result, headers, is_tool_result, reply.on_delivered, is_receipt, reply.task_id)
 
 
 async def _without_omitted(pipeline: Pipeline, call: Call, name: str, payload: dict[str, Any]) -> dict[str, Any]:

@@ -1,22 +1,26 @@
 """`/invoke`, `/capabilities` and `/openapi.json`."""
 
-from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
-from pillion.call import Answer, Call
+from pillion.core.call import Call
+from pillion.core.caller import Principal
+from pillion.core.refusal import Code, Refusal
+from pillion.core.result import Result
+from pillion.listeners.requests import HttpCall
 from pillion.listeners.served.catalogue import Tool, tools_for
 from pillion.listeners.served.invoking import as_invocation, outcome_of, read_payload
 from pillion.pipeline import Pipeline
 from pillion.policy.capability import Capability
 from pillion.policy.rules import Agent
-from pillion.refusal import Code, Refusal
+from pillion.protocols.http.response import HttpResponse
 from pillion.wire.exact_json import Ambiguous
 from pillion.wire.headers import MediaType, edited
 from pillion.wire.schemas import for_openapi
+from pillion.wire.values import replace
 
 
-async def invoke_route(pipeline: Pipeline, call: Call, capability: str | None = None) -> Answer:
+async def invoke_route(pipeline: Pipeline, call: Call, capability: str | None = None) -> Result:
     try:
         payload = await read_payload(pipeline, call)
         if not capability:
@@ -30,28 +34,28 @@ async def invoke_route(pipeline: Pipeline, call: Call, capability: str | None = 
             payload = {} if payload.get("payload") is None else payload["payload"]
     except Refusal as refusal:
         return await pipeline.refuse(call, refusal)
-    answer = await pipeline.handle(await as_invocation(pipeline, call, capability, payload))
-    if MediaType.of(answer.headers).is_event_stream and answer.status == 200 and payload.get("stream") is True:
-        return answer
-    outcome = await outcome_of(answer, pipeline)
+    reply = await pipeline.handle(await as_invocation(pipeline, call, capability, payload))
+    if MediaType.of(reply.headers).is_event_stream and reply.status == 200 and payload.get("stream") is True:
+        return reply
+    outcome = await outcome_of(reply, pipeline)
     if outcome.is_receipt:
-        answer = Answer.of_json(outcome.result, 202)
+        reply = HttpResponse.of_json(outcome.result, 202)
     elif outcome.status < 300:
-        answer = Answer.of_json({"result": outcome.result})
+        reply = HttpResponse.of_json({"result": outcome.result})
     else:
-        answer = Answer.of_json(
+        reply = HttpResponse.of_json(
             {"error": outcome.result, "status": outcome.status}, outcome.status if outcome.status >= 400 else 502
         )
-    return replace(answer, headers=edited(answer.headers, put=outcome.headers), on_delivered=outcome.on_delivered)
+    return replace(reply, headers=edited(reply.headers, put=outcome.headers), on_delivered=outcome.on_delivered)
 
 
-async def capabilities(pipeline: Pipeline, call: Call) -> Answer:
-    async def listed(agent: Agent) -> Answer:
+async def capabilities(pipeline: Pipeline, call: Call) -> Result:
+    async def listed(agent: Agent, _: Principal) -> Result:
         tools = [
             _entry(tool.rule, tool.description) | {"params": tool.schema} for tool in await tools_for(pipeline, agent)
         ]
         others = [_entry(rule, rule.description) for rule in pipeline.policy.held_by(agent) if not rule.is_invoked]
-        return Answer.of_json({"capabilities": tools + others})
+        return HttpResponse.of_json({"capabilities": tools + others})
 
     return await pipeline.serve(call, listed)
 
@@ -65,10 +69,11 @@ def _entry(rule: Capability, description: str) -> dict[str, Any]:
     }
 
 
-async def openapi(pipeline: Pipeline, call: Call) -> Answer:
-    async def document(agent: Agent) -> Answer:
-        server = pipeline.policy.config.public_url or f"{call.url.scheme}://{call.trail.host or call.url.authority}"
-        return Answer.of_json(
+async def openapi(pipeline: Pipeline, call: HttpCall) -> Result:
+    async def document(agent: Agent, _: Principal) -> Result:
+        url = call.operation.url
+        server = pipeline.policy.config.public_url or f"{url.scheme}://{call.host or url.authority}"
+        return HttpResponse.of_json(
             {
                 "openapi": "3.0.3",
                 "info": {

@@ -2,29 +2,27 @@
 
 import asyncio
 from contextlib import aclosing
-from dataclasses import replace
 from urllib.parse import parse_qs
 
-from pillion.call import Answer, Call
-from pillion.listeners.watching import RuleWatch
+from pillion.core.result import Result
+from pillion.listeners.requests import HttpCall
 from pillion.pipeline import Pipeline
+from pillion.protocols.http.upgrades import WebSocketMessages, WebSocketUpgrade
+from pillion.protocols.served import Subscription
 from pillion.wire.events import data_of
 from pillion.wire.headers import Headers
 from pillion.wire.messages import Text
 from pillion.wire.stream import Chunks, Stream
+from pillion.wire.values import replace
 
 
-async def subscribe(pipeline: Pipeline, call: Call, capability: str) -> Answer:
-    after = call.headers.get("last-event-id") or parse_qs(call.url.query or "").get("after", [""])[0]
-    headers = Headers({"content-type": "application/json"})
-    asks = {"subscribe": "yes", "after": after}
-    inner = replace(call, url=Call.url_of(capability), headers=headers, body=b"{}", messages=None, asks=asks)
-    answer = await pipeline.handle(inner)
-    if not isinstance(events := answer.body, Stream):
-        return answer
-    if from_agent := call.messages:
-        return Answer(101, Headers(), events.through(lambda _: _as_messages(events, from_agent)))
-    return replace(answer, body=events.through(RuleWatch(inner, pipeline).checked))
+async def subscribe(pipeline: Pipeline, call: HttpCall, capability: str) -> Result:
+    request = call.operation
+    after = request.headers.get("last-event-id") or parse_qs(request.url.query or "").get("after", [None])[0]
+    response = await pipeline.handle(call.doing(replace(Subscription.of(capability, {}), after=after)))
+    if not isinstance(events := response.body, Stream) or not isinstance(request, WebSocketUpgrade):
+        return response
+    return WebSocketMessages(101, Headers(), events.through(lambda _: _as_messages(events, request.outgoing)))
 
 
 async def _as_messages(events: Stream, from_agent: Stream) -> Chunks:

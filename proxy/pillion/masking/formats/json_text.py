@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from itertools import repeat
 
 from pillion.masking.formats.plain import labelled_fields
-from pillion.masking.formats.signed import outside_signed_blocks
 from pillion.masking.masker import Masker
 from pillion.masking.spans import Edit, apply
 from pillion.wire import exact_json
@@ -58,7 +57,7 @@ def json_edits(masker: Masker, text: str, nesting: int = 0) -> list[Edit]:
     edits = masker.edits(text, escaped)
     if masker.fields or not all(map(_inside_a_value, repeat(text), edits)):
         edits = list(_Walk(masker, text, deque(edits), nesting).edits())
-    return outside_signed_blocks(text, edits) if masker.spares_signed_blocks and not nesting else edits
+    return masker.sparing(text, edits) if masker.sparing and not nesting else edits
 
 
 def _inside_a_value(text: str, edit: Edit) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 from pillion.masking.formats.documents import mask_document
 from pillion.masking.formats.json_text import mask_json
 from pillion.masking.masker import Masker
-from pillion.masking.streams.deltas import Delta, Event, Key, deltas_in, drop_logprobs, ended_by
+from pillion.masking.streams.deltas import Delta, Event, Key
 from pillion.masking.streams.json_pieces import JsonStream, TextOrJson
 from pillion.wire import exact_json
 from pillion.wire.errors import Unreadable
@@ -18,6 +18,7 @@ MAX_OPEN_TEXTS = 256
 class MessageStream:
     def __init__(self, masker: Masker, limit: int) -> None:
         self._masker = masker
+        self._format = masker.stream_format
         self._limit = limit
         self._open: dict[Key, tuple[TextOrJson | JsonStream, Delta]] = {}
 
@@ -30,10 +31,10 @@ class MessageStream:
             return self.flush() if message.strip() == "[DONE]" else [], mask_document(
                 self._masker, message, MediaType()
             )
-        ended, deltas = list(ended_by(event)), list(deltas_in(event))
+        ended, deltas = list(self._format.ended_by(event)), list(self._format.deltas_in(event))
         pieces = [self._piece(delta, final=any(delta.key[: len(key)] == key for key in ended)) for delta in deltas]
         before = [carrier for key in ended for carrier in self.flush(key)]
-        dropped = drop_logprobs(event)
+        dropped = self._format.drop_copies(event)
         if not deltas and not dropped:
             return before, mask_json(self._masker, message)
         return before, self._rebuilt(message, event, pieces, changed=dropped)
@@ -55,7 +56,7 @@ class MessageStream:
 
     def _rebuilt(self, message: str, event: Event, pieces: list[str], *, changed: bool) -> str:
         """The pieces are masked already, so the rest of the event is masked without them."""
-        for delta, piece in zip(list(deltas_in(event)), pieces, strict=True):
+        for delta, piece in zip(list(self._format.deltas_in(event)), pieces, strict=True):
             changed |= delta.holder[delta.name] != piece
             delta.holder[delta.name] = ""
         bare = exact_json.dumps(event)
@@ -66,7 +67,7 @@ class MessageStream:
         ):
             return message
         event = exact_json.loads(masked)
-        for delta, piece in zip(list(deltas_in(event)), pieces, strict=False):
+        for delta, piece in zip(list(self._format.deltas_in(event)), pieces, strict=False):
             delta.holder[delta.name] = piece
         return exact_json.dumps(event)
 

@@ -1,0 +1,1 @@
+"""HTTP requests and responses, WebSockets and tunnels."""

@@ -1,0 +1,82 @@
+"""What an MCP server gives back: the response to one request, or its own stream of events."""
+
+from dataclasses import KW_ONLY
+from functools import partial
+from typing import Any, Self
+
+from pillion.core.errors import unmaskable_as_refusal
+from pillion.core.offload import offload_if_large
+from pillion.core.operation import Operation
+from pillion.core.result import Result, ResultMask
+from pillion.core.visibility import Visibility
+from pillion.masking.masker import Masker
+from pillion.protocols.http.response import HttpResponse
+from pillion.protocols.mcp.listings import is_a_listing, visible_part
+from pillion.protocols.mcp.masking import mask_event, mask_message
+from pillion.protocols.mcp.message import McpMessage, Message
+from pillion.wire import exact_json
+from pillion.wire.documents import dig
+from pillion.wire.headers import Headers, edited, for_new_body
+from pillion.wire.stream import Chunks, Stream
+from pillion.wire.values import frozen, replace
+
+_NOT_RUN = (-32700, -32600, -32601, -32602)
+
+
+@frozen
+class McpResponse(HttpResponse):
+    """Its body is one JSON-RPC response, whether the server sent that as JSON or on a stream."""
+
+    _: KW_ONLY
+    was_streamed: bool = False
+
+    @classmethod
+    def of(
+        cls, message: Message, status: int = 200, headers: Headers | None = None, *, was_streamed: bool = False
+    ) -> Self:
+        error, result = message.get("error"), message.get("result")
+        body = exact_json.dumps(message).encode()
+        return cls(
+            status,
+            edited(for_new_body(headers or Headers(), body), put={"content-type": "application/json"}),
+            body,
+            is_declined=dig(result, "resultType") == "input_required" or dig(error, "code") in _NOT_RUN,
+            is_tool_error=bool(error or dig(result, "isError")),
+            was_streamed=was_streamed,
+        )
+
+    @property
+    def message(self) -> Message:
+        assert isinstance(self.body, bytes)
+        message: Message = exact_json.loads(self.body.decode())
+        return message
+
+    async def document(self, max_body: int) -> Any:
+        return (message := self.message).get("result", message)
+
+    def _masked_content(self, masker: Masker, plain: bytes) -> bytes:
+        return exact_json.dumps(mask_message(masker, exact_json.loads(plain.decode()))).encode()
+
+    def limited_to(self, visibility: Visibility, operation: Operation) -> Self:
+        assert isinstance(operation, McpMessage) and isinstance(self.body, bytes)
+        if not (is_a_listing(operation.method) or b'"inputRequests"' in self.body):
+            return self
+        if not isinstance(result := (message := self.message).get("result"), dict):
+            return self
+        shown = visible_part(operation.method, result, visibility, is_stateless=operation.is_stateless)
+        body = exact_json.dumps({**message, "result": shown}).encode()
+        return replace(self, headers=for_new_body(self.headers, body), body=body)
+
+
+@frozen
+class McpEvents(HttpResponse):
+    """A server's own stream, with one event in each chunk."""
+
+    async def _masked_stream(self, mask: ResultMask, body: Stream) -> Result:
+        async def masked(events: Stream) -> Chunks:
+            with unmaskable_as_refusal("The response", mask.retry_advice, sent=True):
+                async for event in events:
+                    text = await offload_if_large(len(event), partial(mask_event, mask.masker, event.decode()))
+                    yield text.encode()
+
+        return replace(self, body=body.through(masked))

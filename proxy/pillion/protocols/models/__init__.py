@@ -1,0 +1,1 @@
+"""The formats of model providers. `providers.py` has one row for each."""

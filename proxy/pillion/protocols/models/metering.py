@@ -1,0 +1,95 @@
+"""Counts the tokens of a call to a model: from the provider's report, or else by an estimate."""
+
+import math
+import re
+from contextlib import suppress
+from typing import Any
+
+from pillion.core.errors import unreadable_as
+from pillion.core.models import Settle, Usage
+from pillion.core.offload import offload_if_large
+from pillion.core.operation import Operation
+from pillion.core.refusal import Code
+from pillion.core.result import Result
+from pillion.protocols.models.openai import asking_for_usage, is_only_a_usage_report
+from pillion.protocols.models.providers import most_output, reported_usage
+from pillion.protocols.served import JsonOperation, ServedCall
+from pillion.wire import exact_json
+from pillion.wire.documents import as_document
+from pillion.wire.errors import Unreadable
+from pillion.wire.events import EventSplitter, data_of
+from pillion.wire.headers import MediaType, edited
+from pillion.wire.stream import Chunks, Stream, read_whole
+from pillion.wire.values import replace
+
+_WRITTEN = re.compile(r'"(?:\w*content|text|thinking|delta|arguments|partial_json)": ?"((?:[^"\\]|\\.)*+)')
+_UNREADABLE = "The model's response cannot be read"
+
+
+def tokens_in(size: int) -> int:
+    """Estimates the tokens in so many bytes."""
+    return size // 4 + 1
+
+
+class TokenMeter:
+    def __init__(self, operation: Operation, max_body: int) -> None:
+        plain = operation.content(max_body)
+        request = operation.values if isinstance(operation, JsonOperation) else as_document(operation.headers, plain)
+        self.prompt_tokens = tokens_in(len(plain))
+        self.most_tokens = self.prompt_tokens + most_output(request)
+        self._max_body, self._hides_usage = max_body, False
+        if isinstance(operation, ServedCall) and (asking := asking_for_usage(request)):
+            operation, self._hides_usage = operation.with_values(asking), True
+        self.operation = operation.with_headers(edited(operation.headers, drop=["accept-encoding"]))
+
+    async def counted(self, result: Result, settle: Settle) -> Result:
+        if MediaType.of(result.headers).is_event_stream:
+            body = self._counted_events(Stream.of(result.body), settle)
+            return replace(result, headers=edited(result.headers, drop=["content-length"]), body=body)
+        with unreadable_as(Code.UPSTREAM_FAILED, _UNREADABLE, sent=True):
+            whole = await read_whole(result.body, self._max_body)
+        reported = await offload_if_large(len(whole), lambda: reported_usage(as_document(result.headers, whole)))
+        is_estimated = result.status < 400 and not any(reported)
+        await settle(reported, Usage(self.prompt_tokens, tokens_in(len(whole))) if is_estimated else Usage())
+        return replace(result, body=whole)
+
+    def _counted_events(self, body: Stream, settle: Settle) -> Stream:
+        """Leaves out a report that only Pillion asked for: it has no `choices`, which clients index."""
+        reported, since, is_settled = Usage(), 0, False  # since: an estimate of what was written after the last report
+
+        async def finish() -> None:
+            nonlocal is_settled
+            if not is_settled:
+                is_settled = True
+                await settle(reported, Usage(self.prompt_tokens, reported.output + since))
+
+        async def chunks() -> Chunks:
+            nonlocal reported, since
+            splitter = EventSplitter(self._max_body)
+            try:
+                async for chunk in body:
+                    kept = ""
+                    with unreadable_as(Code.UPSTREAM_FAILED, _UNREADABLE, sent=True):
+                        whole = splitter.feed(chunk.decode("latin-1"))
+                    for event in whole:
+                        report = _report_in(event)
+                        since += sum(math.ceil(len(text) / 4) for text in _WRITTEN.findall(event))
+                        if report and any(reported_usage(report)):
+                            reported, since = reported_usage(report, reported), 0
+                        kept += "" if is_only_a_usage_report(report) else event
+                    yield kept.encode("latin-1") if self._hides_usage else chunk
+                yield splitter.rest.encode("latin-1") if self._hides_usage else b""
+            finally:
+                await finish()
+
+        async def close() -> None:
+            await body.aclose()
+            await finish()
+
+        return Stream(chunks(), close)
+
+
+def _report_in(event: str) -> Any:
+    with suppress(Unreadable):
+        return exact_json.loads(data_of(event)) if '_tokens"' in event else None
+    return None

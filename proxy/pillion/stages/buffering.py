@@ -1,0 +1,42 @@
+"""Reads a request's body whole where a later step must see it. Any other body streams through."""
+
+from collections.abc import Awaitable
+
+from pillion.core.errors import unreadable_as
+from pillion.core.operation import Effect
+from pillion.core.refusal import Code
+from pillion.core.result import Result
+from pillion.guards.permitted import Permitted
+from pillion.policy.capability import Capability
+from pillion.policy.policy import Policy
+from pillion.stages.stage import Stage
+from pillion.wire.errors import TooLarge
+from pillion.wire.headers import declared_length, edited
+from pillion.wire.stream import read_whole
+from pillion.wire.values import replace
+
+
+class Buffering(Stage):
+    name = "body size"
+
+    @staticmethod
+    def applies(capability: Capability, policy: Policy) -> bool:
+        return True
+
+    def __call__(self, call: Permitted) -> Awaitable[Result]:
+        rule, operation = call.capability, call.operation
+        if isinstance(operation.body, bytes) and len(operation.body) <= self.max_body:
+            return self.onward(call)
+        is_kept = call.options.is_async or (call.effect is Effect.WRITE and (rule.retry or rule.approval))
+        return (
+            self._whole(call) if is_kept or rule.inspects_requests or operation.needs_whole_body else self.onward(call)
+        )
+
+    async def _whole(self, call: Permitted) -> Result:
+        with unreadable_as(Code.BAD_REQUEST, "This request must be read whole, and cannot be"):
+            if (declared_length(call.operation.headers) or 0) > self.max_body:
+                raise TooLarge(self.max_body)
+            body = call.audit.body = await read_whole(call.operation.body, self.max_body)
+        headers = edited(call.operation.headers, put={"content-length": str(len(body))})
+        operation = replace(call.operation, body=body, headers=headers)
+        return await self.onward(replace(call, operation=operation, original=operation))

@@ -1,0 +1,63 @@
+"""Keeps the calls that are sent later: those that are held for approval, and async ones."""
+
+import os
+from dataclasses import dataclass
+
+from pillion import clock
+from pillion.alerts.degradations import Degradations
+from pillion.alerts.notifications import Notifications
+from pillion.audit.redaction import Redactor
+from pillion.core.operation import Effect
+from pillion.core.refusal import Code, Refusal
+from pillion.guards.permitted import Permitted
+from pillion.policy.alerts import Level
+from pillion.policy.capability import Approval, Retry
+from pillion.tasks.ledger import Ledger
+from pillion.tasks.packing import pack_call
+from pillion.tasks.task import State, Task, subject_digest
+
+MAX_WAITING_PER_AGENT = 1000
+
+
+@dataclass(frozen=True)
+class TaskQueue:
+    ledger: Ledger
+    redactor: Redactor
+    degradations: Degradations
+    notifications: Notifications
+
+    def new_task(self, call: Permitted, fingerprint: str) -> Task:
+        task_id, now, rule, target = os.urandom(12).hex(), clock.now(), call.capability, call.original.target
+        keep, approval = (rule.retry or Retry()).keep, call.approval
+        held_for = (approval.expires or keep) if approval else 0
+        return Task(
+            id=task_id,
+            agent=call.agent.name,
+            subject=subject_digest(call.principal.subject),
+            capability=rule.name,
+            method=target.method,
+            url=self.redactor.place_of(call.original),
+            target=self.ledger.key.digest(str(rule.routes or target.host).encode())[:16],
+            fingerprint=fingerprint,
+            upstream_key=task_id,
+            state=State.PENDING,
+            is_read=call.effect is Effect.READ,
+            callback_at=now if call.options.callback else None,
+            approver_roles=" ".join((rule.approval or Approval()).roles),
+            created=now,
+            approve_by=now + held_for if approval else None,
+            keep_until=now + held_for + keep,
+        )
+
+    async def add(self, call: Permitted, task: Task, idempotency_key: str | None) -> None:
+        if not task.is_read:
+            self.degradations.refuse_if(task.agent, Level.READ_ONLY)
+        if await self.ledger.store.count(State.PENDING, task.agent) >= MAX_WAITING_PER_AGENT:
+            detail = f"{MAX_WAITING_PER_AGENT} tasks of this agent are already waiting. Nothing was sent or held."
+            raise Refusal(Code.OVERLOADED, detail, retry_after=300)
+        await self.ledger.add(task, pack_call(call))
+        if idempotency_key:
+            await self.ledger.store.attach_key(idempotency_key, task.id)
+        call.audit.task_id = task.id
+        if approval := call.approval:
+            self.notifications.of_held(task, approval.notify)

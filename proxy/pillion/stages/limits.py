@@ -1,0 +1,46 @@
+"""Refuses a call once its agent has spent the capability's rate, or its own. Nothing queues."""
+
+import time
+from dataclasses import dataclass
+
+from pillion.core.refusal import Code, Refusal
+from pillion.core.result import Result
+from pillion.guards.permitted import Permitted
+from pillion.policy.capability import Capability, Limit
+from pillion.policy.policy import Policy
+from pillion.stages.rates import Rates
+from pillion.stages.stage import Journey, Stage, enforce
+
+
+@dataclass
+class RateLimits(Stage):
+    rates: Rates
+
+    name = "limits"
+    journeys = Journey.NEW
+
+    @staticmethod
+    def applies(capability: Capability, policy: Policy) -> bool:
+        return bool(capability.limit) or any(agent.limit for agent in policy.agents.values())
+
+    async def __call__(self, call: Permitted) -> Result:
+        agent, capability, rates = call.agent, call.capability, self.rates
+        own = agent.limit if capability.limit else None  # looked at first, so its refusal costs the other nothing
+        key = f"{agent.name}/{capability.name}"
+        if own and (await rates.window(agent.name, *own.window))[1] >= own.window[0]:
+            enforce(call, await self._refusal(agent.name, own, f"{agent.name} may make"))
+        elif capability.limit and not await rates.spend(key, *capability.limit.window):
+            enforce(call, await self._refusal(key, capability.limit, f"{capability.name} allows"))
+        elif agent.limit and not await rates.spend(agent.name, *agent.limit.window):
+            enforce(call, await self._refusal(agent.name, agent.limit, f"{agent.name} may make"))
+        if rates.has_fallen_back:
+            call.audit.notes["limits"] = "local"
+        return await self.onward(call)
+
+    async def _refusal(self, key: str, limit: Limit, lead: str) -> Refusal:
+        oldest, _ = await self.rates.window(key, *limit.window)
+        wait = max(oldest + limit.window[1] - time.time(), 0.001)
+        where = " (counted locally: the shared store is down)" if self.rates.has_fallen_back else ""
+        return Refusal(
+            Code.RATE_LIMITED, f"{lead} {limit}{where}. Wait {wait:.1f} s, then try again.", retry_after=wait
+        )

@@ -1,0 +1,34 @@
+"""What outlives a reload, which therefore resets no limit and forgets no write."""
+
+from dataclasses import dataclass, field
+
+from pillion.alerts.degradations import Degradations
+from pillion.alerts.windows import Windows
+from pillion.audit.log import AuditLog
+from pillion.connectors.hub import Hub
+from pillion.identity.key_sets import KeySets
+from pillion.metrics import CallMetrics
+from pillion.stages.audit import InFlight
+from pillion.stages.budget import Budgets
+from pillion.stages.rates import Rates
+from pillion.stages.streaks import Streaks
+from pillion.stages.user_requests import UserRequests
+from pillion.tasks.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class SharedState:
+    """The pipeline hands each stage the parts that it needs, and no stage sees the whole."""
+
+    audit: AuditLog
+    ledger: Ledger
+    hub: Hub
+    metrics: CallMetrics
+    degradations: Degradations
+    key_sets: KeySets
+    rates: Rates
+    budgets: Budgets
+    windows: Windows = field(default_factory=Windows)
+    streaks: Streaks = field(default_factory=Streaks)
+    requests: UserRequests = field(default_factory=UserRequests)
+    in_flight: InFlight = field(default_factory=InFlight)
