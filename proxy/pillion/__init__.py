@@ -12,7 +12,7 @@ __all__ = ["Caller", "Connector", "Invocation", "Node", "Offer", "Step", "ToolEr
 
 
 def __getattr__(name: str) -> Any:
-    """A sidecar without flows loads none of their code."""
+    """Imports a public name on first use, so that a sidecar without flows loads none of their code."""
     if name not in __all__:
         raise AttributeError(f"module 'pillion' has no attribute {name!r}")
     from pillion.flows import node

@@ -12,7 +12,10 @@ PROBATION = 3600
 
 class SteadyClock:
     def __init__(self, last_known: float | None = None) -> None:
-        """With `last_known`, the time since then counts as a jump, since the clock may be wrong from the start."""
+        """Starts the clock.
+
+        With `last_known`, the time since then counts as a jump, since the clock may be wrong from the start.
+        """
         self._offset = (time.time() if last_known is None else last_known) - time.monotonic()
         self._jumped_at: float | None = None
 

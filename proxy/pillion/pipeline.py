@@ -186,7 +186,10 @@ class Pipeline:
         return self._chain(permitted.capability, Journey.FETCHED)(permitted)
 
     def is_in_charge_of(self, task: Task) -> bool:
-        """In a fleet, a task that these rules know nothing of is left to the sidecars whose rules do."""
+        """Reports whether this sidecar should handle a task.
+
+        In a fleet, a task that these rules know nothing of is left to the sidecars whose rules do.
+        """
         return not self.ledger.is_shared or (
             task.agent in self.policy.agents and task.capability in self.policy.capabilities
         )

@@ -69,7 +69,7 @@ class Status:
         return JSONResponse({"flows": flows})
 
     async def source(self, request: Request) -> Response:
-        """A capability or a deny rule as it is written. Entries of people are not shown: they may hold digests."""
+        """Returns the YAML of a capability or a deny rule. Entries of agents and operators are never shown."""
         await operator_of(request, pipeline := self._context.current())
         policy, at = pipeline.policy, request.query_params.get("at")
         place = next(

@@ -65,7 +65,7 @@ def request_view(call: Operation, pipeline: Pipeline, *, whole: bool) -> dict[st
 
 
 def _arguments(call: Operation, text: str) -> list[tuple[str, str]]:
-    """Laid out here, since a browser's JSON would round long numbers and drop a repeated key."""
+    """Formats the arguments as JSON text. A browser's own JSON would round long numbers and drop a repeated key."""
     pairs = parse_qsl(call.query or "", keep_blank_values=True)
     with suppress(Unreadable, RecursionError):
         return [*pairs, *_leaves(exact_json.loads(text), "")]

@@ -57,7 +57,10 @@ class Tasks:
         )
 
     async def show(self, request: Request) -> Response:
-        """Only one who may decide on a task sees its request unmasked: nobody can approve what is hidden."""
+        """Returns one task.
+
+        Only one who may decide on a task sees its request unmasked: nobody can approve what is hidden.
+        """
         pipeline = self._context.current()
         operator, task = await operator_of(request, pipeline), await self._find(request, pipeline)
         roles = _deciding_roles(task, pipeline)
@@ -102,7 +105,7 @@ class Tasks:
 
     @asynccontextmanager
     async def _deciding(self, request: Request, pipeline: Pipeline, action: str) -> AsyncIterator[tuple[Task, str]]:
-        """The locked task, signed by an operator who may take this action on it now."""
+        """Yields the locked task, signed by an operator who may take this action on it now."""
         operator, recorder = await operator_of(request, pipeline), pipeline.recorder
         decision = await from_body(_Resolution if action == "resolve" else Noted, request)
         outcome = getattr(decision, "outcome", "")

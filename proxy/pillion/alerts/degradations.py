@@ -86,7 +86,7 @@ class Degradations:
         await self.impose(agent, Level.THROTTLE, 0, 1, by)
 
     async def merge(self, entries: Mapping[str, Degradation]) -> None:
-        """They are in force at once, even if they cannot be stored."""
+        """Adds agents' statuses to the known ones. They take effect at once, even if they cannot be stored."""
         if self._take(entries):
             async with self._saving:
                 content = {

@@ -24,7 +24,7 @@ class Window:
         self._names: OrderedDict[int, float] = OrderedDict()
 
     def add(self, summary: CallSummary) -> float:
-        """The measure, with this call in it."""
+        """Counts a call, and returns the measure that includes it."""
         metric, now = self.alert.metric, time.monotonic()
         since = now - self.alert.window
         if metric in summary.names:
@@ -53,7 +53,7 @@ class Windows:
         self._by_agent: dict[str, dict[str, Window]] = {}
 
     def passed(self, alert: Alert, agent: str, summary: CallSummary) -> float | None:
-        """The measure, if this call takes it past the alert's mark. The alert is then quiet for a time."""
+        """Returns the measure, if this call takes it past the alert's mark. The alert is then quiet for a time."""
         windows = self._by_agent.setdefault(agent, {})
         window = windows.get(alert.name)
         if not window or (window.alert is not alert and not window.alert.is_equivalent_to(alert)):

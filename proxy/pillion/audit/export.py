@@ -96,7 +96,7 @@ class Exporter:
         return entries, (seq, checkpoint_id)
 
     async def _deliver(self, entries: list[dict[str, Any]]) -> bool:
-        """False if the batch must be sent again in smaller pieces."""
+        """Posts a batch to the collector. Returns False if it must be sent again in smaller pieces."""
         headers = {name: header.prefix + header.secret.read() for name, header in self._config.headers.items()}
         content = await asyncio.to_thread(otlp.encode, self._instance, entries)
         try:

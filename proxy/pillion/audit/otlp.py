@@ -20,7 +20,10 @@ _VALUE_FIELDS = {str: "string_value", int: "int_value", float: "double_value"}
 
 
 def encode(instance: str, entries: Iterable[Mapping[str, Any]]) -> bytes:
-    """Each entry's fields become `pillion.*` attributes, and the whole of it, as JSON, the body."""
+    """Encodes entries as an OTLP request.
+
+    Each entry's fields become `pillion.*` attributes, and the whole of it, as JSON, the body.
+    """
     request = ExportLogsServiceRequest()
     resource_logs = request.resource_logs.add()
     for key, value in (("service.name", "pillion"), ("service.instance.id", instance)):

@@ -63,7 +63,7 @@ MIGRATIONS = (
 
 
 def timestamp(moment: datetime | None = None) -> str:
-    """UTC to the millisecond, in a form that sorts as text."""
+    """Formats a time as UTC to the millisecond, in a form that sorts as text."""
     if moment:
         return moment.astimezone(UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
     second, millisecond = divmod(time.time_ns() // 1_000_000, 1000)

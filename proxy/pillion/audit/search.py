@@ -52,7 +52,7 @@ class Search:
 
 
 def moment(text: str) -> str:
-    """A time as people give it: ISO 8601 (UTC unless it says otherwise), or a duration before now."""
+    """Parses a time as people give it: ISO 8601 (UTC unless it says otherwise), or a duration before now."""
     with suppress(ValueError, OverflowError):
         return timestamp(datetime.now(UTC) - timedelta(seconds=seconds(text)))
     try:
@@ -79,7 +79,7 @@ def every(path: Path, search: Search) -> Iterator[dict[str, Any]]:
 
 
 async def newest(query: Query, search: Search, limit: int) -> list[dict[str, Any]]:
-    """The newest `limit` records that fit, oldest first."""
+    """Returns the newest `limit` records that fit, oldest first."""
     where, parameters = search.where()
     rows = await query(
         f"SELECT * FROM records WHERE {where} ORDER BY time DESC, seq DESC LIMIT ?", [*parameters, limit]

@@ -61,7 +61,7 @@ class Connection(asyncio.Protocol):
             raise self._error or Broken
 
     async def read(self, within: float) -> bytes:
-        """What has come of the body since the last read; nothing once it has ended."""
+        """Returns the part of the body that has arrived since the last read, or nothing once it has ended."""
         while not self._chunks and not self.has_ended:
             if self._error:
                 raise self._error
@@ -85,7 +85,7 @@ class Connection(asyncio.Protocol):
             self._upload.cancel()
 
     async def _news(self, within: float) -> None:
-        """The clock stands while the request is still going out."""
+        """Waits for more of the response. The timeout does not run while the request is still being sent."""
         self._waiter, self._patience = self._loop.create_future(), within
         self._timer = None if self._upload else self._loop.call_later(within, self._fail, TimeoutError())
         try:

@@ -65,7 +65,7 @@ class Invocation:
         return self.rule
 
     def value_of(self, name: str) -> Any:
-        """An argument, or with `agent.` before it an attribute of the caller."""
+        """Returns an argument's value, or an attribute of the caller if the name starts with `agent.`."""
         if not name.startswith("agent."):
             return self.arguments.get(name)
         facts = {"name": self.caller.agent, "roles": list(self.caller.roles), **self.caller.attributes}
@@ -95,7 +95,7 @@ class Connector(ABC):
         return list((self.known_offers or {}).values())
 
     def find_fault(self) -> str:
-        """Why it cannot work on this machine, for `pillion check` to warn of."""
+        """Returns the reason why the connector cannot work on this machine, for `pillion check` to warn of."""
         return ""
 
     def offer_for(self, rule: "ServedCapability", offers: Mapping[str, Offer]) -> Offer | None:
@@ -103,7 +103,7 @@ class Connector(ABC):
 
     @abstractmethod
     async def invoke(self, invocation: Invocation) -> Any:
-        """The result, as anything that JSON can hold."""
+        """Carries out a served call, and returns its result as a JSON value."""
 
     async def health(self) -> None:  # noqa: B027
         """Raises unless the system can be reached."""

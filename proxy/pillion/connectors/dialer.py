@@ -32,7 +32,10 @@ class UpstreamSocket(NamedTuple):
     tcp: asyncio.Transport  # below any TLS
 
     def close(self) -> None:
-        """What is still unsent has a while to go out. An upstream that reads nothing would keep the socket for ever."""
+        """Closes the connection.
+
+        What is still unsent has a while to go out. An upstream that reads nothing would keep the socket for ever.
+        """
         self.writer.close()
         if self.tcp.get_write_buffer_size():
             asyncio.get_running_loop().call_later(_FLUSH_WITHIN, self.tcp.abort)
@@ -51,7 +54,10 @@ class Dialer:
     async def dial(
         self, url: Url, reach: AddressScope, within: float, failures: Failures, *, raw: bool = False
     ) -> UpstreamSocket:
-        """To the URL's origin; or for plain HTTP, to the company's proxy if there is one. `raw` is without TLS."""
+        """Opens a connection to the URL's origin; or for plain HTTP, to the company's proxy if there is one.
+
+        `raw` is without TLS.
+        """
         try:
             async with asyncio.timeout(within):
                 return await self._dial(url, reach, raw)
@@ -121,7 +127,7 @@ class Dialer:
         return allowed
 
     def _look_up(self, host: str, port: int, resolve: Callable[[], Any]) -> asyncio.Future[Any]:
-        """Calls that come at once share one lookup."""
+        """Resolves a host name. Concurrent calls share one lookup."""
         until, lookup = self._names.pop((host, port), (0, None))
         if not lookup or (lookup.done() and (lookup.exception() or until < time.monotonic())):
             until = time.monotonic() + _NAMES_KEPT_FOR

@@ -67,7 +67,7 @@ class Egress:
 
 
 def _excepts(entry: str, url: Url) -> bool:
-    """As NO_PROXY is read: a name covers its subdomains, and may have a port."""
+    """Reports whether a host bypasses the proxy. As in NO_PROXY, a name covers its subdomains and may have a port."""
     with suppress(ValueError):
         network, address = ip_network(entry.strip("[]"), strict=False), literal_address(url.host)
         return bool(address and address in network)

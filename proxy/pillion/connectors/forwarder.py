@@ -68,7 +68,7 @@ class Forwarder:
         )  # it had been closed while it was idle
 
     async def upgrade(self, call: WebSocketUpgrade, reach: AddressScope, timeout: Timeout, max_message: int) -> Result:
-        """Any response but 101 goes back to the agent."""
+        """Sends a WebSocket handshake. Any response but 101 goes back to the agent."""
         from pillion.connectors.websockets import Handshake  # few sidecars need wsproto
 
         failures, handshake = Failures(call.url.authority, Effect.READ), Handshake()
@@ -156,7 +156,7 @@ def _signs_in(call: HttpRequest) -> bool:
 
 
 def _head(call: HttpRequest, proxy: Proxy | None) -> tuple[bytes, int | None]:
-    """The request's line and headers, and its body's length unless that goes in chunks."""
+    """Builds the request's line and headers, and its body's length unless that goes in chunks."""
     url, headers, body = call.url, call.headers, call.body
     target = url.path if url.query is None else f"{url.path}?{url.query}"
     proxy = proxy if url.scheme == "http" else None  # in a tunnel, the request is the upstream's to read

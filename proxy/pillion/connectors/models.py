@@ -59,7 +59,7 @@ class Embedding(ChatModel):
 
 
 async def consult(slot: ConnectorSlot, invocation: Invocation) -> Any:
-    """A model's whole response, for Pillion's own use."""
+    """Asks a model for Pillion's own use, and returns its whole response."""
     response = await slot.invoke(invocation)
     try:
         document = await response.document(invocation.policy.config.max_body)

@@ -53,7 +53,10 @@ def warnings(policy: Policy, slots: Mapping[str, ConnectorSlot]) -> Iterator[Pro
 
 
 def _poor_descriptions(policy: Policy, slots: Mapping[str, ConnectorSlot]) -> Iterator[Problem]:
-    """A model chooses a tool, and fills it in, by these alone."""
+    """Lists tools and arguments that lack a useful description.
+
+    A model chooses a tool, and fills it in, by these alone.
+    """
     for rule in (each for each in policy.capabilities.values() if each.is_invoked):
         offer = Offer(rule.name)
         if isinstance(rule, ServedCapability):

@@ -31,7 +31,10 @@ class Router:
         return await attempt(last)
 
     def _in_turn(self, capability: str, weights: Mapping[str, int]) -> list[str]:
-        """Smooth weighted round robin, as in nginx: of every 100 calls, weights of 10 and 90 get exactly that."""
+        """Picks the next target.
+
+        Smooth weighted round robin, as in nginx: of every 100 calls, weights of 10 and 90 get exactly that.
+        """
         if len(weights) == 1:
             return list(weights)
         credits = self._credits[capability]

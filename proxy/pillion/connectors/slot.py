@@ -112,7 +112,7 @@ class ConnectorSlot:
                 await asyncio.wait_for(self.connector.close(), _CHECK_WITHIN)
 
     async def _subscribe(self, invocation: Invocation, after: str | None) -> Result:
-        """It takes no place in the pool, which it would hold for hours."""
+        """Yields a subscription's messages. It takes no place in the pool, which it would hold for hours."""
         source = self.connector
         assert isinstance(source, EventSource)
         if self.subscribers >= (most := self.config.pool.max_subscribers):

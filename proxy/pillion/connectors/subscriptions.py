@@ -19,7 +19,10 @@ _KEEP_ALIVE = 15
 
 
 def content_of(body: bytes) -> Any:
-    """JSON too deep to write again goes as text: left at the head of a queue, it would end every subscription."""
+    """Decodes a message's body.
+
+    JSON too deep to write again goes as text: left at the head of a queue, it would end every subscription.
+    """
     try:
         exact_json.dumps(content := as_document(Headers(), body), depth=2)
     except Unreadable:

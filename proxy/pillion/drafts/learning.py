@@ -172,7 +172,7 @@ class _Draft:
             self.remarks.append("It carries SQL whose tables could not be told. Consider an sql key.")
 
     def _propose_masks(self) -> None:
-        """What was seen, what the ceiling requires, and what other roles' rules on this URL hide."""
+        """Proposes masks from the traffic, the ceiling, and other roles' rules on this URL."""
         masks = [mask for each in self._neighbours for mask in each.masks]
         masks += [Mask.model_construct(**dict(self._bounds.mask))] if self._bounds else []
         joined = all_of(masks, self._seen.in_responses)

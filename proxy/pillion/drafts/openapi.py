@@ -109,7 +109,7 @@ class OpenApi:
         return {"request": request, **({"params": params} if params else {})}
 
     def _schema(self, written: Any, depth: int) -> dict[str, Any]:
-        """As much of it as is plain. What is left out only makes the draft take more."""
+        """Converts the plain parts of an OpenAPI schema. What is left out only makes the draft accept more."""
         source = self._resolved(written)
         schema = {key: source[key] for key in _KEPT if source.get(key) is not None} | _described(source)
         if source.get("nullable") or schema.get("type") == "file":
@@ -140,7 +140,10 @@ class OpenApi:
 
 
 def _template(path: str) -> str:
-    """Some documents tell operations apart by a query or a fragment in the path."""
+    """Returns the URL pattern for an OpenAPI path.
+
+    Some documents tell operations apart by a query or a fragment in the path.
+    """
     return re.sub(r"\{(.*?)\}", lambda hole: f"{{{_hole(hole[1])}}}", re.split("[?#]", path)[0]).replace(" ", "%20")
 
 

@@ -32,7 +32,7 @@ def without_id(segment: str) -> str:
 
 
 def folded(paths: Collection[Path], parent: str = "") -> dict[Path, Path]:
-    """Each path's pattern. Names that do not look like ids are told by how many stand side by side."""
+    """Returns each path's pattern. Names that do not look like ids are told by how many stand side by side."""
     is_root = parent.lower() in _ROOTS or _VERSION.fullmatch(parent)
     if not is_root and _is_a_folder(paths):
         return dict.fromkeys(paths, (ANY_DEPTH,))
@@ -49,7 +49,10 @@ def folded(paths: Collection[Path], parent: str = "") -> dict[Path, Path]:
 
 
 def _are_values(names: set[str], parent: str) -> bool:
-    """Several under a plural (/users/ann), several slugs (/blog/how-to), or very many."""
+    """Reports whether sibling segments are values of one parameter.
+
+    Several under a plural (/users/ann), several slugs (/blog/how-to), or very many.
+    """
     slugs = sum(not name.isalpha() for name in names)
     return len(names) >= (_SEVERAL if parent.endswith("s") else _MANY) or slugs >= _SEVERAL
 

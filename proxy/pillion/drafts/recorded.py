@@ -94,12 +94,12 @@ def _method_and_name(message: str) -> tuple[str, str]:
 
 
 def filled_in(text: str) -> str:
-    """With a digit for each of audit's masks, which would spoil SQL, or pass for a mask that the agent sent."""
+    """Replaces each mask in a recorded value with a digit. A mask would break SQL, or be mistaken for a real value."""
     return _MASK.sub("0", text)
 
 
 def recorded_calls(policy: Policy, search: Search) -> Iterator[Recorded]:
-    """Those that an agent made itself, and that rules decide."""
+    """Yields the recorded calls that an agent made itself and that rules decide."""
     streams: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
     for call in map(Recorded, every(policy.config.data / FILE_NAME, replace(search, event=Event.OPEN))):
         if call.url and EVENT_STREAM in call.record["notes"]:
@@ -114,7 +114,10 @@ def recorded_calls(policy: Policy, search: Search) -> Iterator[Recorded]:
 
 
 def _at_its_stream(call: Recorded, streams: Collection[str]) -> Recorded:
-    """Over HTTP+SSE a message is posted to one URL and answered on another, which is the one that rules name."""
+    """Returns the URL under which a recorded MCP message is matched.
+
+    Over HTTP+SSE a message is posted to one URL and answered on another, which is the one that rules name.
+    """
     record = call.record
     if not (streams and record["capability"] == UNLISTED and record["status"] == 202 and call.subject):
         return call

@@ -59,7 +59,10 @@ def replay(policy: Policy, calls: Iterable[Recorded]) -> Iterator[Replayed]:
 
 
 def _as_sent(call: Recorded, policy: Policy) -> tuple[list[str], str]:
-    """Its words and body. What is cut is left out, so that a rule that does not read it can still decide."""
+    """Rebuilds a recorded call as its words and body.
+
+    What is cut is left out, so that a rule that does not read it can still decide.
+    """
     (kind, place, *name), body = call.words, filled_in(call.body) if call.body_is_whole else ""
     is_mcp = call.url and policy.matcher.is_mcp(call.url)
     if call.subject and is_mcp and not body:
@@ -75,7 +78,7 @@ def _headers_for(body: str) -> dict[str, str]:
 
 
 def _doubt(call: Recorded, verdict: str, rule: Capability | None) -> str | None:
-    """Why the verdict on the record may not be the verdict on the call."""
+    """Returns the reason why the verdict on the record may not be the verdict on the call."""
     record, was = call.record, call.verdict
     texts = call.body, record["url"]
     is_hidden = any(map(HIDDEN.search, texts))
@@ -97,6 +100,9 @@ def _doubt(call: Recorded, verdict: str, rule: Capability | None) -> str | None:
 
 
 def _was_settled_later(call: Recorded) -> bool:
-    """A stored response does not tell whether its write had been held, and a connector's refusal is not the rules'."""
+    """Reports whether a record's verdict depends on more than the rules.
+
+    A stored response does not tell whether its write had been held, and a connector's refusal is not the rules'.
+    """
     notes = call.record["notes"]
     return "replayed" in notes or (call.record["decision"] == "refuse" and "connector" in notes)

@@ -39,7 +39,10 @@ def statement_in(call: Recorded) -> SeenStatement | None:
 
 
 def sql_key(statements: Collection[SeenStatement]) -> tuple[dict[str, Any], int]:
-    """The key, empty if none fits, and how many of the statements it would refuse."""
+    """Proposes a capability's `sql` key.
+
+    Returns the key, empty if none fits, and how many of the statements it would refuse.
+    """
     if len(fields := {each.field for each in statements}) != 1:
         return {}, 0
     whole = [filled_in(each.text) for each in statements if not each.is_cut]

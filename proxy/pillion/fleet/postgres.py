@@ -29,7 +29,7 @@ def _translated(sql: str) -> str:
 
 
 def _locking(names: Sequence[str]) -> str:
-    """A frozen sidecar must not hold its locks for good."""
+    """Opens a transaction with an idle timeout, so that a hung sidecar releases its locks."""
     numbers = (int.from_bytes(hashlib.sha256(name.encode()).digest()[:7]) for name in names)
     locks = "".join(f"; SELECT pg_advisory_xact_lock({number})" for number in numbers)
     return f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s'{locks}"
@@ -51,7 +51,7 @@ class SharedDatabase:
         self._silent_until = 0.0
 
     async def ahead_of_calls(self, job: Callable[[], Awaitable[None]]) -> None:
-        """For a job in a task of its own, which a flood of calls must not starve."""
+        """Gives the current task priority for connections, so that a flood of calls cannot starve a background job."""
         self._is_urgent.set(True)
         await job()
 
@@ -65,7 +65,10 @@ class SharedDatabase:
 
     @asynccontextmanager
     async def excluding_others(self, names: Sequence[str]) -> AsyncIterator[None]:
-        """One transaction, so that losing the locks loses the changes. A refusal within it undoes nothing."""
+        """Holds advisory locks for the length of a block.
+
+        One transaction, so that losing the locks loses the changes. A refusal within it undoes nothing.
+        """
         async with self.connection() as connection:
             await connection.execute(_locking(names), timeout=_WITHIN)
             self._locked[asyncio.current_task()] = connection
@@ -101,7 +104,10 @@ class SharedDatabase:
 
     @asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:
-        """A queue here is no outage. To give up in it would lose the outcomes of writes that were sent."""
+        """Waits for a free connection.
+
+        A queue here is no outage. To give up in it would lose the outcomes of writes that were sent.
+        """
         if self._is_urgent.get():
             yield
             return

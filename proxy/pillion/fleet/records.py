@@ -68,7 +68,10 @@ class Shipper:
         self._checkpoint = signed[-1]["id"] if signed else self._checkpoint
 
     async def _find_place(self) -> None:
-        """A store that no longer continues its chain in the table is shipped whole, as another chain."""
+        """Finds where to resume shipping.
+
+        A store that no longer continues its chain in the table is shipped whole, as another chain.
+        """
         if self._forks is None:
             sql = "SELECT greatest(count(*) - 1, 0) FROM pillion_chains WHERE public_key = ?"
             [(self._forks,)] = await self._database.execute(sql, [self._key])
@@ -97,7 +100,7 @@ class Shipper:
 
 
 async def verify_all(database: SharedDatabase, since: str | None) -> AsyncIterator[tuple[str, Verified | BrokenChain]]:
-    """Each chain, from its start or its last checkpoint before `since`, and afresh after each signed gap."""
+    """Verifies each chain, from its start or its last checkpoint before `since`, and afresh after each signed gap."""
     async with database.connection() as connection, connection.transaction(isolation="repeatable_read", readonly=True):
         known = await connection.fetch("SELECT * FROM pillion_chains ORDER BY instance")
         for (chain,) in await connection.fetch(

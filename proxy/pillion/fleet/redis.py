@@ -56,7 +56,10 @@ class SharedRedis:
         self._turns = asyncio.Semaphore(max_connections)
 
     async def ask(self, request: Callable[[], Awaitable[T]], *, even_if_down: bool = False) -> T:
-        """Only Redis's own silence counts against it, or a flood of calls would earn its agent local limits."""
+        """Runs a Redis command.
+
+        Only Redis's own silence counts against it, or a flood of calls would earn its agent local limits.
+        """
         try:
             async with nullcontext() if self.is_down else self._turns:
                 if self.is_down and not even_if_down:

@@ -33,7 +33,7 @@ class Calls:
         return bool((rule := self._pipeline.policy.capabilities.get(capability)) and rule.may_write)
 
     async def tool(self, capability: str) -> Tool | None:
-        """None unless the agent may call it."""
+        """Returns a capability as a tool for a model, or None unless the agent may call it."""
         rule = self._pipeline.policy.capabilities[capability]
         return await tool_for(self._pipeline, rule) if self._invoked.agent.holds(rule) else None
 

@@ -33,11 +33,11 @@ class Step:
         return render(template, self.values)
 
     async def call(self, capability: str, arguments: Mapping[str, Any], *, reflect: bool = True) -> Any:
-        """The result. A refusal or a failure ends the node, on its branch `error`."""
+        """Calls a capability and returns its result. A refusal or a failure ends the node on its `error` branch."""
         return await self.calls.make(self.name, next(self._numbers), capability, dict(arguments), reflect=reflect)
 
     def part(self, name: str, **values: Any) -> "Step":
-        """For work that runs beside other work of the same node."""
+        """Returns a step for work that runs concurrently with other work of the same node."""
         return Step(f"{self.name}.{name}", {**self.values, **values}, self.calls)
 
 
@@ -49,12 +49,12 @@ class Node(Model):
 
     @abstractmethod
     async def run(self, step: Step) -> Any:
-        """Its value, as anything that JSON can hold."""
+        """Runs the node, and returns its value as a JSON value."""
 
     def faults(self, flow: Flow, policy: Policy) -> Iterator[str]:
-        """What is wrong with its settings, in the light of the other rules."""
+        """Lists what is wrong with its settings, in the light of the other rules."""
         yield from ()
 
     def reads(self, settings: Mapping[str, Any]) -> Iterator[str]:
-        """The paths of the values that it needs, like `args.line`."""
+        """Lists the paths of the values that the node needs, such as `args.line`."""
         return holes_in(dict(settings))

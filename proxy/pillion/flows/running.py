@@ -65,7 +65,10 @@ class Assembled:
         return hashlib.sha256(repr(self.flow.nodes.get(name)).encode()).hexdigest()
 
     def _check_unchanged(self, journal: Journal) -> None:
-        """A paused run takes up changes to the nodes ahead of it. Any other could repeat a write, or hide one."""
+        """Refuses to resume a run whose finished nodes have changed.
+
+        A paused run takes up changes to the nodes ahead of it. Any other could repeat a write, or hide one.
+        """
         first = next(iter(self.nodes))
         if next(iter(journal.begun), first) != first or any(self._digest(n) != was for n, was in journal.begun.items()):
             detail = f"{self.flow.name} was changed while it was paused, and cannot go on. Its writes so far stand."

@@ -15,7 +15,7 @@ def as_text(value: Any) -> str:
 
 
 def render(template: Any, values: Mapping[str, Any]) -> Any:
-    """Text that is one hole and nothing else becomes the value itself, of whatever type."""
+    """Fills in a template. Text that is one hole and nothing else becomes the value itself, of whatever type."""
     if isinstance(template, dict):
         return {key: render(item, values) for key, item in template.items()}
     if isinstance(template, list | tuple):

@@ -32,7 +32,10 @@ class NotAllowed(Refuse):
 def permit(
     policy: Policy, call: Call, agent: Agent, principal: Principal, *, monitors: bool = True
 ) -> Permitted | NotAllowed:
-    """Without `monitors`, it decides as if no agent were in monitor mode."""
+    """Matches a call to a capability that the agent holds.
+
+    Without `monitors`, it decides as if no agent were in monitor mode.
+    """
     operation, target = call.operation, call.operation.target
     try:
         operation.refuse_overrides()

@@ -37,7 +37,10 @@ class Guard(ABC):
     @staticmethod
     @abstractmethod
     def applies(capability: Capability, policy: Policy) -> bool:
-        """A guard that does not apply is left out of the capability's chain, and costs nothing."""
+        """Reports whether the guard applies to a capability.
+
+        A guard that does not apply is left out of the capability's chain, and costs nothing.
+        """
 
     @abstractmethod
     def decide(self, call: Permitted) -> Verdict[Permitted]: ...

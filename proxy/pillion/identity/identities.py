@@ -72,7 +72,7 @@ class Identities:
         return None
 
     def may_be_an_agent(self, name: str) -> bool:
-        """In a fleet, another sidecar's rules may know it."""
+        """Reports whether a name could be an agent's. In a fleet, another sidecar's rules may know it."""
         is_a_name = len(name) <= 128 and name.isprintable()  # PostgreSQL would take no record that holds a NUL
         return name in self._policy.agents or bool(self._policy.config.shared.redis and is_a_name)
 

@@ -35,7 +35,7 @@ class Jwts:
         self._verified = lru_cache(1024)(self._verify)
 
     def issuer_of(self, token: str) -> Issuer | None:
-        """The one that it says it is from, if it also says that it is for Pillion."""
+        """Returns the issuer that a token names, provided that the token is addressed to Pillion."""
         return self._addressed(token)[0]
 
     async def prepare(self, token: str) -> None:

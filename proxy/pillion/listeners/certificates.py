@@ -33,7 +33,7 @@ _server_names: WeakKeyDictionary[Any, str | None] = WeakKeyDictionary()
 
 
 def note_server_name(connection: Any, name: str | None, _: object) -> None:
-    """An `sni_callback`: on a server, `ssl` tells the name there and nowhere else."""
+    """Records the TLS server name. This is an `sni_callback`, the only place where `ssl` gives a server that name."""
     _server_names[connection] = name
 
 
@@ -58,14 +58,17 @@ class Authority:
 
     @classmethod
     def open(cls, tls: Tls, data: Path) -> Self:
-        """The CA that the config names, or Pillion's own, which is made on first start."""
+        """Opens the CA that the config names, or Pillion's own, which is made on first start."""
         if not tls.ca_cert and not own_path(data).exists():
             cls.renew(data, after=None)
         return cls._read(tls.ca_cert or own_path(data), tls.ca_key_file or own_path(data))
 
     @classmethod
     def renew(cls, data: Path, after: "Authority | None") -> None:
-        """The CA that it comes `after` vouches for it, so agents that trust only that one go on working."""
+        """Makes a new CA.
+
+        The CA that it comes `after` vouches for it, so agents that trust only that one go on working.
+        """
         made, bridge = cls.new(f"Pillion CA {x509.random_serial_number() % 16**8:08x}"), b""
         if after:
             draft = _as_authority(_draft(made._certificate.subject, after._certificate.subject, made._key, _CA_LIFE))
@@ -91,7 +94,10 @@ class Authority:
         return cls(chain, key)
 
     def write_bundle(self, tls: Tls) -> None:
-        """The public roots stand beside the CA, for hosts that are passed through."""
+        """Writes the trust bundle for agents.
+
+        The public roots stand beside the CA, for hosts that are passed through.
+        """
         roots = [Path(certifi.where()), *filter(None, [tls.also_trust, tls.upstream_ca])]
         write_atomically(tls.bundle, b"\n".join([self.pem, *(path.read_bytes() for path in roots)]), 0o644)
 

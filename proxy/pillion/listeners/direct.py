@@ -44,7 +44,10 @@ ROUTES = (
 
 
 def as_direct(exchange: Exchange, call: HttpCall) -> HttpCall:
-    """The caller is named by the proxy's credentials if there are any, and else by Authorization."""
+    """Converts a proxied request for Pillion's own URL into a direct one.
+
+    The caller is named by the proxy's credentials if there are any, and else by Authorization.
+    """
     if isinstance(call.caller, Credentials) and call.caller.token is not None:
         return call
     headers = call.operation.headers

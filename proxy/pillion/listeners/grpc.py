@@ -134,13 +134,16 @@ class GrpcListener:
 
 
 async def _abort(context: Any, status: str, detail: str, trailers: list[tuple[str, str]]) -> None:
-    """Percent-encoding may triple the detail, and clients drop trailers of more than 8 KB, the status with them."""
+    """Ends a gRPC call with a refusal.
+
+    Percent-encoding may triple the detail, and clients drop trailers of more than 8 KB, the status with them.
+    """
     cut = detail.encode(errors="replace")[:2000].decode(errors="ignore")
     await context.abort(grpc.StatusCode[status], cut, tuple(trailers))
 
 
 def _whole(value: Any) -> Any:
-    """A Struct has only doubles, so 7 arrives as 7.0."""
+    """Turns whole doubles back into integers. A Struct has only doubles, so 7 arrives as 7.0."""
     if isinstance(value, dict):
         return {name: _whole(item) for name, item in value.items()}
     if isinstance(value, list):

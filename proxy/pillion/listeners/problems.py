@@ -59,6 +59,6 @@ def problem(refusal: Refusal, call: Call, *, direct: bool = False) -> Result:
 
 
 def error_event(refusal: Refusal, call_id: str) -> bytes:
-    """The last event of a stream that must be cut, in the form that both OpenAI's and Anthropic's SDKs raise."""
+    """Builds the last event of a stream that must be cut, in the form that both OpenAI's and Anthropic's SDKs raise."""
     error = {"type": "error", "error": {"type": refusal.code, **describe(refusal, call_id)}}
     return f"event: error\ndata: {json.dumps(error)}\n\n".encode()

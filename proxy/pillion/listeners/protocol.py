@@ -82,7 +82,7 @@ class Exchange(RequestResponseCycle):
         await super().send(message)
 
     def sent_at_once(self, status: int, lines: list[str], body: bytes) -> bool:
-        """The usual response, whose `lines` give its length, in one write. Any other is left for `send`."""
+        """Sends the usual response, whose `lines` give its length, in one write. Any other is left for `send`."""
         is_unusual = self.more_body or self.disconnected or self.flow.write_paused or self.scope["method"] == "HEAD"
         if is_unusual or not self.keep_alive or len(body) > _AT_ONCE or not "".join(lines).isprintable():
             return False
@@ -238,7 +238,7 @@ class ProxyProtocol(HttpToolsProtocol):
         super()._start_asgi_task(cycle, app)
 
     def take_over(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        """The raw connection, after a CONNECT or a WebSocket upgrade."""
+        """Returns the raw connection, after a CONNECT or a WebSocket upgrade."""
         reader = asyncio.StreamReader()
         streams = asyncio.StreamReaderProtocol(reader)
         reader.feed_data(self._early)
@@ -277,11 +277,14 @@ class ProxyProtocol(HttpToolsProtocol):
         self.flow.resume_reading()
 
     async def _speaks_tls(self, origin: Url) -> bool:
-        """Where the listener has TLS of its own, the next byte cannot be seen, and the port must tell."""
+        """Reports whether the client starts TLS in the tunnel.
+
+        Where the listener has TLS of its own, the next byte cannot be seen, and the port must tell.
+        """
         return origin.port != 80 if self.scheme == "https" else await self._peek() == _TLS_HANDSHAKE
 
     async def _peek(self) -> bytes:
-        """The next byte, left in the socket for TLS to read."""
+        """Returns the next byte, left in the socket for TLS to read."""
         readable = self.cycle.message_event  # which a lost connection sets too
         readable.clear()
         with socket.socket(fileno=socket.dup(self.transport.get_extra_info("socket").fileno())) as twin:

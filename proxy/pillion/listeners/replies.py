@@ -17,7 +17,10 @@ from pillion.wire.stream import Stream
 async def reply(
     exchange: Exchange, call: Call, outcome: Awaitable[Result], pipeline: Pipeline, *, direct: bool = False
 ) -> None:
-    """If the agent hangs up, a read is dropped at once; a write runs on until it has its response."""
+    """Runs a call and sends its response.
+
+    If the agent hangs up, a read is dropped at once; a write runs on until it has its response.
+    """
     task, disconnect = asyncio.current_task(), call.disconnect
     assert task
 
@@ -70,7 +73,7 @@ def header_lines(response: Result, call: Call) -> list[tuple[bytes, bytes]]:
 
 
 def raw_head(response: Result, call: Call, reason: str) -> bytes:
-    """For a connection that has been taken over from the HTTP server."""
+    """Encodes a response's head, for a connection that has been taken over from the HTTP server."""
     status_line = f"HTTP/1.1 {response.status} {reason}".encode()
     return b"\r\n".join([status_line, *map(b": ".join, header_lines(response, call)), b"", b""])
 

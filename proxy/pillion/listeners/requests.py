@@ -98,7 +98,9 @@ def _url(exchange: Exchange, method: str, tunnel: OpenedTunnel | None, host_head
 
 
 def _bracketed(host: str) -> str:
-    """httpx leaves the brackets off an IPv6 address in a request's target, and TLS has none in a server name."""
+    """Puts brackets around an IPv6 address in a request's target. httpx leaves the brackets off an IPv6 address in a
+    request's target, and TLS has none in a server name.
+    """
     return host if host.count(":") < 2 or "[" in host else f"[{host}]"
 
 

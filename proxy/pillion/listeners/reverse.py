@@ -46,7 +46,10 @@ def _held(pipeline: Pipeline, call: Call, connector: str) -> list[str]:
 
 
 async def _ask_model(pipeline: Pipeline, call: Call, held: list[str]) -> Result:
-    """Where several capabilities mount the connector, the request's `model` names one."""
+    """Passes a request on to a model connector.
+
+    Where several capabilities mount the connector, the request's `model` names one.
+    """
     try:
         payload = await read_payload(pipeline, call)
         name = held[0] if len(held) == 1 else dig(payload, "model")

@@ -33,7 +33,10 @@ async def show(pipeline: Pipeline, call: HttpCall, task_id: str) -> Result:
 
 
 async def withdraw(pipeline: Pipeline, call: Call, task_id: str) -> Result:
-    """A write that has been sent cannot be taken back. The response then shows what became of it."""
+    """Withdraws a task that has not been sent.
+
+    A write that has been sent cannot be taken back. The response then shows what became of it.
+    """
 
     async def serve(_: Agent, principal: Principal) -> Result:
         call.disconnect.is_survived = True

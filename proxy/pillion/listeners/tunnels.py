@@ -71,7 +71,10 @@ async def _relay(writer: asyncio.StreamWriter, call: Call, outcome: Awaitable[Re
 
 
 async def _from_agent(reader: asyncio.StreamReader, host: str) -> Chunks:
-    """Behind a shared address, another TLS server name would reach another site than the rule's."""
+    """Relays the agent's side of a tunnel, after checking its TLS server name.
+
+    Behind a shared address, another TLS server name would reach another site than the rule's.
+    """
     first = await reader.read(_PIECE)
     if first.startswith(b"\x16"):
         while (
@@ -86,7 +89,10 @@ async def _from_agent(reader: asyncio.StreamReader, host: str) -> Chunks:
 
 
 def _server_name_in(hello: bytes) -> str | None:
-    """None until the ClientHello is whole. OpenSSL reads it, in a handshake that goes no further."""
+    """Reads the server name from a ClientHello.
+
+    None until the ClientHello is whole. OpenSSL reads it, in a handshake that goes no further.
+    """
     context, incoming = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.MemoryBIO()
     context.sni_callback = note_server_name
     handshake = context.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)

@@ -24,6 +24,9 @@ def _spellings(value: str) -> str:
 
 
 def echo_masker(tokens_by_value: Mapping[str, str]) -> Masker:
-    """Each value's token serves as its kind, and so as its stand-in."""
+    """Builds a masker that turns echoed values back into their tokens.
+
+    Each value's token serves as its kind, and so as its stand-in.
+    """
     patterns = [PatternDetector(token, f"(?i){_spellings(value)}") for value, token in tokens_by_value.items()]
     return Masker(Finder(patterns=patterns), lambda token, _: token)

@@ -14,14 +14,20 @@ _PATH_MARKS = re.compile(r"[.\[\]]+")
 
 @lru_cache(maxsize=4096)
 def _steps(name: str) -> tuple[str, ...]:
-    """`customer[0][Full-Name]` and `customer.full_name` are the same two steps."""
+    """Splits a field's path into normalised steps.
+
+    `customer[0][Full-Name]` and `customer.full_name` are the same two steps.
+    """
     steps = _PATH_MARKS.split(re.sub(r"[\s_\ufeff-]", "", name).casefold())
     return tuple(step for step in steps if step and not step.isdecimal())
 
 
 class Fields:
     def __init__(self, names: Iterable[str] = (), *, credentials: bool = False) -> None:
-        """`name` covers that field at any depth; `customer.name` only the one directly under `customer`."""
+        """Compiles field names.
+
+        `name` covers that field at any depth; `customer.name` only the one directly under `customer`.
+        """
         self._labels = {_steps(name): field_label(name) for name in names}
         self._longest = max(map(len, self._labels), default=0)
         self._credentials = credentials
@@ -30,7 +36,7 @@ class Fields:
         return bool(self._labels) or self._credentials
 
     def cover(self, path: Sequence[str]) -> str | None:
-        """The label of the field that hides the value at the end of `path`, if one does."""
+        """Returns the label of the field that hides the value at the end of `path`, if one does."""
         if not self:
             return None
         steps = tuple(step for name in path[-max(self._longest, 1) :] for step in _steps(name[-256:]))

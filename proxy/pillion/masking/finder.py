@@ -26,9 +26,10 @@ class Finder:
         eager: bool = False,
         tokens: Collection[str] = (),
     ) -> None:
-        """With `eager`, a value is found even where its label says that it is an order number or the like.
+        """Creates a finder for some kinds of value.
 
-        A token is not a value, unless its kind is among `tokens`.
+        With `eager`, a value is found even where its label says that it is an order number or the like. A token is not
+        a value, unless its kind is among `tokens`.
         """
         self.kinds, self.patterns, self._tokens = frozenset(kinds), tuple(patterns), tokens
         self._detectors: list[Detector] = [
@@ -39,7 +40,7 @@ class Finder:
             self._detectors.append(numbers.NumberDetector(kinds, eager=eager))
 
     def find(self, text: str) -> list[Span]:
-        """The values in `text`, in order and never overlapping."""
+        """Returns the values in `text`, in order and never overlapping."""
         if not self._detectors and not self._tokens:
             return []
         view = View(text)
@@ -53,7 +54,7 @@ class Finder:
         ]
 
     def find_labelled(self, label: str, text: str) -> list[Span]:
-        """The values in `text`, when its label stands elsewhere, as a column's heading does."""
+        """Returns the values in `text`, when its label stands elsewhere, as a column's heading does."""
         shift = len(label) + 2
         spans = self.find(f"{label}: {text}")
         return [span._replace(start=span.start - shift, end=span.end - shift) for span in spans if span.start >= shift]

@@ -12,7 +12,7 @@ _SHORTEST_PART = 8
 
 
 def _parts(secret: str) -> Iterator[str]:
-    """The secret, and what an upstream may take out of it: the token of `Bearer …`, the password of `Basic …`."""
+    """Returns a secret and its parts: the token of `Bearer …`, or the password of `Basic …`."""
     yield secret
     parts = [secret.rpartition(" ")[2]]
     with suppress(ValueError):
@@ -43,7 +43,9 @@ class Scrubber:
         return self.whole(text.encode(errors="surrogateescape")).decode(errors="surrogateescape")
 
     def so_far(self, data: bytes) -> tuple[bytes, bytes]:
-        """What may be passed on, and the end that must wait because a secret could begin there."""
+        """Splits a stream's text into what may be passed on, and the end that must wait because a secret could begin
+        there.
+        """
         data = self.whole(data)
         cut = len(data)
         for spelling in self._spellings:

@@ -21,7 +21,7 @@ Hit = tuple[int, int, str]  # start, end and kind, as a detector reports them
 
 
 def label_of(kind: str) -> str:
-    """How stand-ins and rules name a kind."""
+    """Returns the label by which masks and rules name a kind of value."""
     return kind.removeprefix(FIELD)
 
 
@@ -54,7 +54,10 @@ def merged(hits: list[Hit]) -> list[Hit]:
 
 
 def apply(text: str, edits: Iterable[Edit]) -> str:
-    """Of edits that overlap, the first and widest gives the text; together they still cover all that they did."""
+    """Applies edits to a text.
+
+    Of edits that overlap, the first and widest gives the text; together they still cover all that they did.
+    """
     pieces: list[str] = []
     position = 0
     for start, end, replacement in sorted(edits, key=lambda edit: (edit.start, -edit.end)):

@@ -22,7 +22,7 @@ class Tokens:
         self.use(keys)
 
     def use(self, keys: Mapping[bytes, bytes]) -> None:
-        """By their ids. The first makes new tokens."""
+        """Sets the keys, by their ids. The first one makes new tokens."""
         self._ciphers = {key_id: AESSIV(key) for key_id, key in keys.items()}
 
     def token_for(self, kind: str, value: str) -> str:

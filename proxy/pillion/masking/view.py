@@ -54,12 +54,12 @@ def _meaning(escape: str) -> str:
 
 
 def spellings_of(character: str) -> str:
-    """How a character can stand in a view: as itself, or marked as having been escaped."""
+    """Returns the forms that a character can have in a view: itself, or marked as having been escaped."""
     return character + {**_SOFTENED, "/": _SOFT_SLASH}.get(character, "")
 
 
 def fold(text: str) -> str:
-    """Full-width letters, digits and punctuation as ASCII, one character for one."""
+    """Converts full-width letters, digits and punctuation to ASCII, one character for one."""
     return text if text.isascii() else _FOLDABLE.sub(lambda run: run[0].translate(_FOLDED), text)
 
 

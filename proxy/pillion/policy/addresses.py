@@ -96,7 +96,7 @@ def _is_this_machine(address: Address) -> bool:
 
 @lru_cache(maxsize=1024)
 def reason_to_refuse(address: Address, port: int, reach: AddressScope, own: tuple[Listen, ...]) -> str | None:
-    """Why `address` may not be dialled, or None if it may."""
+    """Returns the reason why `address` may not be dialled, or None if it may."""
     if any(is_listener(listener, address, port) for listener in own):
         return "Pillion's own ports are never a target"
     if not reach.includes(address):

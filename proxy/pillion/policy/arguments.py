@@ -30,7 +30,7 @@ _AS_TEXT = {
 
 
 def plain(value: Any) -> Any:
-    """With only the built-in types, which are all that the validator and CEL take."""
+    """Copies a value using only built-in types, which are all that the validator and CEL accept."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -67,14 +67,14 @@ class Params:
         return not self.schema.keys() <= {"type", "properties", "required", "description", "title"}
 
     def fix_for(self, name: str) -> str | None:
-        """For a name that a rule reads, what to do if it cannot be what its author meant."""
+        """Returns advice if a name that a rule reads cannot be what its author meant."""
         is_suspect = self.schema.get("additionalProperties") is False or difflib.get_close_matches(
             name, self.properties, cutoff=0.8
         )
         return suggestion(name, self.properties) if is_suspect and name not in self.properties else None
 
     def converted(self, name: str, text: str | list[str]) -> Any:
-        """A value from a path, a query or a form, as the type that is declared for it."""
+        """Converts a value from a path, a query or a form to its declared type."""
         declared = self.properties.get(name, {})
         schema = declared if isinstance(declared, dict) else {}
         if isinstance(text, list):  # an array, given by repeating its name
@@ -86,7 +86,10 @@ class Params:
         return defaults | dict(arguments)
 
     def faults(self, arguments: Mapping[str, Any]) -> Iterator[str]:
-        """Each names the rule that was broken, and never quotes a value."""
+        """Lists the ways in which arguments break the schema.
+
+        Each names the rule that was broken, and never quotes a value.
+        """
         for error in self._validator.iter_errors(plain(arguments)):
             where, keyword = ".".join(map(str, error.instance_path))[:80] or "the arguments", error.schema_path[-1:]
             if keyword == ["required"]:
@@ -107,7 +110,10 @@ class Params:
 
 
 def _as_object(written: dict[str, Any]) -> dict[str, Any]:
-    """An argument is required unless it has a default, or says `required: false`."""
+    """Converts declared arguments to a JSON Schema object.
+
+    An argument is required unless it has a default, or says `required: false`.
+    """
     properties, required = {}, []
     for name, schema in written.items():
         if not isinstance(schema, dict):
@@ -120,7 +126,10 @@ def _as_object(written: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_keywords(schema: Any) -> None:
-    """JSON Schema ignores a keyword that it does not know, so a misspelt `maximum` would bound nothing."""
+    """Rejects unknown keywords in a schema.
+
+    JSON Schema ignores a keyword that it does not know, so a misspelt `maximum` would bound nothing.
+    """
     for key, value in schema.items() if isinstance(schema, dict) else ():
         if key not in _KEYWORDS:
             raise ValueError(f'has no keyword "{key}"{suggestion(key, _KEYWORDS)}')
@@ -146,7 +155,7 @@ def _converted(schema: dict[str, Any], text: str) -> Any:
 
 
 def _spelled_out(value: Any) -> Any:
-    """`true` stands for every default, and `false` for none at all."""
+    """Expands a boolean setting: `true` stands for every default, and `false` for none."""
     if isinstance(value, bool):
         return {} if value else None
     return value

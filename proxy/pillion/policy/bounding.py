@@ -42,7 +42,10 @@ def ceiling_violations(policy: Policy) -> Iterator[Problem]:
 
 
 def _forbidden_secrets(policy: Policy, ceiling: Ceiling) -> Iterator[tuple[NamedEntry, str]]:
-    """A rule can send a secret anywhere, so it may not name one with which its author could act as an operator."""
+    """Lists secrets that a rule may not name.
+
+    A rule can send a secret anywhere, so it may not name one with which its author could act as an operator.
+    """
     central = {policy.connector_places[""].file, *(each.place.file for each in policy.operators.values())}
     central |= {policy.issuers[name].place.file for name in ceiling.issuers}
     operators = (each.secret for each in policy.operators.values() if each.secret)
@@ -82,7 +85,7 @@ def _methods_of(rule: Capability) -> tuple[str, ...] | None:
 
 
 def _targets(rule: Capability, ceiling: Ceiling, policy: Policy) -> Iterator[tuple[str, list[Bounds]]]:
-    """The bounds on each place that it reaches, and what to say if it may not go there at all."""
+    """Returns the bounds on each place that it reaches, and what to say if it may not go there at all."""
     if isinstance(rule, ProxiedCapability):
         url = rule.match.url
         yield f"may not reach {url.host}", ceiling.for_pattern(url.host, url.port)

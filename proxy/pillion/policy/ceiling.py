@@ -55,7 +55,10 @@ class Bounds(Model):
         return any(is_within((host, port), name, its_port or port) for name, its_port in self.hosts)
 
     def violations(self, rule: Capability, methods: tuple[str, ...] | None) -> Iterator[str]:
-        """`methods` is None where the rule makes no HTTP request, and empty where it takes any method."""
+        """Lists the ways in which a capability exceeds these bounds.
+
+        `methods` is None where the rule makes no HTTP request, and empty where it takes any method.
+        """
         if self.methods and methods is not None and not set(methods or ["any"]) <= set(self.methods):
             yield f"may take only the methods {', '.join(self.methods)}"
         sent = [
@@ -117,7 +120,10 @@ class Ceiling(Versioned, Bounds):
         return special or (self if not self.hosts or self.covers(host, port) else None)
 
     def for_pattern(self, host: str, port: int) -> list[Bounds]:
-        """A wildcard must also keep to each exception that it reaches into. Empty if it is out of bounds."""
+        """Returns the bounds that apply to a URL pattern.
+
+        A wildcard must also keep to each exception that it reaches into. Empty if it is out of bounds.
+        """
         if not (own := self.for_host(host, port)):
             return []
         earlier = takewhile(lambda each: each is not own, self.exceptions)

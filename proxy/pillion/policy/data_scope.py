@@ -72,7 +72,10 @@ class Mask(Model):
         return bool(self.request) and label in hidden and self.style.get(label, self.style.get("default")) == "token"
 
     def masker(self, kinds: tuple[str, ...], tokens: Tokens) -> Masker:
-        """A pattern that neither `request` nor `response` names holds wherever the mask does."""
+        """Builds the masker for one direction.
+
+        A pattern that neither `request` nor `response` names holds wherever the mask does.
+        """
         unlisted = self.patterns.keys() - {*self.request, *self.response}
         wanted = {*Kind, *self.patterns} if "all" in kinds else {*kinds, *unlisted}
         ways = {"partial": styles.partial, "redact": styles.redact, "block": styles.block, "token": tokens.token_for}

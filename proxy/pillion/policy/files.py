@@ -47,7 +47,10 @@ def _has_a_writer(descriptor: int) -> bool:
 
 
 def _is_on_nfs(descriptor: int) -> bool:
-    """There, a lease is refused in the same way for want of a delegation from the server."""
+    """Reports whether a file is on NFS.
+
+    There, a lease is refused in the same way for want of a delegation from the server.
+    """
     device = os.fstat(descriptor).st_dev
     mounts = (line.split() for line in Path("/proc/self/mountinfo").read_text().splitlines())
     own = (each for each in mounts if each[2] == f"{os.major(device)}:{os.minor(device)}")
@@ -78,7 +81,7 @@ def _rule_paths(top: Path) -> Iterator[Path]:
 
 
 def version_of(files: tuple[File, ...]) -> str:
-    """The same for the same rule files, on any machine."""
+    """Returns a hash of the rule files, which is the same on every machine."""
     digest = hashlib.sha256()
     for file in files:
         digest.update(hashlib.sha256(file.content).digest())

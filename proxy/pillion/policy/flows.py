@@ -17,7 +17,7 @@ _QUESTION = {"type": "string", "description": "What the user asked, in their own
 
 
 def named_in(settings: Any) -> Iterator[str]:
-    """The capabilities that a node names."""
+    """Lists the capabilities that a node names."""
     for key, value in settings.items() if isinstance(settings, dict) else ():
         if key in ("capability", "tools", "model") and not isinstance(value, dict):
             yield from map(str, value if isinstance(value, list) else [value])
@@ -46,12 +46,18 @@ class Flow(Capability):
         return frozenset(filter(None, [self.model, *(name for node in self.nodes.values() for name in named_in(node))]))
 
     def question(self, arguments: Mapping[str, Any]) -> str:
-        """What a run is asked. It comes from the arguments alone, which the flow's guards have seen."""
+        """Returns the question that a run is asked.
+
+        It comes from the arguments alone, which the flow's guards have seen.
+        """
         asked = arguments.get("question")
         return asked if asked and isinstance(asked, str) else f"{self.description} {exact_json.dumps(arguments)}"
 
     def among(self, capabilities: Mapping[str, Capability]) -> Self:
-        """One that may write is a write to the retry guard: run twice, a model could word the same write anew."""
+        """Returns a flow's effect, given the capabilities that it calls.
+
+        One that may write is a write to the retry guard: run twice, a model could word the same write anew.
+        """
         used = list(filter(None, map(capabilities.get, [self.model or "", *sorted(self.uses)])))
         update: dict[str, Any] = {"effect": Effect.WRITE if any(each.may_write for each in used) else Effect.READ}
         judges = [each.routes.first for each in used if each.routes and each.routes.kind == "model"]

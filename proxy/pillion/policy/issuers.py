@@ -63,7 +63,7 @@ class JwtHolder(Model):
 
 
 def claim(claims: Any, path: str) -> Any:
-    """A claim by its name, or a nested one by names joined with /."""
+    """Looks up a claim by its name, or a nested one by names joined with /."""
     if not isinstance(claims, Mapping) or path in claims:
         return claims.get(path) if isinstance(claims, Mapping) else None
     outer = max((name for name in claims if path.startswith(f"{name}/")), key=len, default=None)  # it may be a URL

@@ -41,7 +41,10 @@ def load(path: Path, *, skip_empty: bool = False) -> Policy:
 def build_policy(
     config_file: ConfigFile, files: tuple[File, ...], config: Config | None = None, ceiling_file: File | None = None
 ) -> Policy:
-    """`config` stands in for the file's own, whose listeners, say, a running sidecar cannot change."""
+    """Validates the sources and builds the policy.
+
+    `config` stands in for the file's own, whose listeners, say, a running sidecar cannot change.
+    """
     problems: list[Problem] = []
     named: dict[str, dict[str, Any]] = {section: {} for section in _BY_NAME}
     listed: dict[str, tuple[Any, ...]] = dict.fromkeys(_LISTED, ())

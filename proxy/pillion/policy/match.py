@@ -25,7 +25,7 @@ def _method(text: str) -> str:
 
 
 def glob(text: str) -> Segment:
-    """A name in which * stands for any run of characters."""
+    """Compiles a name in which * stands for any run of characters."""
     return Segment(tuple(re.split(r"(\*)\**", text)))
 
 
@@ -68,7 +68,7 @@ class Match(Model):
         return not self.method or method in self.method
 
     def rank_for(self, subject: Subject) -> int:
-        """How specifically it names the subject; 0 if it does not."""
+        """Returns how specifically the entry names a subject, or 0 if it does not."""
         kind, name = subject
         return max((each.rank for each in getattr(self, kind) if each.values(name) is not None), default=0)
 

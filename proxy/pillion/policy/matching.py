@@ -42,11 +42,11 @@ class Matcher:
         return next((rule for rule in rules if rule.takes(method, subject)), None)
 
     def candidates(self, url: Url) -> list[ProxiedCapability]:
-        """Every capability whose URL pattern matches, whoever holds it."""
+        """Returns every capability whose URL pattern matches, whoever holds it."""
         return self._capabilities.find(url, url.segments)
 
     def near(self, url: Url) -> list[ProxiedCapability]:
-        """Every capability that matches some server's reading of the URL."""
+        """Returns every capability that matches some server's reading of the URL."""
         found = (each for reading in _wide_readings(url) for each in self._widely.find(url, reading))
         return list({each.name: each for each in found}.values())
 
@@ -68,7 +68,10 @@ class Matcher:
         return chosen
 
     def is_mcp(self, url: Url) -> bool:
-        """As wide as `deny`, so that no other spelling of an MCP server's URL falls to a plain rule."""
+        """Reports whether a URL belongs to an MCP server.
+
+        As wide as `deny`, so that no other spelling of an MCP server's URL falls to a plain rule.
+        """
         return self._mcp.covers_origin(url) and any(self._mcp.find(url, reading) for reading in _wide_readings(url))
 
     def mcp_held(self, agent: Agent, url: Url) -> list[McpCapability]:
@@ -86,7 +89,10 @@ class Matcher:
         return best[0] if best else None
 
     def passthrough(self, agent: Agent, url: Url) -> ProxiedCapability | None:
-        """None for a host that a `deny` or an MCP rule names: an unopened tunnel would get round those."""
+        """Returns the rule that lets a tunnel through unopened.
+
+        None for a host that a `deny` or an MCP rule names: an unopened tunnel would get round those.
+        """
         return (
             None
             if self.denies_on(url) or self._mcp.covers_origin(url)
@@ -107,12 +113,12 @@ def _most_specific(candidates: Iterable[ProxiedCapability], agent: Agent, method
 
 
 def _decoded_first(url: Url) -> list[str]:
-    """The path as a server reads it that decodes, even twice, before it splits."""
+    """Returns the path as a server reads it that decodes, even twice, before it splits."""
     return without_dot_segments(_SLASHES.split(unquote(unquote(url.path[1:])), MAX_SEGMENTS * 2))
 
 
 def _wide_readings(url: Url) -> Iterator[list[str]]:
-    """Every way in which some server might read the path, for `deny`."""
+    """Returns every way in which some server might read the path, for `deny` rules."""
     yield [segment.casefold() for segment in url.segments if segment]
     if "%" in url.path or ";" in url.path:
         for segments in (url.segments, _decoded_first(url), _SLASHES.split(unquote(unquote(url.path)))):

@@ -23,7 +23,10 @@ _PATIENT = {"connect": "10s", "read": "10m"}  # it must not break what it only w
 def unlisted_capability(
     policy: "Policy", agent: Agent, method: str, url: Url, *, is_websocket: bool = False
 ) -> ProxiedCapability | None:
-    """It has the masks of every rule on that URL, whoever holds it, and the credentials of none that it does not."""
+    """Builds the capability for a call that monitor mode lets through without a rule.
+
+    It has the masks of every rule on that URL, whoever holds it, and the credentials of none that it does not.
+    """
     bounds = policy.ceiling.for_host(url.host, url.port) if policy.ceiling else None
     if policy.ceiling and (not bounds or (bounds.methods and method not in bounds.methods)):
         return None

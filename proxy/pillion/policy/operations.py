@@ -76,7 +76,10 @@ class Publish(Model):
         return self.subjects[0] if len(self.subjects) == 1 and self.allows(self.subjects[0]) else None
 
     def allows(self, subject: str) -> bool:
-        """`*` is one token, and a last `>` or `#` the rest. A broker's own subjects start with $, and must be named."""
+        """Reports whether a subject fits the pattern.
+
+        `*` is one token, and a last `>` or `#` the rest. A broker's own subjects start with $, and must be named.
+        """
         if len(subject.encode(errors="replace")) > 255 or not re.fullmatch(rf"{_TOKEN}(?:\.{_TOKEN})*", subject):
             return False
         return any(_fits(pattern.split("."), subject.split(".")) for pattern in self.subjects)
@@ -112,7 +115,7 @@ class Subscribe(Model):
         return self
 
     def takes(self, subject: str) -> bool:
-        """As in AMQP, a last `#` also stands for no token at all."""
+        """Reports whether a routing key fits the pattern. As in AMQP, a last `#` also stands for no token at all."""
         if self.subject in (None, "#", ">") or f"{subject}.#" == self.subject:
             return True
         return _fits(str(self.subject).split("."), subject.split("."))

@@ -62,7 +62,7 @@ class Segment:
         return re2.compile("(?s)" + "".join(map("".join, zip(literals, [*holes, ""], strict=True))))
 
     def values(self, text: str) -> Sequence[str] | None:
-        """What the named holes hold, or None if `text` does not fit."""
+        """Returns what the named holes hold, or None if `text` does not fit."""
         if self.rank is Rank.ANY:
             return [text] * len(self.names) if text else None
         found = self._expression.fullmatch(text)
@@ -122,7 +122,7 @@ class UrlPattern:
         return tuple(name for segment in self.segments for name in segment.names)
 
     def arguments(self, segments: Sequence[str]) -> dict[str, str]:
-        """What each `{name}` holds in a path that matches."""
+        """Returns what each `{name}` holds in a path that matches."""
         values: list[str] = []
         shift = 0
         for index, segment in enumerate(self.segments):

@@ -118,7 +118,10 @@ class Policy:
         return matcher.capability(agent, target.method, url)
 
     def may_approve(self, operator: str, roles: Collection[str]) -> bool:
-        """An operator who came with a JWT is named `entry:person`."""
+        """Reports whether an operator may approve an agent's calls.
+
+        An operator who came with a JWT is named `entry:person`.
+        """
         entry = self.operators.get(operator.partition(":")[0])
         return bool(entry and not entry.possible_roles.isdisjoint(roles))
 
@@ -126,7 +129,7 @@ class Policy:
         return filter(agent.holds, self.capabilities.values())
 
     def secrets(self) -> Iterator[tuple[NamedEntry, Secret]]:
-        """Every secret that the rules and the connectors name, with the entry that names it."""
+        """Yields every secret that the rules and the connectors name, with the entry that names it."""
         config = NamedEntry.model_construct(name="the config", place=Place(self.connector_places[""].file))
         yield from ((config, secret) for secret in self.config.secrets())
         yield from ((issuer, secret) for issuer in self.issuers.values() for secret in secrets_in(issuer))

@@ -28,7 +28,7 @@ class InvalidFiles(Exception):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of a sentence about a name that is not known."""
+    """Returns a "did you mean" ending for a message about an unknown name."""
     known = sorted(known)
     if close := difflib.get_close_matches(word.lower(), known, n=1):
         return f'; did you mean "{close[0]}"?'

@@ -61,7 +61,7 @@ M = TypeVar("M", bound=Model)
 
 
 def key_error(key: str, message: str) -> PydanticCustomError:
-    """An error in a model that is reported on the line of one of its keys."""
+    """Builds a validation error that is reported on the line of one key."""
     return PydanticCustomError("key", "{message}", {"key": key, "message": message})
 
 
@@ -153,7 +153,7 @@ def validated(model: type[M], source: Source, folder: Path, **context: Any) -> M
 
 
 def validated_at(model: type[M], source: Source, path: KeyPath, data: Any, **context: Any) -> M:
-    """`data` is what stands at `path` in the source."""
+    """Validates `data`, which stands at `path` in the source."""
     try:
         return model.model_validate(data, context=context)
     except ValidationError as invalid:

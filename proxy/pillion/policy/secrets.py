@@ -65,13 +65,13 @@ class HeaderValue(Model):
 
 
 def secret_of(model: Model, name: str) -> Secret:
-    """The one that `name_env` or its twin `name_file` names."""
+    """Returns the secret that `name_env` or `name_file` names."""
     at_most_one(model, f"{name}_env", f"{name}_file", required=True)
     return Secret(getattr(model, f"{name}_env"), getattr(model, f"{name}_file"))
 
 
 def secrets_in(value: Any) -> Iterator[Secret]:
-    """Those named anywhere in a part of a file."""
+    """Yields the secrets that are named anywhere in a part of a file."""
     if isinstance(value, Model):
         for key in type(value).model_fields:
             name = key.removesuffix("_env")

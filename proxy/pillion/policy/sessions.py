@@ -10,7 +10,10 @@ SESSION = "mcp"  # stands for the capability in the audit of the protocol's own 
 
 
 def session_capability(held: Sequence[McpCapability], roles: tuple[str, ...]) -> ProxiedCapability:
-    """It has the headers and the masks of all the capabilities that the agent holds on the server."""
+    """Builds the capability for an MCP session's own messages.
+
+    It has the headers and the masks of all the capabilities that the agent holds on the server.
+    """
     first, masks = held[0], [mask for capability in held if (mask := capability.mask_of(roles))]
     unmasked = [kind for capability in held for kind in capability.unmask]
     keys = {

@@ -33,7 +33,7 @@ class Source:
     lines: dict[KeyPath, int] = field(default_factory=dict)
 
     def place(self, *path: str | int) -> Place:
-        """The line of `path`, or of the nearest key above it that is written out."""
+        """Returns the line of `path`, or of the nearest key above it that is written out."""
         return Place(
             self.file, next((self.lines[path[:n]] for n in range(len(path), 0, -1) if path[:n] in self.lines), 1)
         )

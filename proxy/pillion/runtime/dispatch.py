@@ -24,7 +24,7 @@ class Dispatcher:
         self._sending: dict[str, asyncio.Task[None]] = {}
 
     def send(self, task: Task) -> None:
-        """One that must wait is taken up by a later sweep."""
+        """Sends a task's callback. One that must wait is sent by a later sweep."""
         is_ready = not task.awaits_approval and self._current().is_in_charge_of(task)
         if is_ready and task.id not in self._sending and len(self._sending) < MAX_AT_ONCE:
             self._sending[task.id] = self._current().ledger.in_background(self._send(task))

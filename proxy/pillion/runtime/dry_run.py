@@ -48,9 +48,10 @@ class DryRun:
 
 
 def dry_run(policy: Policy, agent: Agent, words: Sequence[str], data: Any, headers: Mapping[str, str]) -> DryRun:
-    """`words` are a method and a URL; `tool`, a URL and a name; or `invoke` and a capability.
+    """Decides a call without sending it.
 
-    Monitor mode is left out of it: the verdict is what the rules would do.
+    `words` are a method and a URL; `tool`, a URL and a name; or `invoke` and a capability. Monitor mode is left out of
+    it: the verdict is what the rules would do.
     """
     run = DryRun([("identity", f"{agent.name}, with the roles {', '.join(agent.roles)}")])
     try:

@@ -60,7 +60,10 @@ class Files:
         return self.snapshot()
 
     def load(self, snapshot: Snapshot, running: Config | None = None) -> Loaded:
-        """Blocks. What a `running` sidecar cannot change keeps its running value, and is reported."""
+        """Loads the rule files.
+
+        This blocks. Settings that a `running` sidecar cannot change keep their running values.
+        """
         config_file = ConfigFile(self.path, snapshot.config)
         written = config_file.config
         fixed = {key: getattr(running, key) for key in NEED_A_RESTART} if running else {}
@@ -86,7 +89,10 @@ def tested(policy: Policy) -> Policy:
 
 
 def current_secrets(policy: Policy) -> Secrets:
-    """A secret that has gone is left out: its token stops working, and its header's calls are refused."""
+    """Reads the secrets that the policy names.
+
+    A secret that has gone is left out: its token stops working, and its header's calls are refused.
+    """
     secrets: dict[Secret, str] = {}
     for secret in {secret for _, secret in policy.secrets()}:
         with suppress(MissingSecret):

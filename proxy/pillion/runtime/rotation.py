@@ -51,7 +51,10 @@ class RotatingKeys:
         listening = _loaded(pair)
 
         def take_up() -> None:
-            """Into a context of its own: one keeps a certificate for each type of key, and would show the old."""
+            """Loads a changed certificate.
+
+            Into a context of its own: one keeps a certificate for each type of key, and would show the old.
+            """
             fresh = _loaded(pair)
             listening.sni_callback = lambda connection, *_: setattr(connection, "context", fresh)
 

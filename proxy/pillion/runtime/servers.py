@@ -30,7 +30,7 @@ def bind(listen: Listen, key: str) -> socket.socket:
 
 
 def refusing_faults(app: ASGIApp) -> ASGIApp:
-    """For an application that has no use for a request which could not be read."""
+    """Wraps an ASGI application so that unreadable requests are refused before they reach it."""
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         fault = scope["exchange"].fault

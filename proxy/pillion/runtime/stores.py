@@ -80,7 +80,10 @@ async def open_stores(
 
 
 async def _refuse_to_strand_tasks(data: Path) -> None:
-    """A fleet does not read tasks.db, so a held write would be lost, and an unknown one sent again."""
+    """Refuses to join a fleet while tasks.db has unsettled tasks.
+
+    A fleet does not read tasks.db, so a held write would be lost, and an unknown one sent again.
+    """
     if not (data / "tasks.db").exists():
         return
     database = LocalDatabase(data)

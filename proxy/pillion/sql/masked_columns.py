@@ -25,7 +25,7 @@ _ROW_FUNCTION = re.compile(
 
 
 def loosely(name: str) -> str:
-    """MySQL may ignore accents as well as letter case."""
+    """Normalises a name for comparison. MySQL may ignore accents as well as letter case."""
     return "".join(c for c in unicodedata.normalize("NFKD", name.casefold()) if not unicodedata.combining(c))
 
 
@@ -49,7 +49,10 @@ class MaskedColumns:
     def __init__(
         self, sql: str, dialect: Dialect, tables: Mapping[int, frozenset[str]], ctes: Mapping[int, exp.CTE]
     ) -> None:
-        """`tables` and `ctes` say, by the `id` of a table's node, which columns it hides or which CTE it is."""
+        """Creates the checker.
+
+        `tables` and `ctes` say, by the `id` of a table's node, which columns it hides or which CTE it is.
+        """
         self._sql, self._dialect, self._tables, self._ctes = sql, dialect, tables, ctes
         self._outputs: dict[int, list[_Output]] = {}
         self._sources: dict[int, list[_Source]] = {}
@@ -169,7 +172,7 @@ class MaskedColumns:
         return [source for source in self._visible(column) if not column.table or source.name == loosely(column.table)]
 
     def _visible(self, node: exp.Expr) -> Iterator[_Source]:
-        """The sources of every SELECT around `node`, but for those that a derived table or a CTE cannot see."""
+        """Returns the sources of every SELECT around `node`, but for those that a derived table or a CTE cannot see."""
         hidden = False
         while parent := node.parent:
             if isinstance(node, exp.CTE):
@@ -219,7 +222,7 @@ class MaskedColumns:
 
 
 def _item_around(node: exp.Expr) -> exp.Expr:
-    """The node with its alias, and with brackets if it has an alias outside them."""
+    """Returns the node with its alias, and with brackets if it has an alias outside them."""
     outer = node
     while isinstance(outer.parent, exp.Paren):
         outer = outer.parent

@@ -7,7 +7,10 @@ from pillion.sql.terms import SqlRefused
 
 
 def cap_rows(tree: exp.Query, start: int, end: int, most: int) -> list[Splice]:
-    """`start` and `end` are those of the statement, without the comments and semicolons around it."""
+    """Adds or lowers a statement's row limit.
+
+    `start` and `end` are those of the statement, without the comments and semicolons around it.
+    """
     query: exp.Expr = tree
     is_reordered = False
     while isinstance(query, exp.Subquery) and not query.args.get("limit"):
@@ -28,7 +31,7 @@ def cap_rows(tree: exp.Query, start: int, end: int, most: int) -> list[Splice]:
 
 
 def _lowered(limit: exp.Expr, most: int) -> list[Splice] | None:
-    """None where the count is not a plain number."""
+    """Returns the lower of a statement's row count and the cap, or None if the count is not a plain number."""
     count, options = limit.args.get("expression") or limit.args.get("count"), limit.args.get("limit_options")
     if options and (options.args.get("percent") or options.args.get("with_ties")):
         return None

@@ -64,9 +64,10 @@ class SqlScope:
     def admit(
         self, sql: str, attributes: Mapping[str, Any] = _NOTHING, columns: Columns | None = None, *, cap: bool = True
     ) -> str:
-        """The statement to send. Raises `SqlRefused` unless it is one plain read within this scope.
+        """Returns the statement to send.
 
-        Given the `columns` of the masked tables, it hides them at their source, so that `*` can be used.
+        Raises `SqlRefused` unless it is one plain read within this scope. Given the `columns` of the masked tables, it
+        hides them at their source, so that `*` can be used.
         """
         tree, tokens = parse_read(sql, self.dialect)
         check_grammar(tree, self.dialect, self._functions)

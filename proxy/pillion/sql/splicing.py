@@ -14,7 +14,7 @@ class Splice(NamedTuple):
 
 
 def span(first: exp.Expr, last: exp.Expr | None = None) -> tuple[int, int]:
-    """Where identifiers, literals and stars stand in the text."""
+    """Returns the span in the text of a node's identifiers, literals and stars."""
     if "start" not in first.meta or "end" not in (last or first).meta:
         raise SqlRefused("Write the names in this statement plainly, so that its scope can be applied.")
     return first.meta["start"], (last or first).meta["end"] + 1

@@ -22,7 +22,7 @@ def folded(identifier: exp.Identifier, dialect: Dialect) -> str:
 
 
 def table_references(tree: exp.Query, dialect: Dialect) -> Iterator[tuple[exp.Table, exp.CTE | None]]:
-    """Each name in a FROM or a JOIN, with the CTE that it stands for, if it does."""
+    """Yields each name in a FROM or a JOIN, with the CTE that it stands for, if it does."""
     pending: list[tuple[exp.Expr, Ctes]] = [(tree, {})]
     while pending:
         node, visible = pending.pop()
@@ -62,7 +62,7 @@ def is_system(table: TableName, dialect: Dialect) -> bool:
 
 
 def tables_read(tree: exp.Query, dialect: Dialect) -> set[str]:
-    """As a rule would list them."""
+    """Returns the names of the tables that a statement reads, as a rule would list them."""
     names = (table_name(node, dialect, "") for node, cte in table_references(tree, dialect) if not cte)
     return {
         ".".join(part if part == dialect.fold(part, quoted=False) else f'"{part}"' for part in name if part)

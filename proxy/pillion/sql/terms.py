@@ -33,7 +33,7 @@ class Dialect(StrEnum):
         return {Dialect.POSTGRES: "public", Dialect.MYSQL: "", Dialect.SQLITE: "main"}[self]
 
     def fold(self, name: str, *, quoted: bool) -> str:
-        """A table's name as the database compares it. MySQL on Linux tells `Orders` from `orders`."""
+        """Returns a table's name as the database compares it. MySQL on Linux tells `Orders` from `orders`."""
         keeps_case = self is Dialect.MYSQL or (self is Dialect.POSTGRES and quoted)
         return name if keeps_case else name.translate(_ASCII_LOWER)
 

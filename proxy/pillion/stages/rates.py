@@ -16,7 +16,10 @@ class Rates:
         return has_room
 
     async def window(self, key: str, calls: int, seconds: int) -> tuple[float, int]:
-        """When, by the wall clock, the call was made that must age before another fits; and how many it holds."""
+        """Counts a call in a sliding window.
+
+        When, by the wall clock, the call was made that must age before another fits; and how many it holds.
+        """
         times = self._within(key, seconds)
         age = time.monotonic() - times[-min(calls, len(times))] if times else 0
         return time.time() - age, len(times)

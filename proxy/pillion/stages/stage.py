@@ -39,7 +39,10 @@ class Stage(ABC):
     @staticmethod
     @abstractmethod
     def applies(capability: Capability, policy: Policy) -> bool:
-        """A stage that does not apply is left out of the capability's chain, and costs nothing."""
+        """Reports whether the stage applies to a capability.
+
+        A stage that does not apply is left out of the capability's chain, and costs nothing.
+        """
 
     @abstractmethod
     def __call__(self, call: Permitted) -> Awaitable[Result]: ...

@@ -46,7 +46,10 @@ class PinnedFiles:
 
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """Two sidecars on one folder would fork the audit chain, and each take the other's running writes for lost."""
+    """Locks the data folder for this process.
+
+    Two sidecars on one folder would fork the audit chain, and each take the other's running writes for lost.
+    """
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     with (folder / "lock").open("w") as lock:
         try:

@@ -79,7 +79,10 @@ class DataKey:
         return [each.hexdigest() for each in keyed]
 
     def seal(self, plain: bytes, owner: str) -> bytes:
-        """Key id, nonce, ciphertext. `owner` is authenticated, so a ciphertext cannot be moved to another row."""
+        """Encrypts a value, as key id, nonce and ciphertext.
+
+        `owner` is authenticated, so a ciphertext cannot be moved to another row.
+        """
         (key_id, cipher), nonce = next(iter(self._ciphers.items())), os.urandom(_NONCE_BYTES)
         return key_id + nonce + cipher.encrypt(nonce, plain, owner.encode())
 

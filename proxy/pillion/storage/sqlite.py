@@ -72,7 +72,7 @@ class Store:
 
 @contextmanager
 def reading(path: Path, newest_version: int) -> Iterator[sqlite3.Connection]:
-    """One consistent view of a store, whether or not a sidecar is writing to it."""
+    """Opens one consistent view of a store, whether or not a sidecar is writing to it."""
     if not path.exists():
         raise StoreError(f"{path} does not exist; no sidecar has run with this config yet")
     with as_store_error(path), closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as connection:

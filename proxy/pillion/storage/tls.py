@@ -5,7 +5,7 @@ import ssl
 
 
 def load_pair(context: ssl.SSLContext, pem: bytes) -> ssl.SSLContext:
-    """From a chain and its key. Raises `ssl.SSLError`."""
+    """Loads a certificate chain and its key. Raises `ssl.SSLError`."""
     with os.fdopen(os.memfd_create("pair"), "wb") as file:  # `ssl` loads keys from files only
         file.write(pem)
         file.flush()

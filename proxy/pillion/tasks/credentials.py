@@ -29,7 +29,10 @@ def credential_lines(headers: Headers) -> bytes:
 
 
 def _holder(token: str) -> str:
-    """The claims are not verified, so they only ever decide whether to send, and never who gets a response."""
+    """Returns the identity that a credential stands for.
+
+    The claims are not verified, so they only ever decide whether to send, and never who gets a response.
+    """
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
         return subject_digest(json.dumps([claims["sub"], claims.get("iss")]))

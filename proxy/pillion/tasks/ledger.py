@@ -45,7 +45,7 @@ class Ledger:
 
     @asynccontextmanager
     async def lock(self, *names: str) -> AsyncIterator[None]:
-        """Against this sidecar's other calls, and then against a fleet's other sidecars."""
+        """Locks a write against this sidecar's other calls, and then against the other sidecars of a fleet."""
         async with AsyncExitStack() as held:
             for name in (ordered := sorted(names)):
                 await held.enter_async_context(self._locks.setdefault(name, asyncio.Lock()))
@@ -53,7 +53,7 @@ class Ledger:
                 yield
 
     def current(self, task: Task) -> Task:
-        """The task as it stands now, which the store may not say yet."""
+        """Returns the task as it stands now, which the store may not say yet."""
         if task.state is State.RUNNING and task.id not in self._in_flight and (task.lease_until or 0) < clock.now():
             if task.is_read and task.attempts < _READ_ATTEMPTS:
                 return replace(task, state=State.PENDING)
@@ -65,7 +65,7 @@ class Ledger:
 
     @asynccontextmanager
     async def holding(self, task_id: str) -> AsyncIterator[Task | None]:
-        """The task, locked for a change."""
+        """Yields the task, locked for a change."""
         if not (task := await self.store.by_id(task_id)):
             yield None
             return
@@ -107,7 +107,10 @@ class Ledger:
         return running
 
     def mark_in_flight(self, task: Task) -> None:
-        """Before anything is awaited after `start`'s lock. `settle` must follow."""
+        """Marks a task as being sent.
+
+        Call it under `start`'s lock, before anything is awaited; `settle` must follow.
+        """
         self._in_flight[task.id] = asyncio.current_task()
 
     async def renew_leases(self) -> None:

@@ -72,7 +72,7 @@ class TaskStore:
         self._key = key
 
     async def save(self, task: Task, *, call: bytes | None = None, response: bytes | None = None) -> None:
-        """`call` is kept from a task's first save, and `answer` from its last."""
+        """Stores a task. `call` is kept from a task's first save, and `answer` from its last."""
         sealed = [content and self._key.seal(content, task.id) for content in (call, response)]
         await self.execute(_SAVE, [*(getattr(task, column) for column in _COLUMNS), *sealed])
 
@@ -125,7 +125,10 @@ class TaskStore:
         return replace(task, credential=credential.digests[0], credential_holder=credential.holder)
 
     async def newest(self, state: State | None, limit: int, is_visible: Callable[[str, str], bool]) -> list[Task]:
-        """`is_visible` takes a capability and the approvers' roles that were stored with a task."""
+        """Returns the newest tasks that fit.
+
+        `is_visible` takes a capability and the approvers' roles that were stored with a task.
+        """
         where = f"state {'=' if state else '<>'} ?"
         kinds = await self.execute(
             f"SELECT DISTINCT capability, approver_roles FROM tasks WHERE {where}", [state or ""]
@@ -135,7 +138,7 @@ class TaskStore:
         return await self._select(where, state or "", *visible, limit) if visible else []
 
     async def unfinished(self, now: float) -> list[Task]:
-        """Those that may have been cut off, are free to be sent, or past their time for approval."""
+        """Returns the tasks that may have been cut off, are free to be sent, or have waited too long for approval."""
         cut_off = "state = 'running' AND coalesce(lease_until, 0) < ?1"
         unheld = "waits_for IS NULL OR waits_for NOT IN (SELECT id FROM tasks WHERE state IN ('pending', 'running'))"
         free = f"state = 'pending' AND coalesce(approve_by, 0) <= ?1 AND ({unheld})"
@@ -145,7 +148,7 @@ class TaskStore:
         return await self._select("callback_at <= ? AND state NOT IN ('pending', 'running') LIMIT 100", now)
 
     async def note_callback(self, task: Task, next_at: float | None) -> bool:
-        """False if another has noted this try first."""
+        """Records an attempt at a callback. Returns False if another sidecar recorded it first."""
         sql = "UPDATE tasks SET callback_at = ?, callbacks = callbacks + 1 WHERE id = ? AND callbacks = ? RETURNING 1"
         return bool(await self.execute(sql, (next_at, task.id, task.callbacks)))
 

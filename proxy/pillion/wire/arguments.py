@@ -34,7 +34,10 @@ class Argument:
 
 
 def _loosely(name: str) -> str:
-    """Go and ASP.NET ignore letter case; PHP and Rails take `sql[]` and ` sql` for `sql`."""
+    """Normalises an argument's name as lenient servers do.
+
+    Go and ASP.NET ignore letter case; PHP and Rails take `sql[]` and ` sql` for `sql`.
+    """
     return name.partition("[")[0].strip().casefold()
 
 
@@ -94,7 +97,7 @@ class Arguments:
         return [given.name for group in self._by_name.values() for given in group if not given.doubtful]
 
     def find(self, name: str, *, repeats: bool = False) -> Argument | None:
-        """With `repeats`, `id=1&id=2` is one argument, whose value is a list."""
+        """Reads the arguments of a request. With `repeats`, `id=1&id=2` is one argument, whose value is a list."""
         given = self._by_name.get(_loosely(name), [])
         alike = repeats and all(
             (each.source, each.name, each.doubtful) == (given[0].source, name, False) for each in given
@@ -108,7 +111,7 @@ class Arguments:
         return given[0] if given else None
 
     def get(self, dotted: str) -> Any:
-        """The value at a name such as `sql` or `params.sql`, or MISSING."""
+        """Returns the value at a name such as `sql` or `params.sql`, or MISSING."""
         return self.at(dotted.split("."))
 
     def at(self, path: Sequence[str]) -> Any:
@@ -119,7 +122,7 @@ class Arguments:
         return value
 
     def with_text(self, dotted: str, text: str) -> tuple[str | None, bytes | None]:
-        """The new query string or the new body, with another value for an argument that was given."""
+        """Returns the new query string or the new body, with another value for an argument that was given."""
         first, *deeper = dotted.split(".")
         match (found := self.find(first)) and found.source:
             case ArgumentSource.QUERY:

@@ -145,7 +145,7 @@ def decoded_stream(headers: Headers, body: Stream) -> Stream:
 
 
 def accepting_only_readable(headers: Headers) -> Headers:
-    """A request's headers, changed only if they invite a coding that Pillion cannot undo."""
+    """Returns a request's headers, changed only if they invite a coding that Pillion cannot undo."""
     if "accept-encoding" not in headers or _LAYERS.keys() >= set(_names(headers.getall("accept-encoding"))):
         return headers
     return edited(headers, put={"accept-encoding": "gzip"})

@@ -11,7 +11,7 @@ from pillion.wire.text import as_text, charset_of
 
 
 def as_document(headers: Headers, body: bytes) -> Any:
-    """JSON as itself, other text as a string, and anything else as `{"base64": …}`."""
+    """Converts a body to a JSON value: JSON as itself, other text as a string, and anything else as `{"base64": …}`."""
     media = MediaType.of(headers)
     try:
         text = as_text(body, charset_of(media, body))

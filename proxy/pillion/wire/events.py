@@ -16,7 +16,7 @@ class EventSplitter:
         self._limit = limit
 
     def feed(self, piece: str) -> list[str]:
-        """The events that this piece completes, each with its blank line."""
+        """Returns the events that this piece completes, each with its blank line."""
         searched, text = max(len(self.rest) - 3, 0), self.rest + piece
         ends = [blank.end() for blank in _BLANK_LINE.finditer(text, searched)]
         self.rest = text[ends[-1] if ends else 0 :]
@@ -37,7 +37,7 @@ def field_of(event: str, name: str) -> str | None:
 
 
 def with_data(event: str, data: str | None, other_line: Callable[[str], str] = str) -> str:
-    """The event with new data, unless that is None, and with each of its other lines rewritten."""
+    """Returns the event with new data, unless that is None, and with each of its other lines rewritten."""
     lines = iter(["\n".join(f"data: {line}" for line in re.split(r"\r\n|\r|\n", data or ""))])
 
     def rewritten(line: re.Match[str]) -> str:

@@ -24,7 +24,10 @@ _DIGESTS = ("etag", "content-md5", "digest", "content-digest", "repr-digest", "a
 
 
 def end_to_end(headers: Headers | list[tuple[str, str]]) -> Headers:
-    """The headers that a proxy passes on. Those named `Pillion-…` are Pillion's alone to set, in both directions."""
+    """Returns the headers that a proxy passes on.
+
+    Those named `Pillion-…` are Pillion's alone to set, in both directions.
+    """
     kept = Headers(headers)
     for name in _not_passed_on("\n".join(kept), ",".join(kept.getall("connection", ()))):
         kept.popall(name, None)
@@ -64,7 +67,7 @@ def declared_length(headers: Headers) -> int | None:
 
 
 def preferences(headers: Headers) -> dict[str, str]:
-    """RFC 7240."""
+    """Parses a request's `Prefer` headers, as RFC 7240 defines them."""
     stated = (
         item.partition(";")[0].partition("=") for line in headers.getall("prefer", ()) for item in line.split(",")
     )
@@ -117,7 +120,7 @@ def _media_type(value: str) -> MediaType:
 
 
 def parameter(value: str, name: str) -> str | None:
-    """One `name=…` of a header such as Content-Type or Content-Disposition."""
+    """Returns one `name=…` of a header such as Content-Type or Content-Disposition."""
     message = Message()
     message["header"] = value
     found = message.get_param(name, header="header")

@@ -41,7 +41,7 @@ def _each_inner(schema: Schema, change: Callable[[Any], Any]) -> Schema:
 
 
 def loosened(schema: Any) -> Any:
-    """With types and required keys only, which is what a masked result still satisfies."""
+    """Reduces a schema to types and required keys, which a masked result still satisfies."""
     if not isinstance(schema, dict):
         return schema
     kept = {"anyOf" if key == "oneOf" else key: value for key, value in schema.items() if key not in _ON_VALUES}
@@ -49,7 +49,7 @@ def loosened(schema: Any) -> Any:
 
 
 def for_openapi(schema: Any, root: Schema | None = None, depth: int = 0) -> Any:
-    """In the dialect of OpenAPI 3.0, with every reference written out, as Dify and Coze need it."""
+    """Converts a schema to the dialect of OpenAPI 3.0, with every reference written out, as Dify and Coze need."""
     if not isinstance(schema, dict):
         return {}
     root, schema = root or schema, dict(schema)

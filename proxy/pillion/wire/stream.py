@@ -49,7 +49,9 @@ class Stream:
         return self.after(first)
 
     async def head_start(self, seconds: float, size: int) -> tuple[bytes, "Stream | None"]:
-        """What arrives within `seconds`, or the first chunk if that takes longer; and the rest, unless that was all."""
+        """Returns what arrives within `seconds`, or the first chunk if that takes longer; and the rest, unless that was
+        all.
+        """
         deadline, start = asyncio.get_running_loop().time() + seconds, b""
         waiting = asyncio.ensure_future(anext(self._chunks, None))
 

@@ -36,7 +36,7 @@ def as_text(body: bytes, charset: str = "utf-8") -> str:
 
 
 def as_bytes(text: str, charset: str, like: bytes = b"") -> bytes:
-    """In the byte order that `like` has."""
+    """Encodes text in the byte order that `like` has."""
     try:
         if charset == "utf-16" and like.startswith(codecs.BOM_UTF16_BE):
             return codecs.BOM_UTF16_BE + text.encode("utf-16-be")
@@ -46,7 +46,7 @@ def as_bytes(text: str, charset: str, like: bytes = b"") -> bytes:
 
 
 def unambiguous_text(body: bytes, media: MediaType) -> str:
-    """Text that reads the same to an upstream that believes the declared charset and to one that assumes UTF-8."""
+    """Decodes text only if it reads the same in the declared charset and in UTF-8, since upstreams differ."""
     text = as_text(body)
     if as_text(body, charset_of(media, b"")) != text:
         raise Unreadable("it declares a charset other than UTF-8")

@@ -116,7 +116,7 @@ def _respell(found: re.Match[str]) -> str:
 
 
 def without_dot_segments(segments: list[str]) -> list[str]:
-    """RFC 3986 §5.2.4."""
+    """Removes `.` and `..` segments from a path, as in RFC 3986, section 5.2.4."""
     kept: list[str] = []
     for segment in segments:
         if segment == "..":

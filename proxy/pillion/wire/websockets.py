@@ -24,7 +24,7 @@ class Peer:
                 await self._write(events.BytesMessage(bytes(message)))
 
     async def messages(self, limit: int) -> Chunks:
-        """The last is a `Close`, unless the connection broke."""
+        """Yields a connection's messages. The last is a `Close`, unless the connection broke."""
         message = bytearray()
         while data := await self._reader.read(64 * 1024):
             self._frames.receive_data(data)

@@ -27,7 +27,7 @@ class Rejected(Exception):
 
 
 def _size_of(value: Any) -> int:
-    """Roughly, as JSON."""
+    """Estimates the size of a value as JSON."""
     if isinstance(value, str):
         return 3 + (len(value) if value.isascii() else len(value.encode(errors="replace")))
     if isinstance(value, bytes):

@@ -37,7 +37,7 @@ _stopping: set[asyncio.Task[None]] = set()
 
 
 def _wants_tls(options: dict[str, str], names_files: bool) -> bool:
-    """With TLS, the server's certificate and name are always verified."""
+    """Reports whether the URL asks for TLS. With TLS, the server's certificate and name are always verified."""
     modes = [options[name].lower().replace("-", "_") for name in ("ssl", "ssl-mode", "sslmode") if name in options]
     if not _TLS_MODES.keys() >= set(modes):
         raise ValueError("has a TLS mode in its URL that is not supported; write ssl-mode=REQUIRED or DISABLED")
@@ -91,7 +91,7 @@ class MySql(PooledDatabase):
         connection.close()
 
     async def _stop(self, lock_name: str) -> None:
-        """The server would run a statement to its end for a connection that is gone."""
+        """Cancels the running statement, which the server would otherwise finish for a connection that is gone."""
         with suppress(Exception):
             other = await self.fresh(3)
             try:
@@ -153,7 +153,7 @@ class MySql(PooledDatabase):
 
 
 async def _streamed(connection: Any, job: Job) -> bool:
-    """A result that is cut is not read to its end, so its connection is lost."""
+    """Reads a statement's rows. A result that is cut is not read to its end, so its connection is lost."""
     cursor, text = connection.cursor(SSCursor), job.text
     if job.values:  # the driver would load the whole result of a statement that it binds itself
         names = [f"@pillion_{number}" for number in range(len(job.values) + 1)]
@@ -169,7 +169,7 @@ async def _streamed(connection: Any, job: Job) -> bool:
 
 
 def _as_in_text(value: Any, kind: int) -> Any:
-    """A value of the binary protocol, as a read would give it."""
+    """Converts a value of the binary protocol to the form that the text protocol gives."""
     if isinstance(value, timedelta):
         hours, rest = divmod(abs(value), timedelta(hours=1))
         return f"{'-' * (value.days < 0)}{hours:02}{str(rest)[1:]}"

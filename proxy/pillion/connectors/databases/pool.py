@@ -73,7 +73,7 @@ class PooledDatabase(Database):
 
     @asynccontextmanager
     async def _connection(self, probe: Callable[[Any], Awaitable[None]], within: float) -> AsyncIterator[Any]:
-        """It is dropped afterwards, unless it has been put back among the idle ones."""
+        """Yields a connection, which is closed afterwards unless it has been returned to the pool."""
         async with self._places:
             connection = None
             self._in_use += 1

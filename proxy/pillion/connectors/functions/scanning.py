@@ -16,7 +16,7 @@ _packages = count()
 
 
 def scan(folder: Path | None, package: str | None = None) -> list[Any]:
-    """All that the modules define or import. Raises `ValueError` with the place of what is wrong."""
+    """Returns all that the modules define or import. Raises `ValueError` with the place of what is wrong."""
     if folder and not folder.exists():
         raise ValueError(f"{folder} does not exist")
     try:

@@ -98,7 +98,10 @@ class GrpcConnector(Connector):
             self._methods = await asyncio.to_thread(descriptors.by_reflection, channel)
 
     async def _ready(self, within: float) -> None:
-        """UNAVAILABLE does not say whether a call was sent, so none is made until there is a connection."""
+        """Waits until the channel is connected.
+
+        UNAVAILABLE does not say whether a call was sent, so none is made until there is a connection.
+        """
         try:
             await asyncio.wait_for(self._channel.channel_ready(), within)
         except TimeoutError:

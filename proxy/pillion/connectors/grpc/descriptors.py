@@ -29,7 +29,7 @@ def from_file(path: Path) -> dict[str, Any]:
 
 
 def by_reflection(channel: Any) -> dict[str, Any]:
-    """Blocks."""
+    """Fetches a method's descriptor from the server's reflection service. This blocks."""
     pool = DescriptorPool(database := ProtoReflectionDescriptorDatabase(channel))
     return _unary(
         [pool.FindServiceByName(name) for name in database.get_services() if not name.startswith("grpc.reflection")]
@@ -66,7 +66,10 @@ def _of_field(field: Any, depth: int) -> dict[str, Any]:
 
 
 def has_other_spellings(value: Any, message: Any) -> bool:
-    """Protobuf also takes camelCase names and numbers for enums, which a rule's conditions would not have seen."""
+    """Reports whether a message spells a field or an enum in another way than its descriptor.
+
+    Protobuf also takes camelCase names and numbers for enums, which a rule's conditions would not have seen.
+    """
     if isinstance(value, list):
         return any(has_other_spellings(item, message) for item in value)
     if not isinstance(value, dict) or not message or message.full_name.startswith("google.protobuf."):

@@ -84,7 +84,10 @@ class HttpConnector(Connector):
         return reply
 
     async def health(self) -> None:
-        """With no `health` path, only that it takes a connection: Pillion makes no request that nobody asked for."""
+        """Checks that the service is up.
+
+        With no `health` path, only that it takes a connection: Pillion makes no request that nobody asked for.
+        """
         base, forwarder = self.config.base_url, self._context.forwarder
         if not self.config.health:
             failures = Failures(base.authority, Effect.READ)

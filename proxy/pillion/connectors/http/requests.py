@@ -49,7 +49,10 @@ def _form(values: dict[str, Any]) -> str:
 
 
 def _fields(name: str, value: Any) -> Iterator[tuple[str, str]]:
-    """A list repeats its name. What is nested goes in brackets, as in `items[0][price]`."""
+    """Flattens arguments into form fields.
+
+    A list repeats its name. What is nested goes in brackets, as in `items[0][price]`.
+    """
     if isinstance(value, dict):
         for key, item in value.items():
             if not key or "[" in key or "]" in key:

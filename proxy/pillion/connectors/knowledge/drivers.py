@@ -21,7 +21,7 @@ class Driver(Protocol):
     distance: str  # between `embedding` and a vector
 
     def schema(self, table: str, dimensions: int) -> tuple[str, list[str]]:
-        """The type of the vectors' column, and the statements that index it."""
+        """Returns the type of the vectors' column, and the statements that index it."""
 
     async def has_table(self, name: str) -> bool: ...
     async def rows(self, sql: str, *parameters: object) -> list[Any]: ...

@@ -24,7 +24,7 @@ class Collection:
         self._name, self._table = name, f"pillion_knowledge_{name}"
 
     async def dimensions(self, model: str) -> int | None:
-        """None until something is stored."""
+        """Returns the length of the stored vectors, or None until something is stored."""
         sql = "SELECT format, model, dimensions FROM pillion_knowledge WHERE collection = ?1"
         if not await self.driver.has_table(self._table) or not (rows := await self.driver.rows(sql, self._name)):
             return None
@@ -54,7 +54,7 @@ class Collection:
         return {row[0]: row[1] for row in await self.driver.rows(f"SELECT DISTINCT source, digest FROM {self._table}")}
 
     async def put(self, source: str, digest: str, passages: Sequence[Passage], vectors: Sequence[Vector]) -> None:
-        """In place of what the source held before, in one transaction."""
+        """Replaces a source's chunks, in one transaction."""
         rows = [(source, digest, *each, json.dumps(vector)) for each, vector in zip(passages, vectors, strict=True)]
         await self.driver.change(
             (f"DELETE FROM {self._table} WHERE source = ?1", [(source,)]),

@@ -138,7 +138,10 @@ class McpConnector(Connector):
 
     @asynccontextmanager
     async def _watched(self, ended: asyncio.Event) -> AsyncIterator[Any]:
-        """The SDK tells only the next caller that a server has gone, and that caller's write would look sent."""
+        """Wraps the server's stream to notice when it ends.
+
+        The SDK tells only the next caller that a server has gone, and that caller's write would look sent.
+        """
         onward, received = anyio.create_memory_object_stream[Any]()
 
         async def pass_on(reading: Any) -> None:

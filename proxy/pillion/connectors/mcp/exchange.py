@@ -39,7 +39,10 @@ class RequestIds:
 
     @asynccontextmanager
     async def unambiguous(self, session: str | None, wanted: object) -> AsyncIterator[object]:
-        """Servers route a response by its id, so a reused one could fetch one tool's result under another's rule."""
+        """Gives a request an id that is not in use.
+
+        Servers route a response by its id, so a reused one could fetch one tool's result under another's rule.
+        """
         if session and (session, str(wanted)) in self._unanswered:
             wanted = f"pillion-{os.urandom(8).hex()}"
         if session:
@@ -168,7 +171,10 @@ async def read_on(stream: AsyncIterable[object]) -> None:
 
 
 async def _let_end(events: AsyncIterator[str]) -> None:
-    """Most servers end the stream with the response, and the connection can then be used again."""
+    """Waits briefly for a response stream to end.
+
+    Most servers end the stream with the response, and the connection can then be used again.
+    """
     with suppress(TimeoutError, Refusal):
         async with asyncio.timeout(0.005):
             await read_on(events)

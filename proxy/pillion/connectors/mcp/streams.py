@@ -30,7 +30,7 @@ async def events_of(reply: Result, limit: int) -> AsyncGenerator[str, None]:
 
 
 def messages_in(text: str) -> list[Message]:
-    """One message or a batch. What is not JSON-RPC is dropped."""
+    """Parses one JSON-RPC message or a batch, and drops anything else."""
     with suppress(Unreadable):
         parsed = exact_json.loads(text)
         return [message for message in (parsed if isinstance(parsed, list) else [parsed]) if isinstance(message, dict)]
@@ -53,7 +53,10 @@ class SseSessions:
         self.by_endpoint: dict[str, SseSession] = {}
 
     async def without_responses(self, reply: Result, session: SseSession, limit: int) -> Chunks:
-        """A response goes only to its own call's guards. One that nobody waits for is dropped."""
+        """Removes responses from a server's stream.
+
+        A response goes only to its own call's guards. One that nobody waits for is dropped.
+        """
         endpoint = None
         try:
             async for event in events_of(reply, limit):

@@ -103,13 +103,19 @@ class Nats(Broker):
 
 
 async def _confirm(connection: Any, within: float) -> None:
-    """The driver writes a PING ahead of the commands that it still holds, so only a second one vouches for them."""
+    """Waits until the server has taken a published message.
+
+    The driver writes a PING ahead of the commands that it still holds, so only a second one vouches for them.
+    """
     await connection.flush(within)
     await connection.flush(within)
 
 
 async def _stored(connection: Any, subject: str, after: str | None) -> AsyncGenerator[Delivery | None, None]:
-    """Pulled, so a slow reader leaves its messages on the server."""
+    """Yields messages from a JetStream consumer.
+
+    They are pulled, so a slow reader leaves its messages on the server.
+    """
     start = (
         {"deliver_policy": DeliverPolicy.BY_START_SEQUENCE, "opt_start_seq": int(after) + 1}
         if after

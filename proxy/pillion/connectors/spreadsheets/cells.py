@@ -47,14 +47,17 @@ def number(text: str, mark: str) -> int | float | None:
 
 
 def decimal_mark(cells: Sequence[Any]) -> str | None:
-    """The one by which more of the cells are numbers."""
+    """Returns the decimal mark under which more of the cells are numbers."""
     texts = {cell for cell in cells if isinstance(cell, str) and ("," in cell or "." in cell)}
     counts = {mark: sum(number(text, mark) is not None for text in texts) for mark in ".,"}
     return None if counts["."] == counts[","] else max(counts, key=counts.__getitem__)
 
 
 def typed(cells: Sequence[Any], mark: str | None, date_order: str | None) -> tuple[str, list[Any]]:
-    """The column's type in SQL, and its values. Among numbers or dates "n/a" is NULL, and other text stays as it is."""
+    """Returns the column's type in SQL, and its values.
+
+    Among numbers or dates "n/a" is NULL, and other text stays as it is.
+    """
     texts = {cell for cell in cells if isinstance(cell, str)}
     missing: dict[Any, Any] = dict.fromkeys([None, *filter(_MISSING.fullmatch, texts)])
     filled = [cell for cell in cells if cell not in missing]

@@ -23,7 +23,10 @@ _HARMLESS_USES = (exp.Select, exp.Alias, exp.Sum, exp.Count, exp.EQ, exp.Is, exp
 
 
 def _refuse_to_calculate(sql: str, mixed: set[str]) -> None:
-    """SQLite sorts text above every number and counts it as 0, so such a column is only shown, counted or summed."""
+    """Refuses arithmetic on a column that mixes text and numbers.
+
+    SQLite sorts text above every number and counts it as 0, so such a column is only shown, counted or summed.
+    """
     tree = sqlglot.parse_one(sql, read="sqlite")
     names = mixed | {each.alias.lower() for each in tree.find_all(exp.Alias) if each.this.name.lower() in mixed}
     for column in tree.find_all(exp.Column):

@@ -73,7 +73,7 @@ def _delimited(path: Path, encoding: str) -> Grid:
 
 
 def _regularity(text: str, delimiter: str) -> int:
-    """How many of the first rows it cuts into the same number of cells."""
+    """Counts how many of the first rows a delimiter cuts into the same number of cells."""
     widths = Counter[int]()
     with suppress(csv.Error):
         widths.update(map(len, islice(csv.reader(io.StringIO(text[:65536]), delimiter=delimiter), 200)))

@@ -80,13 +80,13 @@ def _filled(row: list[Any]) -> list[Any]:
 
 
 def _is_a_remark(cells: list[Any]) -> bool:
-    """One text by itself, or a line such as "Week:", "12"."""
+    """Reports whether a row is a remark: a single text cell, or a line such as "Week:", "12"."""
     keys = [str(cell).endswith((":", "：")) for cell in cells]
     return is_a_label(cells[0]) if len(cells) == 1 else keys[0] and not keys[1]
 
 
 def _end(rows: Rows, top: int) -> int:
-    """Where the notes below the table begin. A blank row must set them apart."""
+    """Finds the row where the notes below the table begin. A blank row must set them apart."""
     last = takewhile(lambda number: number > top and _is_a_remark(_filled(rows[number])), reversed(rows))
     return min((number for number in last if number - 1 not in rows), default=max(rows) + 1)
 

@@ -35,5 +35,5 @@ def total_rows(rows: dict[int, list[Any]], amounts: Sequence[Sequence[Any]], set
 
 
 def _is_close(value: Any, total: float) -> bool:
-    """A total may have been rounded to the cent."""
+    """Compares a total with a sum, allowing for rounding to the cent."""
     return bool(isinstance(value, int | float) and value and math.isclose(value, total, rel_tol=1e-4, abs_tol=0.011))

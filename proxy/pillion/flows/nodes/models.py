@@ -35,7 +35,10 @@ class Choice(NamedTuple):
     written: str  # its arguments
 
     def as_sent(self) -> Message:
-        """Servers parse the calls in a chat's past, and refuse the whole chat for one that is not JSON."""
+        """Returns a tool call as it goes back into the chat.
+
+        Servers parse the calls in a chat's past, and refuse the whole chat for one that is not JSON.
+        """
         written = "{}"
         with suppress(Refusal):
             written = as_text(self.arguments)
@@ -102,7 +105,7 @@ class ModelNode(Node):
 
 
 def _by_safe_name(tools: Sequence[Tool]) -> dict[str, Tool]:
-    """Model APIs take fewer names than rules do."""
+    """Indexes tools by a name that model APIs accept, since they allow fewer characters than rules do."""
     return {
         it.rule.name if re.fullmatch(r"[\w-]{1,64}", it.rule.name, re.ASCII) else f"pillion_tool_{number}": it
         for number, it in enumerate(tools)

@@ -29,7 +29,7 @@ _EVENTS = "text/event-stream"
 
 class McpRequest:
     def __init__(self, pipeline: Pipeline, call: HttpCall, public_url: Callable[[str], str] = str) -> None:
-        """`public_url` gives the URL under which the agent reaches one of the server's."""
+        """Creates the relay. `public_url` gives the URL under which the agent reaches one of the server's."""
         self._pipeline = pipeline
         self._public_url = public_url
         self._sessions = pipeline.hub.mcp.sessions.by_endpoint
@@ -124,7 +124,7 @@ class McpRequest:
         return False
 
     async def _screened(self, stream: Stream) -> Chunks:
-        """The server's own stream. Over HTTP+SSE, the guarded responses join it here."""
+        """Relays the server's own stream. Over HTTP+SSE, the guarded responses join it here."""
         events = aiter(stream)
         async for event in events:
             if field_of(text := event.decode(), "event") == "endpoint":

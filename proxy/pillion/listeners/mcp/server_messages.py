@@ -19,7 +19,7 @@ _WAITING = 16
 
 
 async def until_done(events: asyncio.Queue[bytes], work: asyncio.Future[Any]) -> Chunks:
-    """What is put on the queue, until the work has ended and nothing is left."""
+    """Yields what is put on the queue, until the work has ended and nothing is left."""
     while not (work.done() and events.empty()):
         next_event = asyncio.ensure_future(events.get())
         try:

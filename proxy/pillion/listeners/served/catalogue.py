@@ -58,7 +58,10 @@ def described(rule: Capability, offer: Offer | None) -> Tool:
 
 
 async def tool_for(pipeline: Pipeline, rule: Capability) -> Tool | None:
-    """None for a tool that is gone, or not as pinned. A connector that is down costs its tools only their schemas."""
+    """Returns a capability as a tool.
+
+    None for a tool that is gone, or not as pinned. A connector that is down costs its tools only their schemas.
+    """
     try:
         offer = await asyncio.wait_for(pipeline.hub.offer_for(rule, fresh=bool(rule.pinned_as)), _WAIT_FOR_A_CONNECTOR)
     except (Refusal, TimeoutError):

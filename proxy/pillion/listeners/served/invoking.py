@@ -88,7 +88,10 @@ async def outcome_of(reply: Result, pipeline: Pipeline) -> InvokeResult:
 
 
 async def _without_omitted(pipeline: Pipeline, call: Call, name: str, payload: dict[str, Any]) -> dict[str, Any]:
-    """Dify and models in strict mode send null for an optional argument that they leave out."""
+    """Drops optional arguments that are null.
+
+    Dify and models in strict mode send null for an optional argument that they leave out.
+    """
     rule = pipeline.policy.capabilities.get(name)
     if not rule or None not in payload.values() or isinstance(payload, exact_json.Ambiguous):
         return payload

@@ -26,12 +26,15 @@ def has_issuer(digits: str) -> bool:
 
 
 def passes_mod_97(iban: str) -> bool:
-    """ISO 13616."""
+    """Checks an IBAN's check digits, as ISO 13616 defines them."""
     return int("".join(str(int(character, 36)) for character in iban[4:] + iban[:4])) % 97 == 1
 
 
 def has_province_and_birthday(resident_id: str) -> bool:
-    """GB 11643. The older 15-digit form leaves out the century."""
+    """Checks the province and the date of birth in a Chinese id number.
+
+    GB 11643. The older 15-digit form leaves out the century.
+    """
     born = resident_id[6:14] if len(resident_id) == 18 else "19" + resident_id[6:12]
     try:
         return 1900 <= date.fromisoformat(born).year < 2100 and bool(_PROVINCE.match(resident_id))

@@ -48,13 +48,16 @@ _ANY_CUE = re.compile(
 
 
 def has_cue(text: str, start: int, end: int) -> bool:
-    """A quick look that passes whatever `says_phone`, `says_card`, `says_ssn` or `says_resident_id` would."""
+    """Reports quickly whether a label could stand before a value.
+
+    A quick look that passes whatever `says_phone`, `says_card`, `says_ssn` or `says_resident_id` would.
+    """
     before = text[max(start - REACH, 0) : start]
     return not before.isascii() or bool(_ANY_CUE.search(before.lower()) or _PHONE_AFTER.match(text, end))
 
 
 def _label(text: str, start: int, floor: int = 0) -> list[str]:
-    """The words before `start`, nearest first, from the first that says something."""
+    """Returns the words before `start`, nearest first, from the first that says something."""
     words = [word.lower() for word in reversed(_WORD.findall(text, max(start - REACH, floor), start))]
     for index, word in enumerate(words):
         if word not in _FILLERS and (word := word.rstrip(_CHINESE_FILLERS) if word[-2:] != "编码" else word):

@@ -36,7 +36,7 @@ class PatternDetector:
         return [(start, end, self._kind) for start, end in spans if end > start]
 
     def unfinished_from(self, text: str) -> int:
-        """Where, in the last line of `text`, a match could be under way."""
+        """Returns the first position in the last line of `text` at which a match could be incomplete."""
         for start in range(max(len(text) - LONGEST_IN_A_STREAM, text.rfind("\n") + 1), len(text)):
             head = text[start : start + 16].encode(errors="replace")[:16]
             if self._lowest[: len(head)] <= head <= self._highest:

@@ -111,12 +111,12 @@ class _Walk:
         yield from self.found
 
     def _prose_at(self, start: int) -> str:
-        """Text that stands between documents, to the end of its line."""
+        """Reads text that stands between documents, to the end of its line."""
         line = _PROSE.match(self.text, start)
         return line[0] if line and not _ALONE.match(self.text, start) else ""
 
     def _take(self, start: int, end: int) -> list[Edit]:
-        """The edits that begin before `end`, placed within the token at `start`."""
+        """Removes and returns the edits that begin before `end`, placed within the token at `start`."""
         taken = []
         while self.found and self.found[0].start < end:
             edit = self.found.popleft()

@@ -73,7 +73,10 @@ def _attribute(
 
 
 def _split_by_tags(masker: Masker, text: str) -> Iterator[Edit]:
-    """Values such as 138<b>0013</b>8000, as a search's highlighting makes them. The tags stay."""
+    """Finds values that markup splits.
+
+    Values such as 138<b>0013</b>8000, as a search's highlighting makes them. The tags stay.
+    """
     tags = [tag.span() for tag in _INLINE.finditer(text)]
     if not tags:
         return

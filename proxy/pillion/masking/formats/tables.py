@@ -28,7 +28,10 @@ class Headings(NamedTuple):
 
 
 def find_headings(masker: Masker, text: str, *, declared: bool) -> Headings | None:
-    """The first line that reads as headings. A title may stand above it. `declared` says that the text is a table."""
+    """Finds the first line that reads as headings.
+
+    A title may stand above it. `declared` says that the text is a table.
+    """
     start = 0
     for _ in range(LINES_SEARCHED):
         if not (found := _LINE.match(text, start, HEADINGS_WITHIN)):

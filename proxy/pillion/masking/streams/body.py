@@ -78,7 +78,10 @@ class BodyStream:
 
     @staticmethod
     def can_read(masker: Masker, media: MediaType, start: bytes) -> bool:
-        """What cannot be cut, or may not be in the charset that it declares, is masked whole."""
+        """Reports whether a body can be masked as a stream.
+
+        What cannot be cut, or may not be in the charset that it declares, is masked whole.
+        """
         is_markup = media.is_markup or (masker.fields and MARKUP.match(start[:64].decode(errors="replace")))
         keeps_ascii = as_bytes("a", charset_of(media, b"")) == b"a"
         return not (is_markup or media.is_multipart or media.is_form) and (keeps_ascii or b"\0" in start)

@@ -55,7 +55,10 @@ class MessageStream:
         return stream.feed(delta.holder[delta.name], final=final)
 
     def _rebuilt(self, message: str, event: Event, pieces: list[str], *, changed: bool) -> str:
-        """The pieces are masked already, so the rest of the event is masked without them."""
+        """Rebuilds an event around its masked text.
+
+        The pieces are masked already, so the rest of the event is masked without them.
+        """
         for delta, piece in zip(list(self._format.deltas_in(event)), pieces, strict=True):
             changed |= delta.holder[delta.name] != piece
             delta.holder[delta.name] = ""

@@ -79,7 +79,7 @@ class WebSocketMessages(Result):
 
 
 async def _masked(masker: Masker, flow: Stream, limit: int, what: str, advice: str, *, sent: bool = False) -> Chunks:
-    """Masks each message. A binary one must be text all the same, or nothing could be said of what it holds."""
+    """Masks each message. A binary message must hold text, because nothing else can be masked."""
     stream = MessageStream(following_deltas(masker), limit)
     with unmaskable_as_refusal(what, advice, sent=sent):
         async for message in flow:

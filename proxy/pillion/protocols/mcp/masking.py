@@ -78,7 +78,10 @@ def _blob(masker: Masker, encoded: str) -> str:
 
 
 def _with_types_of(original: Any, masked: Any) -> Any:
-    """Clients check a result against the tool's schema, so a hidden number becomes 0 and not a string."""
+    """Restores the JSON types of masked values.
+
+    Clients check a result against the tool's schema, so a hidden number becomes 0 and not a string.
+    """
     if isinstance(original, dict):
         pairs = zip(exact_json.pairs_of(original), exact_json.pairs_of(masked), strict=True)
         return {name: _with_types_of(before, after) for (_, before), (name, after) in pairs}
