@@ -1,4 +1,4 @@
-"""Who an operator is, and what the API tells one whom it turns away."""
+"""Authenticates operators, and defines the admin API's errors."""
 
 from collections.abc import Collection
 

@@ -1,4 +1,4 @@
-"""Agents, what each holds, and an operator's hand on one that misbehaves."""
+"""Lists agents with their capabilities, and lets an operator degrade or restore one."""
 
 from datetime import UTC, datetime
 from typing import Any

@@ -1,4 +1,4 @@
-"""What browsers need to be told, and what they must not be allowed. There are no cookies to ride on, either."""
+"""Adds security headers for browsers, and refuses requests from other sites. The API uses no cookies."""
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send

@@ -1,4 +1,4 @@
-"""What an operator sends, validated."""
+"""Validates the parameters and bodies of admin requests."""
 
 from typing import TypeVar
 

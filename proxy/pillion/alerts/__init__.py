@@ -1,1 +1,1 @@
-"""What is noticed of an agent over time, who is told, and what it may do meanwhile."""
+"""Alerts on an agent's behaviour, the notifications that they send, and degradations."""

@@ -1,4 +1,4 @@
-"""Notifications a data folder that was restored or copied, whose next records would repeat exported sequence numbers.
+"""Detects a data folder that was restored or copied, whose next records would repeat exported sequence numbers.
 
 Such a folder gives its records a new suffix to the instance's name. A copy is known by an empty file, whose change
 time no tool can preserve; a restored audit.db by being shorter than it was.

@@ -1,4 +1,4 @@
-"""What every connector is, Pillion's own and a third party's alike. docs/extending.md shows how to write one."""
+"""The interface of a connector, built-in or third-party. docs/extending.md shows how to write one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence

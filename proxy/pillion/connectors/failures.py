@@ -1,4 +1,4 @@
-"""What went wrong with an upstream, as a refusal that says whether anything can have happened."""
+"""Turns an upstream's failure into a refusal that says whether the call may have taken effect."""
 
 from pillion.core.operation import Effect
 from pillion.core.refusal import Code, Refusal

@@ -1,4 +1,4 @@
-"""What a connector returns, as JSON that loses nothing."""
+"""Converts a connector's result to JSON without losing precision."""
 
 import base64
 import dataclasses

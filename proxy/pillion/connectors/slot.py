@@ -1,4 +1,4 @@
-"""One connector in service, behind a pool and a breaker of its own: its failure reaches only its own calls."""
+"""Runs a connector behind its own pool and circuit breaker, so that its failure affects only its own calls."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""A tunnel that is not opened: bytes go both ways unread."""
+"""Relays a passthrough tunnel in both directions, without reading it."""
 
 import asyncio
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""A refusal as an HTTP answer: problem+json (RFC 9457), with the headers that SDKs obey."""
+"""Writes a refusal as an HTTP response: problem+json (RFC 9457), with the headers that SDKs obey."""
 
 import json
 import math

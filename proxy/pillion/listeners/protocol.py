@@ -1,4 +1,4 @@
-"""uvicorn's HTTP/1.1 protocol, taught what a proxy needs. No other file knows uvicorn's insides.
+"""Extends uvicorn's HTTP/1.1 protocol with what a proxy needs. No other file depends on uvicorn's internals.
 
 The stock class drops the authority of an absolute URL, cannot CONNECT, sets no bound on a request's head, and
 answers what it cannot parse by itself. Here every request, readable or not, reaches the application.

@@ -1,4 +1,4 @@
-"""The agent's half of a WebSocket. The upgrade is judged as a GET, and its messages pass that rule's masks."""
+"""The agent's half of a WebSocket. Its messages pass through the masks of the rule that allowed the upgrade."""
 
 import asyncio
 from collections.abc import Awaitable

@@ -1,4 +1,4 @@
-"""What of the data a capability shows: masks on bodies, and the scope of SQL."""
+"""The keys that limit the data that a capability shows: masks on bodies, and the scope of SQL."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Self

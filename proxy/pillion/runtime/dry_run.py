@@ -1,4 +1,4 @@
-"""Judges a call without sending it, with the very guards that serve traffic. Those that keep state are skipped."""
+"""Judges a call without sending it, using the same guards that serve traffic. Stages are skipped."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""From files on disk to rules that may be put in force: parsed, tested, and with their secrets at hand."""
+"""Loads the rule files: parses them, runs their tests and reads their secrets."""
 
 import time
 from collections.abc import Mapping

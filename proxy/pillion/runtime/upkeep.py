@@ -1,4 +1,4 @@
-"""What the sidecar does by the clock: checkpoints, retention, export and the ledger's sweep."""
+"""Runs the periodic jobs: checkpoints, retention, export and the ledger's sweep."""
 
 import asyncio
 import logging

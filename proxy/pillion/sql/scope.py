@@ -1,4 +1,4 @@
-"""What one rule lets a statement do, and see."""
+"""Checks a statement against one rule, and narrows the rows and columns that it sees."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType

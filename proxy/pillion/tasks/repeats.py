@@ -1,4 +1,4 @@
-"""What a write gets that repeats an earlier one. The first row that fits decides; docs/writes.md has the table."""
+"""Decides what a repeated write gets. The first row that fits decides; docs/writes.md has the table."""
 
 from enum import Enum, auto
 

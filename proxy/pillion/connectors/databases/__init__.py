@@ -1,1 +1,1 @@
-"""Databases: named statements, free SQL behind a read-only wall, and a table's new rows."""
+"""Databases: named statements, free SQL in read-only mode, and a table's new rows."""

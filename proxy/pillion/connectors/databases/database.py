@@ -1,4 +1,4 @@
-"""What every database does alike. A subclass only runs one statement."""
+"""The base class of the database connectors. A subclass only has to run one statement."""
 
 import asyncio
 from abc import abstractmethod

@@ -1,4 +1,4 @@
-"""The two places for vectors, behind the SQL that both take."""
+"""Gives sqlite-vec and pgvector one interface."""
 
 import asyncio
 import re

@@ -1,4 +1,4 @@
-"""`/subscribe/{capability}`: one call whose answer is a stream of events, sent as SSE or over a WebSocket."""
+"""`/subscribe/{capability}`: one call whose response is a stream of events, sent as SSE or over a WebSocket."""
 
 import asyncio
 from contextlib import aclosing
