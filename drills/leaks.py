@@ -48,6 +48,7 @@ async def drill(on):
         },
         echo=rule(f"{on.origin}/echo/**", approval="none", headers=key, loop="none"),
         waits=rule(f"{on.origin}/echo/201/**"),
+        socket=rule(f"ws{on.origin[4:]}/echo/**", "GET", headers=key),
         tool={"match": {"url": f"{on.origin}/echo/200/mcp", "tool": "*"}, "roles": "support", "approval": "none"},
         strict=rule(f"{on.origin}/read/**", params={"v": {"enum": ["a"]}}, effect="read"),
         sql=rule(f"{on.origin}/upload", sql={"dialect": "postgres", "tables": "t"}),
