@@ -11,6 +11,8 @@ for name in sys.argv[1:] or (
     "fleet",
     "masking",
     "accuracy",
+    "context",
+    "provenance",
     "libraries",
     "regression",
 ):

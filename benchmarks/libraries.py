@@ -16,7 +16,8 @@ from pillion.policy.addresses import AddressScope
 from pillion.policy.capability import Timeout
 from pillion.protocols.http.request import HttpRequest
 from pillion.stages.rates import Rates
-from pillion.tasks.local import LocalDatabase
+from pillion.storage.database import LocalDatabase
+from pillion.tasks.store import MIGRATIONS
 from pillion.wire.headers import Headers
 from pillion.wire.url import Url
 
@@ -43,7 +44,7 @@ async def compare(bench):
         AddressScope.of(url.host),
         Timeout(),
     )
-    rates, storage, tasks = Rates(), MemoryStorage(), LocalDatabase(bench.folder)
+    rates, storage, tasks = Rates(), MemoryStorage(), LocalDatabase(bench.folder / "tasks.db", MIGRATIONS)
     async with httpx.AsyncClient(trust_env=False) as client, aiosqlite.connect(bench.folder / "tasks.db") as store:
         await store.execute("PRAGMA synchronous = FULL")
 

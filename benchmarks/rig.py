@@ -129,10 +129,10 @@ class Rig:
             time.sleep(0.005)
         sys.exit(f"{command[0]} did not start")
 
-    def pillion(self, capabilities, name="pillion", env=None, **config):
+    def pillion(self, capabilities, name="pillion", env=None, asserts=None, **config):
         folder, port = self.folder / name, free_port()
         (folder / "rules").mkdir(parents=True, exist_ok=True)
-        agents = {"bot": {"token_env": "BOT_TOKEN", "roles": ["bench"]}}
+        agents = {"bot": {"token_env": "BOT_TOKEN", "roles": ["bench"], **({"asserts": asserts} if asserts else {})}}
         operators = {"lead": {"token_env": "LEAD_TOKEN", "roles": ["auditor", "approver"]}}
         rules = {name: {"roles": ["bench"], "limit": {"qps": 1_000_000}, **rule} for name, rule in capabilities.items()}
         (folder / "rules/all.yaml").write_text(

@@ -8,9 +8,11 @@ from functools import partial
 from typing import Any, Protocol
 
 from pillion.alerts.notifications import Notifications
+from pillion.audit.ids import stored_form
 from pillion.audit.recorder import Recorder
 from pillion.connectors.hub import Hub
-from pillion.core.call import Call
+from pillion.conversations.state import Change
+from pillion.core.call import AuditDraft, Call
 from pillion.core.caller import Principal
 from pillion.core.refusal import Code, Refusal
 from pillion.core.result import Result
@@ -18,11 +20,14 @@ from pillion.guards.allowlist import permit
 from pillion.guards.approval import ApprovalGuard
 from pillion.guards.arguments import ArgumentsGuard
 from pillion.guards.callbacks import callback_of
+from pillion.guards.conditions import ConditionGuard
+from pillion.guards.destinations import DestinationGuard
 from pillion.guards.graphql import GraphQlGuard
 from pillion.guards.guard import Guard, GuardContext
 from pillion.guards.masking import RequestMask
 from pillion.guards.overrides import OverrideGuard
 from pillion.guards.permitted import Permitted
+from pillion.guards.requirements import FactsGuard, RequirementGuard
 from pillion.guards.served import ServedGuard
 from pillion.guards.sql import SqlGuard
 from pillion.guards.visibility import VisibilityGuard
@@ -32,14 +37,18 @@ from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.policy.rules import Agent
 from pillion.policy.secrets import Secrets
+from pillion.protocols.facts import read_of
 from pillion.protocols.models.api import as_model_call
 from pillion.rule_watch import RuleWatch
 from pillion.stages.alarms import Alarms
 from pillion.stages.audit import Audited
 from pillion.stages.budget import ArgumentBudget
 from pillion.stages.buffering import Buffering
+from pillion.stages.context import ContextLoader
+from pillion.stages.conversation import ConversationUpdate, StoredResultLabels
 from pillion.stages.credentials import RuleCredentials
 from pillion.stages.deciding import Deciding
+from pillion.stages.facts import FactFetcher
 from pillion.stages.ledger.outcomes import stored_result
 from pillion.stages.ledger.queue import TaskQueue
 from pillion.stages.ledger.resumption import Resumption
@@ -68,6 +77,10 @@ GUARDS: tuple[type[Guard], ...] = (
     VisibilityGuard,
     GraphQlGuard,
     ArgumentsGuard,
+    FactsGuard,
+    ConditionGuard,
+    RequirementGuard,
+    DestinationGuard,
     WriteBackGuard,
     RequestMask,  # before SQL is judged, since a mask's stars could open a comment
     SqlGuard,
@@ -81,25 +94,29 @@ STAGES: dict[type[Stage], Callable[["Pipeline", GuardContext], tuple[object, ...
     RateLimits: lambda p, _: (p.state.rates,),
     Buffering: lambda p, _: (),
     SchemaLoader: lambda p, _: (p.hub,),
+    ContextLoader: lambda p, context: (p.state.conversations, FactFetcher(context, p.read_fact)),
     Deciding: lambda _, context: (guards_for(context),),
-    UserPromptCapture: lambda p, _: (p.state.requests,),
+    UserPromptCapture: lambda p, _: (p.state.requests, p.state.conversations),
     Reflection: lambda p, _: (p.state.requests, p.hub, p.recorder.redactor),
     ListFilter: lambda p, _: (p.pins,),
     ResponseMask: lambda p, _: (),
     SensitiveDataSampler: lambda p, _: (),
     LoopGuard: lambda p, _: (p.state.streaks,),
+    StoredResultLabels: lambda p, _: (p.state.conversations,),
     RetryGuard: lambda p, _: (p.ledger, p.sender, p.queue),
-    Resumption: lambda p, _: (p.ledger, p.sender),
+    Resumption: lambda p, _: (p.ledger, p.sender, p.queue),
     ArgumentBudget: lambda p, _: (p.state.budgets,),
     TokenBudget: lambda p, _: (p.state.budgets, p.state.metrics),
+    ConversationUpdate: lambda p, _: (p.state.conversations,),
     Unmasking: lambda p, _: (),
     RuleCredentials: lambda p, _: (p.secrets,),
     Pinning: lambda p, _: (p.hub, p.pins),
 }
 
 
-def guards_for(context: GuardContext) -> list[Guard]:
-    return [guard(context) for guard in GUARDS if guard.applies(context.capability, context.policy)]
+def guards_for(context: GuardContext, *, is_for_a_fact: bool = False) -> list[Guard]:
+    kinds = (guard for guard in GUARDS if guard.checks_facts or not is_for_a_fact)
+    return [guard(context) for guard in kinds if guard.applies(context.capability, context.policy)]
 
 
 def recognised(call: Permitted) -> Permitted:
@@ -141,6 +158,7 @@ class Pipeline:
         self.identities = Identities(policy, secrets, state.key_sets)
         self.recorder = recorder = Recorder(state.audit, policy)
         self.pins = PinCheck(state.metrics)
+        state.conversations.limits = policy.config.conversations
         notifications = Notifications(policy, secrets, state.hub.forwarder, state.ledger.in_background)
         self.sender = TaskSender(state.ledger, recorder, state.degradations, policy.config.max_body)
         self.queue = TaskQueue(state.ledger, recorder.redactor, state.degradations, notifications)
@@ -159,7 +177,7 @@ class Pipeline:
 
     def serve(self, call: Call, respond: Callable[[Agent, Principal], Awaitable[Result]]) -> Awaitable[Result]:
         """Identifies and audits a call that Pillion answers itself."""
-        return self._audited(call, lambda call: respond(*self._identify(call)))
+        return self._audited(call, lambda call: self._identified(call, respond))
 
     def refuse(self, call: Call, refusal: Refusal) -> Awaitable[Result]:
         async def refuse(*_: object) -> Result:
@@ -185,6 +203,27 @@ class Pipeline:
         permitted = self.match(stored, agent, principal)
         return self._chain(permitted.capability, Journey.FETCHED)(permitted)
 
+    def read_fact(
+        self, parent: Permitted, name: str, source: Capability, arguments: dict[str, Any]
+    ) -> Awaitable[Result]:
+        """Makes the read that a fact needs, as an audited call of the same agent. Raises `Unreadable` at once."""
+        notes = {"trace": parent.audit.notes["trace"], "fact": name}
+        about = AuditDraft(
+            agent=parent.agent.name, conversation=parent.audit.conversation, user=parent.audit.user, notes=notes
+        )
+        about.capability, about.rule = source.name, str(source.place)
+        call = Call(
+            operation=read_of(source, arguments), caller=parent.principal, audit=about, disconnect=parent.disconnect
+        )
+
+        def send(call: Call) -> Awaitable[Result]:
+            verdict = permit(self.policy, call, parent.agent, parent.principal, granted=source)
+            if not isinstance(verdict, Permitted):
+                raise verdict.refusal
+            return self._chain(source, Journey.FACT)(recognised(verdict))
+
+        return self._audited(call, send)
+
     def is_in_charge_of(self, task: Task) -> bool:
         """Reports whether this sidecar should handle a task.
 
@@ -195,7 +234,26 @@ class Pipeline:
         )
 
     def _judge(self, call: Call) -> Awaitable[Result]:
-        permitted = self.match(call := self._without_own_token(call), *self._identify(call))
+        return self._identified(call, partial(self._send, self._without_own_token(call)))
+
+    def _identified(self, call: Call, then: Callable[[Agent, Principal], Awaitable[Result]]) -> Awaitable[Result]:
+        """Identifies a call, keeps its conversation alive, and adds what the user said to it."""
+        agent, principal = self._identify(call)
+        if not (self.policy.tracks_conversations and (tracking := self.policy.tracking(agent)).is_on):
+            return then(agent, principal)
+        conversations, said = self.state.conversations, call.options.user_request
+        if conversations.is_due_a_touch(principal):
+            self.ledger.in_background(conversations.touch(principal))
+
+        async def after_listening() -> Result:
+            await conversations.add(principal, Change(words=[said]))
+            return await then(agent, principal)
+
+        counts = said and tracking.words and "user" in agent.asserts and not call.is_internal
+        return after_listening() if counts else then(agent, principal)
+
+    def _send(self, call: Call, agent: Agent, principal: Principal) -> Awaitable[Result]:
+        permitted = self.match(call, agent, principal)
         if call.options.callback and not call.task:
             callback_of(permitted, self.policy)
         chain = self._chain(permitted.capability, Journey.RESUMED if call.task else Journey.NEW)
@@ -208,7 +266,7 @@ class Pipeline:
 
     def _identify(self, call: Call) -> tuple[Agent, Principal]:
         try:
-            agent, principal = self.identities.identify(call.caller)
+            agent, principal = self.identities.authenticate(call.caller)
         except Refusal as unknown:
             raise call.fault or unknown from None  # the fault may be what hid the credentials
         call.audit.agent, call.audit.roles = agent.name, agent.roles
@@ -216,6 +274,10 @@ class Pipeline:
             call.audit.notes["subject"] = self.recorder.redactor.text(principal.subject)
         if call.fault:
             raise call.fault
+        principal = self.identities.with_assertions(call.caller, agent, principal)
+        if principal.user or principal.conversation.name:
+            call.audit.conversation = stored_form(principal.conversation.name, self.ledger.key)
+            call.audit.user = stored_form(principal.user_id, self.ledger.key)
         if self.degradations.by_agent:
             self.degradations.admit(call, agent.name)
         return agent, principal
@@ -237,7 +299,8 @@ class Pipeline:
         chain: Handler = self._stored_result if journey is Journey.FETCHED else sending
         for stage, needs in reversed(STAGES.items()):
             if journey in stage.journeys and stage.applies(capability, self.policy):
-                arguments = needs(self, context)
+                is_for_a_fact = stage is Deciding and journey is Journey.FACT
+                arguments = (guards_for(context, is_for_a_fact=True),) if is_for_a_fact else needs(self, context)
                 if stage is not Deciding or arguments[0]:
                     chain = stage(context, chain, *arguments)
         self._chains[id(capability), journey] = chain

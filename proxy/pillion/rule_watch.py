@@ -38,7 +38,7 @@ class RuleWatch:
         policy, identities = self.rules_in_force()
         self.degradations.refuse_if(self.permitted.agent.name, Level.BLOCK)
         if policy is self.policy:
-            identities.agent(self.call.caller)
+            identities.identify(self.call.caller)
         elif self._is_treated_alike(policy, identities):
             self.policy = policy
         else:
@@ -48,7 +48,7 @@ class RuleWatch:
         with suppress(Refusal):
             now, then = permit(policy, self.call, *identities.identify(self.call.caller)), self.permitted
             if isinstance(now, Permitted):
-                return now.agent.facts == then.agent.facts and now.capability.is_equivalent_to(then.capability)
+                return now.agent.profile == then.agent.profile and now.capability.is_equivalent_to(then.capability)
         return False
 
     async def _checked(self, flow: Stream) -> Chunks:

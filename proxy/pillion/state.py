@@ -6,6 +6,7 @@ from pillion.alerts.degradations import Degradations
 from pillion.alerts.windows import Windows
 from pillion.audit.log import AuditLog
 from pillion.connectors.hub import Hub
+from pillion.conversations.registry import Conversations
 from pillion.identity.key_sets import KeySets
 from pillion.metrics import CallMetrics
 from pillion.stages.audit import InFlight
@@ -28,6 +29,7 @@ class SharedState:
     key_sets: KeySets
     rates: Rates
     budgets: Budgets
+    conversations: Conversations
     windows: Windows = field(default_factory=Windows)
     streaks: Streaks = field(default_factory=Streaks)
     requests: UserRequests = field(default_factory=UserRequests)

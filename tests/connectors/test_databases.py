@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.databases import scratch_database
 from tests.support.needs import service_url
-from tests.support.sidecar import code_of, eventually, served
+from tests.support.sidecar import code_of, context, eventually, served
 
 ID = {"id": {"type": "integer"}}
 SLOW = {
@@ -367,3 +367,19 @@ async def test_mysql_does_not_fall_back_to_the_clear(sidecar, monkeypatch):
     await sidecar.start(one=served("db", query="SELECT 1"))
 
     assert code_of(await sidecar.invoke("one")) == "upstream_failed"
+
+
+async def test_statements_bind_the_end_user(sidecar, db):
+    sidecar.let_bot_assert()
+    await sidecar.start(
+        by_text=served("db", query="SELECT id FROM orders WHERE region = :user.id"),
+        by_number=served("db", query="SELECT id FROM orders WHERE id = :user.id"),
+        free=served("db", sql=db.scope | {"row_filter": {"orders": "region = :user.id"}}),
+    )
+    everything = {"sql": "SELECT id FROM orders"}
+
+    for name, payload in ("by_text", {}), ("free", everything):
+        assert rows(await sidecar.invoke(name, context(user="west"), **payload)) == [{"id": 2}]
+        assert rows(await sidecar.invoke(name, context(user="x' OR '1'='1' \\"), **payload)) == []
+        assert "end user's id" in (await sidecar.invoke(name, **payload)).json()["detail"]
+    assert rows(await sidecar.invoke("by_number", context(user="1"))) == [{"id": 1}]

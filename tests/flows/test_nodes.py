@@ -91,7 +91,7 @@ async def test_react_observes_a_refusal_and_goes_on_through_mcp(sidecar, flow, m
 
     assert (result["answer"], [each["outcome"] for each in result["calls"]]) == ("It is up.", ["bad_arguments", "ok"])
     refusal, observed = (each["content"] for each in model.asked[-1]["messages"] if each["role"] == "tool")
-    assert "allowed only when" in refusal and "138****8000" in observed
+    assert "does not allow this call" in refusal and "138****8000" in observed
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ async def test_plain_and_custom_nodes(sidecar, flow):
 
     assert [each["up"] for each in await ask(sidecar, ids=[7, 7])] == [True, True]
     assert await ask(sidecar, "{{ agent.name }}", ids=[]) == "EAST: {{ AGENT.NAME }}"
-    assert (await ask(sidecar, ids=[7, 700]))["detail"].startswith("ask stopped at look. device is allowed only")
+    assert (await ask(sidecar, ids=[7, 700]))["detail"].startswith("ask stopped at look. The rule for device")
     assert (await ask(sidecar, "quit", ids=[]))["code"] == "internal_error"
     assert (await ask(sidecar, ids=[7, 7, 7]))["code"] == "too_large"
 

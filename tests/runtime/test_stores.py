@@ -7,10 +7,10 @@ import pytest
 
 from pillion.audit.log import AuditLog
 from pillion.audit.record import Record, timestamp
+from pillion.storage.database import LocalDatabase
 from pillion.storage.files import StoreError
 from pillion.storage.sqlite import Store
 from pillion.tasks.ledger import Ledger
-from pillion.tasks.local import LocalDatabase
 from pillion.tasks.store import TaskStore
 
 
@@ -20,7 +20,7 @@ class TooLargeToBind:
 
 
 async def test_the_ledger_commits_again_after_a_fault_of_any_kind(tmp_path):
-    database = LocalDatabase(tmp_path)
+    database = LocalDatabase(tmp_path / "tasks.db", [])
     async with asyncio.timeout(2):
         with pytest.raises(StoreError):
             await database.execute("SELECT ?", [TooLargeToBind()])

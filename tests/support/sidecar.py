@@ -11,6 +11,7 @@ import textwrap
 from asyncio.subprocess import DEVNULL, PIPE
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from urllib.parse import quote
 
 import httpx
 import yaml
@@ -63,6 +64,12 @@ def rule(url, method=None, **keys):
 
 def served(connector, **keys):
     return {"connector": connector, "roles": ["support"], **keys}
+
+
+def context(conversation=None, user=None, said=None):
+    """The headers with which an agent names a call's context."""
+    given = {"pillion-conversation": conversation, "pillion-user": user, "pillion-user-request": said and quote(said)}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def code_of(answer):
@@ -170,6 +177,13 @@ class Sidecar:
             return (now := await self.rules_state()) != before and now
 
         return await eventually(changed)
+
+    def let_bot_assert(self, keys="asserts: [conversation, user]"):
+        (self.folder / "rules" / "people.yaml").write_text(PEOPLE.replace("{region: east}", "{region: east}, " + keys))
+
+    async def task(self, response, operator="lead"):
+        """The admin API's view of the task that a refusal names."""
+        return (await self.operator_client(operator).get(f"/tasks/{response.json()['task_id']}")).json()
 
     def put_under_ceiling(self, text, **config):
         people, _, operators = PEOPLE.partition("operators:")

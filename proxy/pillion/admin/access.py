@@ -1,5 +1,6 @@
 """Authenticates operators, and defines the admin API's errors."""
 
+import json
 from collections.abc import Collection
 
 from starlette.requests import Request
@@ -12,6 +13,13 @@ from pillion.wire.headers import bearer_token
 
 AUDITOR = "auditor"
 RESPONDERS = ("responder", "approver")  # who may degrade and restore agents
+
+
+class AsciiResponse(JSONResponse):
+    """JSON with escapes, for text from agents: half a surrogate pair has no UTF-8."""
+
+    def render(self, content: object) -> bytes:
+        return json.dumps(content).encode()
 
 
 class Denied(Exception):

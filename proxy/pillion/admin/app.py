@@ -14,6 +14,7 @@ from pillion.admin.access import Denied
 from pillion.admin.agents import Agents
 from pillion.admin.browsers import for_browsers
 from pillion.admin.context import Context
+from pillion.admin.conversations import ConversationRoutes
 from pillion.admin.hub import HubRoutes
 from pillion.admin.records import Records
 from pillion.admin.status import Status
@@ -30,7 +31,7 @@ def admin_app(context: Context) -> ASGIApp:
 
 def admin_routes(context: Context) -> list[Route | Mount]:
     status, records, tasks, hub = Status(context), Records(context), Tasks(context), HubRoutes(context)
-    agents, console = Agents(context), Path(__file__).parent / "console"
+    agents, conversations, console = Agents(context), ConversationRoutes(context), Path(__file__).parent / "console"
     return [
         Route("/", lambda _: FileResponse(console / "index.html")),
         Mount("/console", StaticFiles(directory=console)),
@@ -48,6 +49,9 @@ def admin_routes(context: Context) -> list[Route | Mount]:
         Route("/agents", agents.listed),
         Route("/agents/{name:path}/degrade", agents.degrade, methods=["POST"]),
         Route("/agents/{name:path}/restore", agents.restore, methods=["POST"]),
+        Route("/conversations", conversations.listed),
+        Route("/conversations/{id:path}/end", conversations.end, methods=["POST"]),
+        Route("/conversations/{id:path}", conversations.show),
         Route("/hub/discover", hub.discover),
         Route("/hub/register", hub.register, methods=["POST"]),
         Route("/hub/heartbeat", hub.heartbeat, methods=["POST"]),

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 from starlette.requests import Request
@@ -11,9 +11,11 @@ from starlette.responses import JSONResponse, Response
 from pillion.admin.access import AUDITOR, operator_of, require_role
 from pillion.admin.context import Context
 from pillion.admin.inputs import Input, from_query
+from pillion.audit.ids import stored_forms
 from pillion.audit.search import Search, chart, moment, newest
 from pillion.audit.spreadsheet import as_csv
 from pillion.core.call import AuditDraft
+from pillion.storage.keys import DataKey
 
 Moment = Annotated[str, AfterValidator(moment)]
 
@@ -25,6 +27,8 @@ _EXPORTS = {
 
 class _Query(Input):
     agent: str | None = None
+    conversation: str | None = None
+    user: str | None = None
     capability: str | None = None
     decision: Literal["allow", "refuse", "would_refuse"] | None = None
     code: str | None = None
@@ -38,9 +42,11 @@ class _Query(Input):
     limit: int = Field(100, ge=1, le=10_000)
     format: Literal["json", "csv", "jsonl"] = "json"
 
-    @property
-    def search(self) -> Search:
-        return Search(**self.model_dump(exclude={"limit", "format"}))
+    def search(self, key: DataKey) -> Search:
+        ids: dict[str, Any] = {
+            name: stored_forms(getattr(self, name), lambda: key) or None for name in ("conversation", "user")
+        }
+        return Search(**self.model_dump(exclude={"limit", "format"}) | ids)
 
 
 class Records:
@@ -51,7 +57,7 @@ class Records:
         pipeline = self._context.current()
         require_role(operator := await operator_of(request, pipeline), [AUDITOR])
         query = from_query(_Query, request)
-        records = await newest(self._context.records, query.search, query.limit)
+        records = await newest(self._context.records, query.search(pipeline.ledger.key), query.limit)
         if query.format not in _EXPORTS:
             return await asyncio.to_thread(JSONResponse, {"records": records})
         note = f"{len(records)} record(s): {request.url.query}"
@@ -61,8 +67,9 @@ class Records:
         return Response(await asyncio.to_thread(write, records), headers=headers, media_type=media)
 
     async def chart(self, request: Request) -> Response:
-        require_role(await operator_of(request, self._context.current()), [AUDITOR])
-        return JSONResponse({"bars": await chart(self._context.records, from_query(_Query, request).search)})
+        require_role(await operator_of(request, pipeline := self._context.current()), [AUDITOR])
+        search = from_query(_Query, request).search(pipeline.ledger.key)
+        return JSONResponse({"bars": await chart(self._context.records, search)})
 
     async def alerts(self, request: Request) -> Response:
         await operator_of(request, pipeline := self._context.current())

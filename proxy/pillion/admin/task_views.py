@@ -4,19 +4,19 @@ import base64
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import parse_qsl
 
-from pillion.audit.record import timestamp
+from pillion.audit.record import timestamp_at
 from pillion.core.operation import Operation
 from pillion.masking.fields import Fields
 from pillion.pipeline import Pipeline
+from pillion.tasks.holds import HoldContext
 from pillion.tasks.task import Task
 from pillion.wire import exact_json
 from pillion.wire.codings import decoded
 from pillion.wire.errors import Unreadable
-from pillion.wire.headers import MediaType
+from pillion.wire.headers import Headers, MediaType
 from pillion.wire.text import as_text
 
 _SHOWN = ("state", "reason", "agent", "capability", "method", "url", "status", "attempts", "decided_by", "note")
@@ -30,15 +30,41 @@ def approvals_needed(task: Task, pipeline: Pipeline) -> int:
 
 
 def task_view(task: Task, pipeline: Pipeline) -> dict[str, Any]:
-    times = {name: (at := getattr(task, name)) and timestamp(datetime.fromtimestamp(at, UTC)) for name in _TIMES}
+    times = {name: (at := getattr(task, name)) and timestamp_at(at) for name in _TIMES}
     approvers = task.approvers.split()
     return {
         "task_id": task.id,
         **{name: getattr(task, name) for name in _SHOWN},
+        "conversation": task.conversation,
+        "user": task.end_user,
         "error": task.error and json.loads(task.error),
         "approvers": approvers,
         "approvals_missing": max(approvals_needed(task, pipeline) - len(approvers), 1) * task.awaits_approval,
         **times,
+    }
+
+
+def hold_view(held: HoldContext, pipeline: Pipeline, *, whole: bool) -> dict[str, Any]:
+    """Shows why a call was held. Its facts, the user's words and the values in doubt are masked unless `whole`."""
+    redactor = pipeline.recorder.redactor
+    text = str if whole else redactor.text
+
+    def masked(fact: Any) -> Any:
+        shown = redactor.body(Headers({"content-type": "application/json"}), json.dumps(fact).encode())
+        return json.loads(shown) if exact_json.is_json(shown) else shown
+
+    return {
+        "reasons": held.reasons,
+        "facts": held.facts if whole else {name: masked(fact) for name, fact in held.facts.items()},
+        "said": list(map(text, held.said)),
+        "labels": held.labels,
+        "untrusted": [
+            {
+                "value": text(each["value"]),
+                "first_seen": (at := each["first_seen"]) and at | {"time": timestamp_at(at["time"])},
+            }
+            for each in held.untrusted
+        ],
     }
 
 

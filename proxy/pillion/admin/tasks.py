@@ -4,17 +4,19 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from pillion.admin.access import AUDITOR, Denied, has_role, operator_of, require_role
+from pillion.admin.access import AUDITOR, AsciiResponse, Denied, has_role, operator_of, require_role
 from pillion.admin.context import Context
+from pillion.admin.conversations import calls_in, summary_of
 from pillion.admin.inputs import Input, Noted, from_body, from_query
-from pillion.admin.task_views import approvals_needed, request_view, task_view
-from pillion.core.call import AuditDraft
+from pillion.admin.task_views import approvals_needed, hold_view, request_view, task_view
+from pillion.core.call import AuditDraft, Call
+from pillion.core.caller import Principal
 from pillion.pipeline import Pipeline
 from pillion.tasks.packing import unpack_call
 from pillion.tasks.task import Reason, State, Task
@@ -74,9 +76,19 @@ class Tasks:
             whole = has_role(operator, roles) and task.state in (State.PENDING, State.UNKNOWN)
             if whole:
                 await pipeline.recorder.operator(operator.name, "show", _draft(task), allowed=True)
-            call = unpack_call(packed, task).operation
-            view["request"] = await asyncio.to_thread(request_view, call, pipeline, whole=whole)
-        return JSONResponse(view)
+            call, held = unpack_call(packed, task), await pipeline.ledger.store.hold_context(task.id)
+            view["request"] = await asyncio.to_thread(request_view, call.operation, pipeline, whole=whole)
+            view |= await asyncio.to_thread(hold_view, held, pipeline, whole=whole)
+            view["earlier_calls"] = await self._earlier_calls(task, call, pipeline)
+        return AsciiResponse(view)
+
+    async def _earlier_calls(self, task: Task, call: Call, pipeline: Pipeline) -> list[dict[str, Any]]:
+        principal = call.caller
+        assert isinstance(principal, Principal)
+        subject = pipeline.recorder.redactor.text(principal.subject)
+        of_user = task.end_user if principal.conversation.user else None
+        calls = await calls_in(self._context.records, task.agent, task.conversation, of_user, until=task.created)
+        return [summary_of(each) for each in calls if each["notes"].get("subject", "") == subject]
 
     async def approve(self, request: Request) -> Response:
         pipeline = self._context.current()
@@ -134,4 +146,10 @@ def _found(task: Task | None) -> Task:
 
 
 def _draft(task: Task) -> AuditDraft:
-    return AuditDraft(agent=task.agent, capability=task.capability, task_id=task.id)
+    return AuditDraft(
+        agent=task.agent,
+        conversation=task.conversation,
+        user=task.end_user,
+        capability=task.capability,
+        task_id=task.id,
+    )

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from pillion.audit.record import timestamp
+from pillion.audit.record import Record, timestamp
 from pillion.storage.files import StoreError, write_atomically
 
 _encode = json.JSONEncoder(separators=(",", ":"), default=repr, check_circular=False).encode
@@ -22,9 +21,10 @@ class Link(NamedTuple):
     seq: int
     hash: str
 
-    def followed_by(self, record: Sequence[object]) -> "Link":
-        seq = self.seq + 1
-        return Link(seq, hashlib.sha256(_encode([self.hash, seq, *record]).encode()).hexdigest())
+    def followed_by(self, record: Record) -> "Link":
+        # Format 1 lacked the last two fields, so they are hashed only where one of them is set.
+        seq, fields = self.seq + 1, record[:-2] if record[-2:] == (None, None) else record
+        return Link(seq, hashlib.sha256(_encode([self.hash, seq, *fields]).encode()).hexdigest())
 
 
 GENESIS = Link(0, "0" * 64)

@@ -27,7 +27,7 @@ _SLOW_SECONDS = 0.02
 _SETTINGS = "PRAGMA synchronous = NORMAL; PRAGMA cache_size = 64"
 _DURABLE = (Event.INTENT, Event.OPERATOR)  # NORMAL survives a crash of the process; these must survive the machine's
 _ROW = f"({','.join('?' * (len(Record._fields) + 2))})"
-_ADD_RECORD = f"INSERT INTO records VALUES {_ROW}"
+_ADD_RECORD = f"INSERT INTO records (seq, {', '.join(Record._fields)}, hash) VALUES {_ROW}"
 _ADD_CHECKPOINT = "INSERT INTO checkpoints (kind, seq, hash, time, signature) VALUES (?, ?, ?, ?, ?)"
 # A removed tail must leave a gap, so the head is the furthest point that any table remembers.
 _HEAD = """

@@ -17,7 +17,7 @@ class Event(StrEnum):
 
 
 class Record(NamedTuple):
-    """In the order of the columns between `seq` and `hash`. The hash covers that order, so new facts go in `notes`."""
+    """The columns other than `seq` and `hash`. The hash covers them in this order."""
 
     time: str
     instance: str
@@ -38,6 +38,8 @@ class Record(NamedTuple):
     rule: str | None = None
     detail: str | None = None
     notes: str | None = None  # a JSON object
+    conversation: str | None = None
+    user: str | None = None
 
 
 FILE_NAME = "audit.db"
@@ -59,6 +61,12 @@ MIGRATIONS = (
     CREATE TABLE exported (record INTEGER NOT NULL, checkpoint INTEGER NOT NULL);
     INSERT INTO exported VALUES (0, 0)
     """,
+    """
+    ALTER TABLE records ADD COLUMN conversation TEXT;
+    ALTER TABLE records ADD COLUMN user TEXT;
+    CREATE INDEX records_by_conversation ON records (conversation, time) WHERE conversation IS NOT NULL;
+    CREATE INDEX records_by_user ON records (user, time) WHERE user IS NOT NULL
+    """,
 )
 
 
@@ -70,10 +78,19 @@ def timestamp(moment: datetime | None = None) -> str:
     return f"{_to_the_second(second)}.{millisecond:03}Z"
 
 
+def timestamp_at(seconds: float) -> str:
+    return timestamp(datetime.fromtimestamp(seconds, UTC))
+
+
 @lru_cache(maxsize=1)
 def _to_the_second(second: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
 
 
 def as_json(row: Mapping[str, Any]) -> dict[str, Any]:
-    return {**row, "notes": json.loads(row["notes"] or "{}")}
+    return {
+        **row,
+        "conversation": row.get("conversation"),
+        "user": row.get("user"),
+        "notes": json.loads(row["notes"] or "{}"),
+    }

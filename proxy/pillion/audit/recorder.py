@@ -51,6 +51,8 @@ class Recorder:
                 rule=draft.rule,
                 detail=self.redactor.text(refusal.detail) if refusal else None,
                 notes=json.dumps(draft.notes) if draft.notes else None,
+                conversation=draft.conversation,
+                user=draft.user,
             )
         )
 
@@ -71,5 +73,7 @@ class Recorder:
                 rules_version=self._policy.version,
                 detail=self.redactor.text(note) or None,
                 notes=json.dumps({"action": action}),
+                conversation=about.conversation,
+                user=about.user,
             )
         )

@@ -42,13 +42,23 @@ class Search:
     since: str | None = None
     until: str | None = None
     before: str | None = None
+    # Each has the stored forms of one id. Without any, it finds the records that have no id.
+    conversation: tuple[str, ...] | None = None
+    user: tuple[str, ...] | None = None
 
     def where(self) -> tuple[str, list[object]]:
-        given = [(name, value) for name, value in asdict(self).items() if value is not None]
-        conditions = [_SPECIAL.get(each) or _CONDITIONS.get(each[0], f"{each[0]} = ?") for each in given]
-        if self.event == Event.OPERATOR:
-            conditions.append("operator IS NOT NULL")  # which has an index
-        return " AND ".join(conditions) or "1 = 1", [value for name, value in given if (name, value) not in _SPECIAL]
+        conditions = ["operator IS NOT NULL"] if self.event == Event.OPERATOR else []  # which has an index
+        values: list[object] = []
+        for name, value in asdict(self).items():
+            if isinstance(value, tuple):
+                conditions.append(f'"{name}" IN ({", ".join("?" * len(value))})' if value else f'"{name}" IS NULL')
+                values += value
+            elif special := _SPECIAL.get((name, value)):
+                conditions.append(special)
+            elif value is not None:
+                conditions.append(_CONDITIONS.get(name, f"{name} = ?"))
+                values.append(value)
+        return " AND ".join(conditions) or "1 = 1", values
 
 
 def moment(text: str) -> str:

@@ -1,9 +1,9 @@
 """Walks the chain, and names the first record that is not as it was written."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
@@ -36,11 +36,12 @@ class Walk:
                 raise BrokenChain(checkpoint.seq, "has a checkpoint that this key did not sign")
             self._vouched[checkpoint.seq].add(checkpoint.hash)
 
-    def step(self, seq: int, *columns: object) -> None:
-        link = self._link = self._link.followed_by(columns[:-1])
+    def step(self, row: Mapping[str, Any]) -> None:
+        seq = row["seq"]
+        link = self._link = self._link.followed_by(Record._make(map(row.get, Record._fields)))
         if seq != link.seq:
             raise BrokenChain(min(seq, link.seq), "is missing" if seq > link.seq else "was put back after retention")
-        if columns[-1] != link.hash:
+        if row["hash"] != link.hash:
             raise BrokenChain(seq, "was edited or moved: its hash does not fit")
         if seq in self._vouched:
             if self._vouched[seq] != {link.hash}:
@@ -61,8 +62,8 @@ def verify(path: Path, key: Ed25519PublicKey, kept_elsewhere: Iterable[Checkpoin
         checkpoints = [*(Checkpoint(*row) for row in store.execute(_CHECKPOINTS)), *kept_elsewhere]
         start = max((Link(c.seq, c.hash) for c in checkpoints if c.kind == CheckpointKind.DROPPED), default=GENESIS)
         walk = Walk(key, checkpoints, start)
-        for row in store.execute(f"SELECT seq, {', '.join(Record._fields)}, hash FROM records ORDER BY seq"):
-            walk.step(*row)
+        for row in store.execute("SELECT * FROM records ORDER BY seq"):
+            walk.step(dict(row))
         [written] = store.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'records'").fetchone()
     return walk.end(written)
 

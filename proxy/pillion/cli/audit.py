@@ -12,11 +12,14 @@ from pydantic import TypeAdapter
 
 from pillion.audit import verify as chain
 from pillion.audit.chain import Checkpoint, public_key_path, read_public_key
+from pillion.audit.ids import stored_forms
 from pillion.audit.record import FILE_NAME, Event
 from pillion.audit.search import Search, local, moment, newest
 from pillion.cli.options import config_option, json_option
 from pillion.cli.output import print_rows, printable
 from pillion.policy.load import ConfigFile
+from pillion.runtime.rotation import data_secrets
+from pillion.storage.keys import DataKey
 
 _COLUMNS = ("seq", "time", "agent", "capability", "decision", "code", "status", "method", "url")
 _OTHER_EVENTS = ("seq", "time", "event", "operator", "agent", "capability", "decision", "task_id", "notes")
@@ -31,13 +34,15 @@ def audit() -> None:
 
 @audit.command()
 @click.option("--agent", metavar="NAME")
+@click.option("--conversation", metavar="ID")
+@click.option("--user", metavar="ID", help="The end user.")
 @click.option("--capability", metavar="NAME")
 @click.option("--decision", type=click.Choice(["allow", "refuse", "would_refuse"]))
 @click.option("--code", metavar="CODE", help="A refusal's code.")
 @click.option("--call-id", metavar="ID")
 @click.option("--instance", metavar="NAME")
 @click.option("--task-id", metavar="ID")
-@click.option("--trace", metavar="ID", help="A run of a flow: the id of the call that began it.")
+@click.option("--trace", metavar="ID", help="A call's id: shows the steps of its flow, or its facts.")
 @click.option("--event", type=click.Choice([*map(str, Event), "all"]), default="call", show_default=True)
 @click.option("--since", type=moment, metavar="TIME", help="2026-12-01T09:30Z, or 15m for that long ago.")
 @click.option("--until", type=moment, metavar="TIME")
@@ -47,6 +52,10 @@ def audit() -> None:
 @config_option
 def search(limit: int, shared: bool, as_json: bool, path: Path, **conditions: Any) -> None:
     """List records, oldest first."""
+    for name in "conversation", "user":
+        conditions[name] = (
+            stored_forms(conditions[name], lambda: DataKey(data_secrets(ConfigFile(path).config))) or None
+        )
 
     async def found() -> list[dict[str, Any]]:
         if not shared:
@@ -61,7 +70,8 @@ def search(limit: int, shared: bool, as_json: bool, path: Path, **conditions: An
         elif record["notes"].get("replayed") and not record["code"]:  # or one write would read as two
             record["code"] = "(replayed)"
     columns = _COLUMNS if conditions["event"] == Event.CALL else _OTHER_EVENTS
-    print_rows(records[-limit:], ("instance",) * shared + columns, as_json=as_json)
+    ids = tuple(name for name in ("conversation", "user") if any(record[name] for record in records))
+    print_rows(records[-limit:], ("instance",) * shared + columns[:3] + ids + columns[3:], as_json=as_json)
     if len(records) > limit:
         click.echo(f"These are the newest {limit}; --limit shows more.", err=True)
 

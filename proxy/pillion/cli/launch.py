@@ -7,6 +7,8 @@ from pathlib import Path
 import click
 
 from pillion.cli.options import agent_option, chosen_agent, config_option
+from pillion.core.caller import Assertions
+from pillion.identity.assertions import MAX_ID, is_an_id
 from pillion.policy.load import load
 from pillion.policy.policy import Policy
 from pillion.policy.rules import Agent, token_digest
@@ -16,42 +18,62 @@ from pillion.runtime.environment import agent_environment
 _WITHHELD = "held-by-pillion"  # not unset, since an SDK may refuse to start without its key
 
 
+_conversation_option = click.option("--conversation", metavar="ID", help="The conversation that its calls belong to.")
+_user_option = click.option("--user", metavar="ID", help="The end user for whom it acts.")
+
+
 @click.command()
 @agent_option
+@_conversation_option
+@_user_option
 @config_option
-def env(agent: str | None, path: Path) -> None:
+def env(agent: str | None, conversation: str | None, user: str | None, path: Path) -> None:
     """Print the export lines that an agent needs.
 
     Use it as: eval "$(pillion env)"
     """
     policy = load(path)
-    for name, value in _variables(policy, chosen_agent(policy, agent)).items():
+    for name, value in _variables(policy, chosen_agent(policy, agent), Assertions(conversation, user)).items():
         click.echo(f"export {name}={shlex.quote(value)}")
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @agent_option
+@_conversation_option
+@_user_option
 @config_option
 @click.argument("command", nargs=-1, required=True)
-def execute(agent: str | None, path: Path, command: tuple[str, ...]) -> None:
-    """Run COMMAND behind Pillion, without the secrets that the rules name."""
+def execute(
+    agent: str | None, conversation: str | None, user: str | None, path: Path, command: tuple[str, ...]
+) -> None:
+    """Run COMMAND behind Pillion, without the secrets that the rules name.
+
+    Each run is a new conversation, if the agent may assert one and --conversation names none.
+    """
     policy = load(path)
     chosen = chosen_agent(policy, agent)
+    run = f"run-{os.urandom(12).hex()}" if conversation is None and "conversation" in chosen.asserts else None
+    variables = _variables(policy, chosen, Assertions(conversation, user, run))
     secret_names = {secret.env for holder, secret in policy.secrets() if holder is not chosen}
     secret_names.add("PILLION_TOKEN")
     inherited = {name: _WITHHELD if name in secret_names else value for name, value in os.environ.items()}
     try:
-        os.execvpe(command[0], command, inherited | _variables(policy, chosen))
+        os.execvpe(command[0], command, inherited | variables)
     except OSError as error:
         raise click.ClickException(f"cannot run {command[0]}: {error.strerror}") from None
 
 
-def _variables(policy: Policy, agent: Agent) -> dict[str, str]:
+def _variables(policy: Policy, agent: Agent, ids: Assertions) -> dict[str, str]:
+    for kind, value in ("conversation", ids.conversation), ("user", ids.user):
+        if value is not None and kind not in agent.asserts:
+            raise click.ClickException(f'{agent.name} may not be given --{kind}; add "{kind}" to its asserts')
+        if value is not None and not is_an_id(value):
+            raise click.ClickException(f"--{kind} takes 1 to {MAX_ID} printable characters")
     config = policy.config
     if not config.tls.bundle.exists():
         click.echo(f"Warning: {config.tls.bundle} is not there yet; `pillion run` writes it.", err=True)
     return agent_environment(
-        config.listen, config.tls.bundle, agent.name, _token(policy, agent), tls=bool(config.tls.listener)
+        config.listen, config.tls.bundle, agent.name, _token(policy, agent), tls=bool(config.tls.listener), ids=ids
     )
 
 

@@ -27,6 +27,7 @@ _MODULES = {
     "mask": "mask",
     "audit": "audit",
     "tasks": "tasks",
+    "conversations": "conversations",
     "agents": "agents",
     "ca": "ca",
     "lockdown": "lockdown",

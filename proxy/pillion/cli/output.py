@@ -21,3 +21,16 @@ def print_rows(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], *, as_
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def print_fields(fields: Mapping[str, Any]) -> None:
+    """Prints each name beside its value. A list gets one line for each item."""
+    for name, value in fields.items():
+        for item in value if isinstance(value, list) else [value] * (value is not None):
+            click.echo(f"{name:<17} {printable(item)}")
+
+
+def call_line(call: Mapping[str, Any]) -> str:
+    return (
+        f"{call['time']} {call['capability'] or '-'} {call['method']} {call['url']} -> {call['code'] or call['status']}"
+    )

@@ -7,7 +7,7 @@ import click
 
 from pillion.cli.admin_client import ask
 from pillion.cli.options import config_option, json_option
-from pillion.cli.output import print_rows, printable
+from pillion.cli.output import call_line, print_fields, print_rows, printable
 from pillion.tasks.task import State
 
 _COLUMNS = ("task_id", "state", "reason", "agent", "capability", "created", "method", "url")
@@ -37,17 +37,26 @@ def listed(state: str | None, as_json: bool, path: Path) -> None:
 @json_option
 @config_option
 def show(task_id: str, as_json: bool, path: Path) -> None:
-    """Show a task, with the request that approval would send."""
+    """Show a task: why it is held, its context, and the request that approval would send."""
     task = ask(path, "GET", f"/tasks/{quote(task_id, safe='')}")
     if as_json:
         click.echo(json.dumps(task))
         return
     request = task.pop("request", {})
     request.pop("arguments", None)
-    headers = [("header", f"{name}: {value}") for name, value in request.pop("headers", ())]
-    for name, value in (*(task | request).items(), *headers):
-        if value not in (None, []):
-            click.echo(f"{name:<17} {printable(value)}")
+    headers = [f"{name}: {value}" for name, value in request.pop("headers", ())]
+    lines = {
+        "facts": [f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in task.get("facts", {}).items()],
+        "untrusted": [f"{each['value']} ({_origin(each['first_seen'])})" for each in task.get("untrusted", ())],
+        "earlier_calls": list(map(call_line, task.get("earlier_calls", ()))),
+    }
+    print_fields(task | lines | request | {"header": headers})
+
+
+def _origin(source: dict[str, str] | None) -> str:
+    if not source:
+        return "not found in any untrusted result"
+    return f"first seen in the result of {source['capability']} at {source['time']}, call {source['call_id']}"
 
 
 @tasks.command()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from pillion.core.refusal import Code, Refusal
+from pillion.sql.terms import lacking
 
 if TYPE_CHECKING:
     from pillion.core.operation import Operation
@@ -42,6 +43,7 @@ class Caller:
     roles: tuple[str, ...]
     attributes: Mapping[str, Any]
     call_id: str
+    user: str | None = None  # the id of the end user for whom the agent acts
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +60,7 @@ class Invocation:
     rule: "Capability | None" = None  # None where Pillion asks for itself
     owner: str = ""  # of the upstream connections that it may use
     task_id: str | None = None
+    user_attributes: Mapping[str, Any] = field(default_factory=dict)
     notes: dict[str, object] = field(default_factory=dict)  # for its audit record
 
     def rule_as(self, kind: type[C]) -> C:
@@ -65,15 +68,14 @@ class Invocation:
         return self.rule
 
     def value_of(self, name: str) -> Any:
-        """Returns an argument's value, or an attribute of the caller if the name starts with `agent.`."""
-        if not name.startswith("agent."):
+        """Returns an argument's value, or one of the caller's if the name starts with `agent.` or `user.`."""
+        if not name.startswith(("agent.", "user.")):
             return self.arguments.get(name)
-        facts = {"name": self.caller.agent, "roles": list(self.caller.roles), **self.caller.attributes}
-        if (attribute := name.removeprefix("agent.")) not in facts:
-            raise Refusal(
-                Code.NOT_ALLOWED, f'This needs the attribute "{attribute}", which this agent lacks. Report it.'
-            )
-        return facts[attribute]
+        profile = {"name": self.caller.agent, "roles": list(self.caller.roles), **self.caller.attributes}
+        known = {f"agent.{key}": value for key, value in profile.items()} | dict(self.user_attributes)
+        if name not in known:
+            raise Refusal(Code.NOT_ALLOWED, f"This needs {lacking(name)}. Report it.")
+        return known[name]
 
 
 class Delivery(NamedTuple):

@@ -5,6 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 from pillion.connectors.connector import Caller, Invocation
+from pillion.core.caller import user_attributes
 from pillion.core.operation import Effect
 from pillion.guards.permitted import Permitted
 from pillion.policy.capability import Timeout
@@ -19,7 +20,7 @@ def invocation_of(call: Permitted, policy: Policy) -> Invocation:
     return Invocation(
         tool=rule.tool_name if isinstance(rule, ServedCapability) else rule.name,
         arguments=rule.params.with_defaults(arguments) if rule.params else arguments,
-        caller=Caller(agent.name, agent.roles, deepcopy(agent.attributes), call.id),
+        caller=Caller(agent.name, agent.roles, deepcopy(agent.attributes), call.id, call.principal.user_id or None),
         is_write=call.effect is Effect.WRITE,
         timeout=rule.timeout.read,
         timeouts=rule.timeout,
@@ -28,6 +29,7 @@ def invocation_of(call: Permitted, policy: Policy) -> Invocation:
         rule=rule,
         owner=call.principal.key,
         task_id=call.task_id,
+        user_attributes=user_attributes(call.principal.user),
         notes=call.audit.notes,
     )
 

@@ -40,6 +40,8 @@ class AuditDraft:
     started: float = field(default_factory=time.perf_counter)
     agent: str | None = None
     roles: tuple[str, ...] = ()
+    conversation: str | None = None  # in the form that may be stored, like `user`
+    user: str | None = None
     capability: str | None = None
     rule: str | None = None
     task_id: str | None = None

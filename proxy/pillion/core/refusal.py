@@ -18,6 +18,7 @@ class Code(StrEnum):
     UNKNOWN_AGENT = "unknown_agent", 407
     NOT_ALLOWED = "not_allowed", 403
     BAD_ARGUMENTS = "bad_arguments", 403
+    POLICY_REFUSED = "policy_refused", 403
     SQL_REFUSED = "sql_refused", 403
     DATA_BLOCKED = "data_blocked", 403
     OVER_BUDGET = "over_budget", 403
@@ -37,6 +38,7 @@ class Code(StrEnum):
     UNMASKABLE = "unmaskable", 502
     OVERLOADED = "overloaded", 503, True
     CIRCUIT_OPEN = "circuit_open", 503, True
+    FACT_UNAVAILABLE = "fact_unavailable", 503, True
     STORE_UNAVAILABLE = "store_unavailable", 503, True
     UPSTREAM_TIMEOUT = "upstream_timeout", 504
 

@@ -56,6 +56,10 @@ class Result(ABC):
         """Reads it whole, as a value that JSON can hold. Raises `Unreadable`."""
         return as_document(self.headers, decoded(self.headers, await read_whole(self.body, max_body), max_body))
 
+    def data_in(self, document: Any) -> Any:
+        """Takes from its document what the upstream said, without the protocol's envelope."""
+        return document
+
     def outcome(self, safe_statuses: Container[int] = ()) -> Outcome:
         if self.is_declined or 400 <= self.status < 500 or self.status in NOT_CARRIED_OUT:
             return Outcome.DECLINED

@@ -18,7 +18,8 @@ from pillion.policy.match import SAFE_METHODS
 from pillion.policy.matching import Matcher
 from pillion.policy.policy import Policy
 from pillion.policy.proxied import McpCapability, ProxiedCapability
-from pillion.policy.rules import Agent, RuleTest
+from pillion.policy.rule_tests import RuleTest
+from pillion.policy.rules import Agent
 from pillion.policy.sessions import all_of
 from pillion.protocols.models.providers import is_model_path
 from pillion.wire.errors import Unreadable
@@ -141,7 +142,7 @@ class _Draft:
         return bool(rule.match.rank_for(subject)) if subject else rule.match.takes(self._shape.method)
 
     def _would_fail(self, test: RuleTest, rule: ProxiedCapability) -> bool:
-        if test.expect != "not_allowed":
+        if test.expect != "not_allowed" or not test.call:
             return False
         agent = self._policy.agents.get(test.agent or "") or Agent.model_construct(roles=test.roles)
         matcher, (kind, place, *name) = Matcher([rule], self._policy.deny, ()), test.call.split()

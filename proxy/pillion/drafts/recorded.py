@@ -25,7 +25,7 @@ HIDDEN = re.compile(r"\*\*\*|(?:%2A){3}|REDACTED|…\[cut\]|^\[not kept|^\[[\d,]
 _MASK = re.compile(r"\[?REDACTED\]?|%5BREDACTED%5D|\*{3,}|(?:%2A){3,}")
 _OF_A_SESSION = re.compile(r"initialize|ping|server/discover|.*/list|notifications/.*")
 _KINDS = {"tools/call": "tool", "resources/read": "resource", "prompts/get": "prompt"}
-_NOT_THE_AGENTS_OWN = ("approved_by", "async", "callback", "declined")
+_NOT_THE_AGENTS_OWN = ("approved_by", "async", "callback", "declined", "fact")
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,17 @@ class Recorded:
     def verdict(self) -> str:
         refused = self.record["decision"] == "refuse"
         return str(self.record["notes"].get("would_refuse") or (self.record["code"] if refused else "allow"))
+
+    @property
+    def conversation(self) -> tuple[object, ...]:
+        """Is the same for the calls of one conversation."""
+        record = self.record
+        return (
+            self.agent,
+            record["notes"].get("subject"),
+            record["conversation"],
+            not record["conversation"] and record["user"],
+        )
 
     @cached_property
     def url(self) -> Url | None:

@@ -1,21 +1,27 @@
 """What other rules would have made of the calls in audit."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from functools import cache
 from typing import NamedTuple
 
+from pillion.audit.ids import is_masked
 from pillion.audit.redaction import Redactor
+from pillion.core.caller import EndUser
+from pillion.core.labels import UNTRUSTED
 from pillion.drafts.recorded import HIDDEN, Recorded, filled_in
 from pillion.masking.tokens import TOKEN
 from pillion.policy.capability import Capability
 from pillion.policy.monitoring import UNLISTED
 from pillion.policy.patterns import Rank
 from pillion.policy.policy import Policy
-from pillion.runtime.dry_run import dry_run
+from pillion.runtime.dry_run import Simulation
+from pillion.storage.keys import DataKey
 
 _PASSES = ("allow", "approval_pending")
-_OF_THE_RULES_ALONE = ("not_allowed", "bad_arguments", "sql_refused", "data_blocked", *_PASSES)
+_OF_THE_RULES_ALONE = ("not_allowed", "bad_arguments", "policy_refused", "sql_refused", "data_blocked", *_PASSES)
 _BEFORE_THE_RULES = ("agent_degraded", "rate_limited", "overloaded", "too_large", "store_unavailable")
 _BOUNDARY = re.compile(r"--([\w'()+,./:=?-]{1,70})\r\n")
 
@@ -40,7 +46,12 @@ def replay(policy: Policy, calls: Iterable[Recorded]) -> Iterator[Replayed]:
         return any(each.rank is Rank.PARTIAL or HIDDEN.search(redact("".join(each.pieces))) for each in segments)
 
     redact = Redactor().text
-    known: dict[int, tuple[str, str | None, str]] = {}
+    known: dict[int, tuple[str, Capability | None, str]] = {}
+    labels_by_conversation: defaultdict[object, set[str]] = defaultdict(set)
+    key, reads_the_time = (
+        DataKey.ephemeral(),
+        any("now" in e.variables for c in policy.capabilities.values() for e in c.expressions),
+    )
     for call in calls:
         if not (agent := policy.agents.get(call.agent)):
             yield Replayed(call, "unknown_agent", "the new rules have no such agent")
@@ -49,12 +60,21 @@ def replay(policy: Policy, calls: Iterable[Recorded]) -> Iterator[Replayed]:
             yield Replayed(call, None, "its path is masked or cut")
             continue
         words, body = _as_sent(call, policy)
-        if (key := hash((call.agent, *words, body))) not in known:
-            run = dry_run(policy, agent, words, body or None, _headers_for(body))
+        user, labels = call.record["user"], labels_by_conversation[call.conversation]
+        labels.update(call.record["notes"].get("labels", ()))  # for what it read before the replay begins
+        if (
+            same := hash((call.agent, user, frozenset(labels), reads_the_time and call.record["time"], *words, body))
+        ) not in known:
+            now = datetime.fromisoformat(call.record["time"]).timestamp()
+            simulation = Simulation(policy, agent, user and EndUser(user, {}), now, key=key)
+            simulation.assume(labels)
+            run = simulation.judge(words, body or None, _headers_for(body))
             why = run.refusal.detail if run.refusal else f"by {run.capability}"
-            known[key] = run.verdict, run.capability, why
-        verdict, name, why = known[key]
-        doubt = _doubt(call, verdict, policy.capabilities.get(name or ""))
+            known[same] = run.verdict, policy.capabilities.get(run.capability or ""), why
+        verdict, rule, why = known[same]
+        doubt = _doubt(call, verdict, rule) or (rule and _missing_context(call, verdict, rule, labels))
+        if rule and (verdict in _PASSES or doubt):
+            labels.update(rule.labels)
         yield Replayed(call, None, doubt) if doubt else Replayed(call, verdict, why)
 
 
@@ -96,6 +116,20 @@ def _doubt(call: Recorded, verdict: str, rule: Capability | None) -> str | None:
         return "it was refused for what is not kept, like a header or its host's address"
     if was in _BEFORE_THE_RULES and verdict not in _PASSES:
         return f"it got {was} before the rules had decided; they now give {verdict}"
+    return None
+
+
+def _missing_context(call: Recorded, verdict: str, rule: Capability, labels: set[str]) -> str | None:
+    """Returns the part of a call's context that its rule reads and that audit does not keep."""
+    if rule.facts and verdict == "fact_unavailable":
+        return f"{rule.name} reads facts, which are not kept"
+    if any(each.functions for each in rule.expressions):
+        return f"{rule.name} reads the user's words or earlier results, which are not kept"
+    if rule.destinations is not None and UNTRUSTED in labels and verdict == "approval_pending":
+        return "its conversation is untrusted, and the values that it trusted are not kept"
+    reads_claims = any("claims" in each.members_of("user") for each in rule.expressions)
+    if (user := call.record["user"]) and (reads_claims or (rule.reads_user and is_masked(user))):
+        return f"{rule.name} reads the end user, whose claims and masked id are not kept"
     return None
 
 

@@ -14,12 +14,15 @@ from typing import Any
 import asyncpg
 
 from pillion.fleet.tables import MIGRATIONS
+from pillion.storage.database import Statement
 from pillion.storage.files import StoreError
 
 _WITHIN = 3
 _SLOW_QUERY = _LONGEST_QUEUE = 30
 _STILL_SILENT = 0.25
-_TABLES = re.compile(r"\b(FROM|INTO|UPDATE) (tasks|idempotency_keys|spending|records)\b")
+_TABLES = re.compile(
+    r"\b(FROM|INTO|UPDATE|JOIN) (tasks|idempotency_keys|spending|records|conversations|conversation_entries)\b"
+)
 
 
 @lru_cache(maxsize=256)
@@ -59,6 +62,10 @@ class SharedDatabase:
         values = [int(each) if isinstance(each, bool) else each for each in parameters]
         async with self.connection() as connection:
             return list(await connection.fetch(_translated(sql), *values, timeout=within))
+
+    async def execute_all(self, statements: Sequence[Statement]) -> None:
+        for statement in statements:
+            await self.execute(*statement)
 
     async def search(self, sql: str, parameters: Sequence[object]) -> list[dict[str, Any]]:
         return list(map(dict, await self.execute(sql, parameters, _SLOW_QUERY)))

@@ -10,15 +10,14 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from pillion.audit.chain import GENESIS, Checkpoint, CheckpointKind, Link, public_key_path, read_public_key
 from pillion.audit.log import AuditLog
-from pillion.audit.record import Record
 from pillion.audit.search import local
 from pillion.audit.verify import BrokenChain, Verified, Walk
 from pillion.fleet.postgres import SharedDatabase
 from pillion.storage.files import StoreError
 
 _BATCH = 1000
-_RECORDS = f"""
-    SELECT seq, {", ".join(Record._fields)}, hash FROM pillion_records
+_RECORDS = """
+    SELECT * FROM pillion_records
     WHERE chain = $1 AND seq > $2 AND seq <= $3 ORDER BY seq
 """
 # A checkpoint remembers how far a chain had come once its records are pruned.
@@ -121,7 +120,7 @@ async def verify_all(database: SharedDatabase, since: str | None) -> AsyncIterat
                     within = (each for each in checkpoints if each.seq < until)
                     walk = Walk(Ed25519PublicKey.from_public_bytes(key), within, first)
                     async for row in connection.cursor(_RECORDS, chain, first.seq, until, prefetch=_BATCH):
-                        walk.step(*row)
+                        walk.step(dict(row))
                     if (whole := walk.end()).last > first.seq or first == starts[-1]:
                         yield name, whole
                 except BrokenChain as broken:

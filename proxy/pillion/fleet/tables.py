@@ -1,4 +1,4 @@
-"""The fleet's tables: those of tasks.db and audit.db, with a `chain` for each data folder's audit."""
+"""The fleet's tables: those of tasks.db, conversations.db and audit.db, with a `chain` for each data folder's audit."""
 
 MIGRATIONS = (
     """
@@ -47,5 +47,21 @@ MIGRATIONS = (
     """,
     """
     ALTER TABLE pillion_tasks ADD COLUMN credential TEXT, ADD COLUMN credential_holder TEXT NOT NULL DEFAULT ''
+    """,
+    """
+    ALTER TABLE pillion_tasks ADD COLUMN conversation TEXT, ADD COLUMN end_user TEXT, ADD COLUMN context BYTEA;
+    ALTER TABLE pillion_records ADD COLUMN conversation TEXT, ADD COLUMN "user" TEXT;
+    CREATE INDEX ON pillion_records (conversation, time) WHERE conversation IS NOT NULL;
+    CREATE INDEX ON pillion_records ("user", time) WHERE "user" IS NOT NULL;
+    CREATE TABLE pillion_conversations (
+        id TEXT PRIMARY KEY, agent TEXT NOT NULL, name TEXT, end_user TEXT, started FLOAT8 NOT NULL,
+        active FLOAT8 NOT NULL, generation TEXT NOT NULL, version BIGINT NOT NULL, size BIGINT NOT NULL,
+        summary TEXT NOT NULL
+    );
+    CREATE INDEX ON pillion_conversations (active);
+    CREATE TABLE pillion_conversation_entries (
+        conversation TEXT REFERENCES pillion_conversations ON DELETE CASCADE, version BIGINT, content BYTEA NOT NULL,
+        PRIMARY KEY (conversation, version)
+    )
     """,
 )

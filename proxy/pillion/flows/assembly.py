@@ -122,8 +122,8 @@ class _Assembly:
 
     def _missing(self, path: str, surely_run: set[str]) -> str | None:
         root, name, key, *_ = [*path.split("."), "", ""]
-        if root not in ("args", "nodes", "agent"):
-            return "which does not exist; write args.NAME, nodes.NAME or agent.NAME"
+        if root not in ("args", "nodes", "agent", "user"):
+            return "which does not exist; write args.NAME, nodes.NAME, agent.NAME or user.id"
         if root == "args" and name and name not in (declared := self.flow.params.properties):
             return f"which is not among the flow's params{suggestion(name, declared)}"
         if root == "nodes" and name and name not in self.nodes:

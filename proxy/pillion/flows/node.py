@@ -18,7 +18,7 @@ class Step:
     """One node's turn in one run."""
 
     name: str
-    values: Mapping[str, Any]  # `args`, `agent`, and in `nodes` what the nodes before it gave
+    values: Mapping[str, Any]  # `args`, `agent`, `user`, and in `nodes` what the nodes before it gave
     calls: Calls
     branch: str | None = None  # a node sets it to one of its `branches`; by default it is the first
 

@@ -15,6 +15,7 @@ from pillion.core.result import Result
 from pillion.flows.calls import Calls, Held
 from pillion.flows.journal import Journal
 from pillion.flows.node import Node, Step
+from pillion.guards.expressions import user_variable
 from pillion.guards.permitted import Permitted
 from pillion.pipeline import Pipeline
 from pillion.policy.flows import Flow
@@ -50,7 +51,7 @@ class Assembled:
         kept = await pipeline.ledger.store.content(call.task_id, "journal") if call.task_id else None
         journal = Journal.unpacked(kept) if kept else Journal(call.id, told or self.flow.question(arguments))
         self._check_unchanged(journal)
-        values = {"args": arguments, "agent": call.agent.facts, "nodes": journal.values}
+        values = {"args": arguments, "agent": call.agent.profile, "user": user_variable(call), "nodes": journal.values}
         call.audit.notes |= {"trace": journal.trace, "steps": journal.steps}
         try:
             result = await self._to_the_end(Calls(pipeline, self.flow, call, journal), values)

@@ -30,11 +30,18 @@ class NotAllowed(Refuse):
 
 
 def permit(
-    policy: Policy, call: Call, agent: Agent, principal: Principal, *, monitors: bool = True
+    policy: Policy,
+    call: Call,
+    agent: Agent,
+    principal: Principal,
+    *,
+    monitors: bool = True,
+    granted: Capability | None = None,
 ) -> Permitted | NotAllowed:
     """Matches a call to a capability that the agent holds.
 
-    Without `monitors`, it decides as if no agent were in monitor mode.
+    Without `monitors`, it decides as if no agent were in monitor mode. `granted` is the source of a fact, which the
+    agent need not hold.
     """
     operation, target = call.operation, call.operation.target
     try:
@@ -45,7 +52,7 @@ def permit(
         return _not_allowed(
             f"A deny rule forbids this {'tool' if deny.tool else 'URL'} to every agent. {deny.description}", deny
         )
-    if not (capability := policy.capability_for(agent, target, monitors=monitors)):
+    if not (capability := granted or policy.capability_for(agent, target, monitors=monitors)):
         return _not_allowed(_what_is_allowed(policy, target, agent))
 
     if isinstance(capability, ProxiedCapability) and isinstance(target, UrlTarget):

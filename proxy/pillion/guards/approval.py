@@ -1,8 +1,8 @@
 """Holds a write for an operator."""
 
 from pillion.core.operation import Effect
-from pillion.core.verdict import Allow, Hold, Refuse, Verdict
-from pillion.guards.arguments import evaluate
+from pillion.core.verdict import Allow, Hold, HoldReason, Refuse, Verdict
+from pillion.guards.expressions import evaluate
 from pillion.guards.guard import Guard
 from pillion.guards.permitted import Permitted
 from pillion.policy.capability import Capability
@@ -15,13 +15,14 @@ class ApprovalGuard(Guard):
 
     @staticmethod
     def applies(capability: Capability, policy: Policy) -> bool:
-        return bool(capability.approval and capability.may_write)
+        approval = capability.approval
+        return bool(approval and (approval.always or approval.when) and capability.may_write)
 
     def decide(self, call: Permitted) -> Verdict[Permitted]:
         if call.effect is Effect.READ or not (approval := call.capability.approval):
             return Allow(call)
         if not approval.when:
-            return Hold(("Every write of this kind needs approval.",))
-        if isinstance(is_met := evaluate(approval.when, call), Refuse):
+            return Hold((HoldReason("Every write of this kind needs approval."),))
+        if isinstance(is_met := evaluate(approval.when, call, self._context.key), Refuse):
             return is_met
-        return Hold(("Its arguments need approval.",)) if is_met else Allow(call)
+        return Hold((HoldReason("It meets the rule's condition for approval."),)) if is_met else Allow(call)

@@ -1,4 +1,4 @@
-"""Refuses a call whose arguments break the rule's `params` or `when`."""
+"""Refuses a call whose arguments break the rule's `params`, and reads those that the rule's conditions need."""
 
 import math
 import re
@@ -7,12 +7,11 @@ from itertools import islice
 from typing import Any
 
 from pillion.core.refusal import Code
-from pillion.core.verdict import Allow, Refuse, Verdict, refuse
+from pillion.core.verdict import Allow, Verdict, refuse
 from pillion.guards.guard import Guard
 from pillion.guards.permitted import Permitted
 from pillion.policy.arguments import Budget
 from pillion.policy.capability import Capability
-from pillion.policy.conditions import Condition, Undecidable, for_cel
 from pillion.policy.policy import Policy
 from pillion.wire import exact_json
 from pillion.wire.arguments import ArgumentSource, member, refuse_twins
@@ -38,10 +37,6 @@ class ArgumentsGuard(Guard):
                 return refuse(Code.BAD_ARGUMENTS, f"Fix the arguments: {'; '.join(faults)}.")
             values = capability.params.with_defaults(values)
         call = replace(call, values=values)
-        if isinstance(is_met := not capability.when or evaluate(capability.when, call), Refuse):
-            return is_met
-        if not is_met:
-            return refuse(Code.BAD_ARGUMENTS, f"{capability.name} is allowed only when {capability.when}.")
         if capability.budget and amount_of(call, capability.budget) is None:
             return refuse(
                 Code.BAD_ARGUMENTS,
@@ -55,8 +50,8 @@ class ArgumentsGuard(Guard):
         if params:
             names |= {*params.properties, *(arguments.names() if params.bounds_other_names else ())}
         lists = {name for name in params.properties if isinstance(params.converted(name, ""), list)} if params else ()
-        loose_keys = {key for condition in capability.conditions for key in condition.references.other_keys}
-        for condition in capability.conditions:
+        loose_keys = {key for condition in capability.expressions for key in condition.references.other_keys}
+        for condition in capability.expressions:
             names |= (
                 {*arguments.names(), *condition.references.texts, *loose_keys}
                 if condition.reads_every_argument
@@ -85,10 +80,3 @@ def amount_of(call: Permitted, budget: Budget) -> int | None:
         return 0
     amount = Decimal(value if isinstance(value, str) else exact_json.dumps(value))
     return math.ceil(min(amount, Decimal(budget.max) * 2) * UNITS)
-
-
-def evaluate(condition: Condition, call: Permitted) -> bool | Refuse:
-    try:
-        return condition.holds({"args": for_cel(call.values), "agent": call.agent.facts})
-    except Undecidable as why:
-        return refuse(Code.BAD_ARGUMENTS, f"The condition {condition} cannot be evaluated: {why}.")

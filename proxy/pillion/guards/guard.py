@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from pillion.core.errors import refusal_of
+from pillion.core.operation import Effect
 from pillion.core.refusal import Code, Refusal
 from pillion.core.verdict import Allow, Hold, Refuse, Verdict
 from pillion.guards.permitted import Permitted
@@ -29,6 +30,7 @@ class Guard(ABC):
     name: ClassVar[str]  # as `pillion explain` shows it
     if_unreadable: ClassVar[tuple[Code, str]] = Code.BAD_ARGUMENTS, "The arguments cannot be read from this request"
     yields_to_monitor = False  # whether monitor mode lets a call go on that this guard would stop
+    checks_facts: ClassVar[bool] = True  # whether it also decides on the reads that Pillion makes for a rule's facts
 
     def __init__(self, context: GuardContext) -> None:
         self._context = context
@@ -71,6 +73,8 @@ def decide(guards: Sequence[Guard], call: Permitted, *, is_monitored: bool) -> D
             overlooked = overlooked or (Code.APPROVAL_PENDING if isinstance(verdict, Hold) else verdict.refusal.code)
         elif isinstance(verdict, Hold):
             call = replace(call, hold_reasons=call.hold_reasons + verdict.reasons)
+        elif verdict.spares_repeats and call.effect is Effect.WRITE:
+            call = replace(call, refusal_unless_repeat=call.refusal_unless_repeat or verdict.refusal)
         else:
             return Decision(call, verdict.refusal, overlooked, steps)
     return Decision(call, None, overlooked, steps)

@@ -36,7 +36,7 @@ class SqlGuard(Guard):
         # Pillion's own databases cut the rows as they read them, and know which columns a * stands for.
         is_ours = isinstance(call.capability, SqlCapability)
         try:
-            scoped = rule.scope.admit(statement, call.agent.facts, schema.columns if is_ours else None, cap=not is_ours)
+            scoped = rule.scope.admit(statement, call.attributes, schema.columns if is_ours else None, cap=not is_ours)
         except SqlRefused as refused:
             return refuse(Code.SQL_REFUSED, str(refused))
         if isinstance(schema.fault, Refusal):

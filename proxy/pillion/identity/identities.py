@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TypeVar
 
-from pillion.core.caller import Credentials, Principal
+from pillion.core.caller import NO_ASSERTIONS, Credentials, Principal
 from pillion.core.refusal import Code, Refusal
+from pillion.identity.assertions import with_assertions
 from pillion.identity.jwts import Jwts, as_claimed
 from pillion.identity.key_sets import KeySets
 from pillion.policy.addresses import literal_address
@@ -32,17 +33,32 @@ class Identities:
 
     async def prepare(self, caller: Credentials | Principal) -> None:
         """Fetches the key that a JWT needs, so that nothing after this has to wait."""
-        if self.jwts and isinstance(caller, Credentials) and caller.token:
-            await self.jwts.prepare(caller.token)
+        if self.jwts and isinstance(caller, Credentials):
+            for token in filter(None, (caller.token, caller.assertions.user_token)):
+                await self.jwts.prepare(token)
 
     async def refresh(self) -> None:
         if self.jwts:
             await self.jwts.refresh()
 
     def agent(self, caller: Credentials | Principal) -> Agent:
-        return self.identify(caller)[0]
+        return self.authenticate(caller)[0]
 
     def identify(self, caller: Credentials | Principal) -> tuple[Agent, Principal]:
+        """Finds the agent, and the conversation and the end user that it names."""
+        agent, principal = self.authenticate(caller)
+        return agent, self.with_assertions(caller, agent, principal)
+
+    def with_assertions(self, caller: Credentials | Principal, agent: Agent, principal: Principal) -> Principal:
+        if isinstance(caller, Principal):
+            return caller
+        return (
+            principal
+            if caller.assertions == NO_ASSERTIONS
+            else with_assertions(principal, agent, caller.assertions, self.jwts)
+        )
+
+    def authenticate(self, caller: Credentials | Principal) -> tuple[Agent, Principal]:
         agents, default = self._policy.agents, self._policy.config.default_agent
         if isinstance(caller, Principal):
             agent, claims = agents.get(caller.agent), caller.claims
@@ -50,7 +66,7 @@ class Identities:
         elif caller.token is not None:
             agent, claims = self._bearer(caller.token, agents)
             agent = agent if agent and caller.name in (None, agent.name) else None
-        elif caller.on_loopback and default:
+        elif caller.on_loopback and default and caller.name in (None, default):
             agent, claims = agents[default], None
         else:
             raise Refusal(

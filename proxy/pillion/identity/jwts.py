@@ -38,6 +38,10 @@ class Jwts:
         """Returns the issuer that a token names, provided that the token is addressed to Pillion."""
         return self._addressed(token)[0]
 
+    def is_from(self, token: str, issuer: str) -> bool:
+        named = self.issuer_of(token)
+        return bool(named and named.name == issuer)
+
     async def prepare(self, token: str) -> None:
         issuer, key_id = self._addressed(token)
         if issuer and not self._key_sets.of(issuer).named(key_id):
@@ -50,18 +54,23 @@ class Jwts:
     def holder(self, token: str, holders: Mapping[str, H]) -> tuple[H | None, Claims | None]:
         if not self.issuer_of(token):
             return None, None
-        issuer, key, claims = self._verified(token)
-        if key not in self._key_sets.of(issuer).keys:  # withdrawn, or only published with other details
-            self._verify(token)
-            self._verified.cache_clear()
-        if float(claims["exp"]) <= time.time():
-            raise Refusal(Code.UNKNOWN_AGENT, "This token has expired. Get a new one.")
+        issuer, claims = self.valid(token)
         fitting = [
             each for each in holders.values() if each.jwt and each.jwt.issuer == issuer.name and each.jwt.fits(claims)
         ]
         if len(fitting) > 1:
             raise Refusal(Code.UNKNOWN_AGENT, "This token's claims fit several entries of the rules. Report it.")
         return (as_claimed(fitting[0], claims) if fitting else None), claims
+
+    def valid(self, token: str) -> tuple[Issuer, Claims]:
+        """Returns the issuer and the claims of a token that is addressed to Pillion. Raises unless it is valid now."""
+        issuer, key, claims = self._verified(token)
+        if key not in self._key_sets.of(issuer).keys:  # withdrawn, or only published with other details
+            self._verify(token)
+            self._verified.cache_clear()
+        if float(claims["exp"]) <= time.time():
+            raise Refusal(Code.UNKNOWN_AGENT, "This token has expired. Get a new one.")
+        return issuer, claims
 
     def _read_unchecked(self, token: str) -> tuple[Issuer | None, object]:
         with suppress(self._jwt.PyJWTError, ValueError, RecursionError):

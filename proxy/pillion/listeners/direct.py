@@ -1,5 +1,6 @@
 """The routes that an agent calls on Pillion itself."""
 
+import dataclasses
 from collections.abc import Awaitable
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -48,12 +49,14 @@ def as_direct(exchange: Exchange, call: HttpCall) -> HttpCall:
 
     The caller is named by the proxy's credentials if there are any, and else by Authorization.
     """
-    if isinstance(call.caller, Credentials) and call.caller.token is not None:
+    assert isinstance(call.caller, Credentials)
+    if call.caller.token is not None:
         return call
     headers = call.operation.headers
     caller = credentials(exchange, headers.getall("authorization", []))
     if caller.token is None and not all(map(_is_local, (call.host, headers.get("origin")))):
         caller = Credentials()  # a web page, perhaps by DNS rebinding, must not pass for the default agent
+    caller = dataclasses.replace(caller, assertions=call.caller.assertions.over(caller.assertions))
     return replace(call, caller=caller, operation=call.operation.with_headers(edited(headers, drop=["authorization"])))
 
 

@@ -16,7 +16,7 @@ from grpc_reflection.v1alpha import reflection
 from pillion.core.call import Call
 from pillion.core.caller import Credentials
 from pillion.core.refusal import Code, Refusal
-from pillion.listeners.options import options_in
+from pillion.listeners.options import asserting, options_in
 from pillion.listeners.served.invoking import invoke
 from pillion.pipeline import Pipeline
 from pillion.policy.config import Config
@@ -96,7 +96,7 @@ class GrpcListener:
         token = bearer_token(headers["authorization"]) or "" if "authorization" in headers else None
         source = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
         caller = Credentials(token, on_loopback=source.startswith("127.") or source == "::1", source=source)
-        await pipeline.identities.prepare(caller)
+        await pipeline.identities.prepare(caller := asserting(caller, headers))
         operation = ServedCall.of(request.capability, {}).with_headers(headers)
         call = Call(operation=operation, caller=caller, options=options_in(headers))
         trailers = [("pillion-call-id", call.id)]

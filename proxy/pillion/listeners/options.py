@@ -1,13 +1,16 @@
 """Reads what a caller's headers ask of Pillion itself."""
 
+import dataclasses
 from urllib.parse import unquote
 
 from pillion.core.call import NO_OPTIONS, Call, CallOptions
+from pillion.core.caller import Assertions, Credentials
 from pillion.core.repeating import take_repeat_key
-from pillion.wire.headers import Headers, edited, preferences
+from pillion.wire.headers import Headers, bearer_token, edited, preferences
 from pillion.wire.values import replace
 
 _HEADERS = ("idempotency-key", "pillion-callback", "pillion-user-request")
+_ASSERTIONS = ("pillion-conversation", "pillion-user", "pillion-user-token")
 
 
 def options_in(headers: Headers) -> CallOptions:
@@ -16,8 +19,19 @@ def options_in(headers: Headers) -> CallOptions:
     return CallOptions(
         idempotency_key=headers.get("idempotency-key", "").strip('"'),
         callback=headers.get("pillion-callback", ""),
-        user_request=unquote(headers.get("pillion-user-request", "")).strip(),  # many clients send only ASCII
+        # Many clients send only ASCII, so it may be percent-encoded.
+        user_request=unquote("\n".join(headers.getall("pillion-user-request", ()))).strip(),
     )
+
+
+def asserting(caller: Credentials, headers: Headers) -> Credentials:
+    """Adds what headers say about the conversation and the end user. They override what the credentials carry."""
+    if not any(map(headers.__contains__, _ASSERTIONS)):
+        return caller
+    # A header that is given twice gets a line break, which no id may have.
+    conversation, user, token = ("\n".join(headers.getall(name)) if name in headers else None for name in _ASSERTIONS)
+    said = Assertions(conversation, user, user_token=token and (bearer_token(token) or token))
+    return dataclasses.replace(caller, assertions=said.over(caller.assertions))
 
 
 def honouring_async(call: Call) -> Call:

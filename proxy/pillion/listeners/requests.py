@@ -6,9 +6,9 @@ from dataclasses import KW_ONLY
 from functools import lru_cache
 
 from pillion.core.call import Call
-from pillion.core.caller import Credentials
+from pillion.core.caller import NO_TOKEN, Assertions, Credentials
 from pillion.core.refusal import Code, Refusal
-from pillion.listeners.options import options_in
+from pillion.listeners.options import asserting, options_in
 from pillion.listeners.protocol import Exchange, OpenedTunnel
 from pillion.policy.addresses import literal_address
 from pillion.protocols.http.request import HttpRequest
@@ -49,7 +49,9 @@ async def read_call(exchange: Exchange) -> HttpCall:
     headers.popall("expect", None)
     return HttpCall(
         operation=HttpRequest(method=method, url=url, headers=headers, body=body),
-        caller=tunnel.caller if tunnel else credentials(exchange, sent.getall("proxy-authorization", [])),
+        caller=asserting(
+            tunnel.caller if tunnel else credentials(exchange, sent.getall("proxy-authorization", [])), sent
+        ),
         options=options_in(sent),
         fault=fault,
         host=sent.get("host"),
@@ -65,14 +67,17 @@ def credentials(exchange: Exchange, given: list[str]) -> Credentials:
 
 @lru_cache(maxsize=64)
 def _credentials(header: str | None, source: str) -> Credentials:
+    address = literal_address(source)
+    on_loopback = bool(address and address.is_loopback)
     if header is None:
-        address = literal_address(source)
-        return Credentials(on_loopback=bool(address and address.is_loopback), source=source)
+        return Credentials(on_loopback=on_loopback, source=source)
     scheme, _, encoded = header.partition(" ")
     if scheme.lower() == "basic":
         with suppress(ValueError):
-            name, _, token = base64.b64decode(encoded.strip(), validate=True).decode().partition(":")
-            return Credentials(token, name or None, source=source)
+            username, _, token = base64.b64decode(encoded.strip(), validate=True).decode().partition(":")
+            name, assertions = Assertions.from_username(username)
+            is_default_agent = token == NO_TOKEN and any(assertions)
+            return Credentials(None if is_default_agent else token, name or None, on_loopback, source, assertions)
     return Credentials(bearer_token(header) or "", source=source)
 
 
@@ -98,9 +103,7 @@ def _url(exchange: Exchange, method: str, tunnel: OpenedTunnel | None, host_head
 
 
 def _bracketed(host: str) -> str:
-    """Puts brackets around an IPv6 address in a request's target. httpx leaves the brackets off an IPv6 address in a
-    request's target, and TLS has none in a server name.
-    """
+    """Puts brackets around an IPv6 address. httpx leaves them off in a request's target, and TLS has none."""
     return host if host.count(":") < 2 or "[" in host else f"[{host}]"
 
 

@@ -20,7 +20,7 @@ async def until_revoked(call: Call, pipeline: Pipeline) -> AsyncIterator[None]:
     def look() -> None:
         nonlocal timer
         try:
-            pipeline.degradations.refuse_if(pipeline.latest.identities.agent(call.caller).name, Level.BLOCK)
+            pipeline.degradations.refuse_if(pipeline.latest.identities.identify(call.caller)[0].name, Level.BLOCK)
             timer = loop.call_later(LOOK_EVERY, look)
         except Refusal as refusal:
             refusals.append(refusal)

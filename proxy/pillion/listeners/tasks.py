@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qs
 
+from pillion.conversations.state import Change
 from pillion.core.call import Call
 from pillion.core.caller import Principal
 from pillion.core.refusal import Code, Refusal
@@ -53,6 +54,8 @@ async def withdraw(pipeline: Pipeline, call: Call, task_id: str) -> Result:
 async def view(pipeline: Pipeline, call: Call, task: Task, agent: Agent, principal: Principal) -> Result:
     """Shows a task, with as much of its result as the rules in force let the agent see."""
     if task.reason is not Reason.ANSWERED or not (packed := await pipeline.ledger.store.content(task.id, "call")):
+        if task.error and (rule := pipeline.policy.capabilities.get(task.capability)):  # it may quote the upstream
+            await pipeline.state.conversations.add(principal, Change(labels=pipeline.policy.labels_of(rule)))
         return _view(task)
     reply = await pipeline.fetch(replace(unpack_call(packed, task), audit=call.audit), agent, principal)
     result = (await outcome_of(reply, pipeline)).result
@@ -68,7 +71,7 @@ def _patience(call: HttpRequest) -> float:
 
 
 def _own(task: Task | None, principal: Principal, call: Call) -> Task:
-    if not task or (task.agent, task.subject) != (principal.agent, subject_digest(principal.subject)):
+    if not task or (task.agent, task.subject) != (principal.agent, subject_digest(principal.owner)):
         raise Refusal(Code.NOT_ALLOWED, f"{principal.agent} has no such task.", status=404)
     call.audit.task_id = task.id
     return task

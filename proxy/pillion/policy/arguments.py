@@ -173,6 +173,7 @@ class Allowance(Model):
     max: Annotated[float, Field(strict=True, gt=0, le=1e12)]
     per: Duration
     shared: StrictBool = False  # one sum for every agent, in place of one each
+    per_user: StrictBool = False
 
 
 class Budget(Allowance):

@@ -3,13 +3,16 @@
 import math
 from fractions import Fraction
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, StrictBool, ValidationInfo, field_validator, model_validator
 
+from pillion.core.labels import UNTRUSTED
 from pillion.core.operation import Effect
 from pillion.policy.arguments import Allowance, Budget, GraphQl, OrTrue, Parameters
-from pillion.policy.conditions import Condition, When
+from pillion.policy.conditions import Expression, When
+from pillion.policy.context import REQUEST_URL, Fact, FactName, Requirement
 from pillion.policy.data_scope import Mask, Sql
 from pillion.policy.match import SAFE_METHODS
 from pillion.policy.operations import Callback
@@ -17,6 +20,7 @@ from pillion.policy.problems import suggestion
 from pillion.policy.routes import Routes
 from pillion.policy.schema import (
     AnyCase,
+    AnyNumberOf,
     Count,
     Duration,
     Model,
@@ -37,6 +41,7 @@ Mode = AnyCase[Literal["enforce", "monitor"]]
 class Limit(Model):
     qps: Annotated[float, Field(strict=True, ge=0.00001, le=1e9)]
     burst: Count | None = None
+    per_user: StrictBool = False
 
     @cached_property
     def window(self) -> tuple[int, int]:
@@ -67,6 +72,7 @@ BRIEF = Timeout.model_construct(read=5)  # for Pillion's own requests: webhooks,
 
 
 class Approval(Model):
+    always: StrictBool = True  # whether every write is held, or only calls that another key holds
     roles: Roles = ("approver",)
     expires: Duration | None = None
     when: When | None = None
@@ -112,7 +118,7 @@ class Capability(NamedEntry):
     title: ClassVar[str]  # what errors call this kind
 
     description: str = ""
-    roles: Roles
+    roles: AnyNumberOf[Role]
     mode: Mode = "enforce"
     effect: AnyCase[Effect] | None = None
     limit: OrNone[Limit] = None
@@ -125,6 +131,11 @@ class Capability(NamedEntry):
     allow_masked: StrictBool = False
     params: Parameters | None = None
     when: When | None = None
+    facts: dict[FactName, Fact] = Field(default_factory=dict)
+    require: AnyNumberOf[Requirement] = ()
+    labels: AnyNumberOf[Name] = ()
+    trusted_fields: AnyNumberOf[Annotated[str, Field(min_length=1)]] = ()
+    destinations: AnyNumberOf[Annotated[str, Field(min_length=1)]] | None = None
     budget: Budget | None = None
     reflect: OrNone[Reflect] = None
     graphql: OrTrue[GraphQl] = None
@@ -136,8 +147,10 @@ class Capability(NamedEntry):
 
     @model_validator(mode="after")
     def _every_key_can_take_effect(self) -> Self:
-        if self.approval and "approval" in self.model_fields_set and not self.may_write:
-            raise key_error("approval", "only reads, and reads never wait for approval; add effect: write")
+        if self.approval and "approval" in self.model_fields_set and not (self.may_write or self.may_hold_reads):
+            raise key_error(
+                "approval", "only reads, and nothing in it holds a read; add effect: write, or remove approval"
+            )
         for name in map(str.lower, self.headers):
             if name in HOP_BY_HOP or name in ("host", "content-length") or name.startswith("pillion-"):
                 raise key_error("headers", f"cannot set the header {name}, which is Pillion's to set")
@@ -153,9 +166,29 @@ class Capability(NamedEntry):
         for role in self.mask_for:
             if role not in self.roles:
                 raise key_error("mask_for", f'has a mask for "{role}", which is not among its roles; add it there')
-        for name in self.arguments_read if self.params else ():
+        named = {name.partition(".")[0] for name in self.destinations or () if name != REQUEST_URL}
+        for name in self.arguments_read | named if self.params else ():
             if fix := self.params and name not in self.path_names and self.params.fix_for(name):
                 raise key_error("params", f'reads the argument "{name}", which params does not declare{fix}')
+        return self
+
+    @model_validator(mode="after")
+    def _its_context_exists(self) -> Self:
+        for expression in self.expressions:
+            for name in sorted(expression.members_of("facts") - self.facts.keys()):
+                raise key_error(
+                    "facts", f'reads the fact "{name}", which it does not declare{suggestion(name, self.facts)}'
+                )
+        try:
+            TopologicalSorter({name: fact.needs for name, fact in self.facts.items()}).prepare()
+        except CycleError as error:
+            raise key_error("facts", f"has facts that form a cycle: {' → '.join(error.args[1])}") from None
+        reads_url = REQUEST_URL in (self.destinations or ()) or any("request" in e.variables for e in self.expressions)
+        if reads_url and self.is_served:
+            raise ValueError("reads request, which only a proxied call has; use one of its arguments instead")
+        for label in self.labels:
+            if label != UNTRUSTED and label.lower() == UNTRUSTED:
+                raise key_error("labels", f'has the label "{label}"; write it as "{UNTRUSTED}", or it has no effect')
         return self
 
     @cached_property
@@ -220,7 +253,8 @@ class Capability(NamedEntry):
     @cached_property
     def inspects_requests(self) -> bool:
         return self.reads_arguments or bool(
-            self.sql
+            self.may_hold_reads
+            or self.sql
             or self.graphql
             or self.unmask
             or self.reflect
@@ -230,15 +264,35 @@ class Capability(NamedEntry):
 
     @cached_property
     def reads_arguments(self) -> bool:
-        return bool(self.params or self.conditions or self.budget)
+        return bool(self.params or self.budget or any("args" in each.variables for each in self.expressions))
 
     @cached_property
-    def conditions(self) -> tuple[Condition, ...]:
-        return tuple(filter(None, (self.when, self.approval.when if self.approval else None)))
+    def expressions(self) -> tuple[Expression, ...]:
+        """All its CEL: its conditions, and the arguments of its facts."""
+        conditions = self.when, self.approval.when if self.approval else None, *(each.that for each in self.require)
+        return *filter(None, conditions), *(each for fact in self.facts.values() for each in fact.args.values())
+
+    @cached_property
+    def reads_conversation(self) -> bool:
+        return self.may_hold_reads or any(each.reads_conversation for each in self.expressions)
+
+    @cached_property
+    def reads_context(self) -> bool:
+        return self.reads_conversation or bool(self.facts) or any(each.reads_context for each in self.expressions)
+
+    @cached_property
+    def reads_user(self) -> bool:
+        in_sql = self.sql and any(name.startswith("user.") for name in self.sql.scope.attributes)
+        return bool(in_sql) or any("user" in each.variables for each in self.expressions)
+
+    @cached_property
+    def may_hold_reads(self) -> bool:
+        """Whether it can hold a call for its context, which it does whether the call reads or writes."""
+        return self.destinations is not None or any(each.otherwise == "hold" for each in self.require)
 
     @cached_property
     def arguments_read(self) -> set[str]:
-        names = {path[0] for condition in self.conditions for path in condition.argument_paths}
+        names = {path[0] for expression in self.expressions for path in expression.argument_paths}
         return names | ({self.budget.argument.partition(".")[0]} if self.budget else set())
 
     @cached_property

@@ -92,7 +92,7 @@ class Bounds(Model):
         claims_to_read = rule.effect is Effect.READ or (not rule.effect and (rule.sql or rule.graphql))
         if claims_to_read and not is_shown_to_read:
             yield "may not call itself a read, since writes need approval"
-        elif rule.may_write and (not rule.approval or rule.approval.when):
+        elif rule.may_write and (not rule.approval or rule.approval.when or not rule.approval.always):
             yield "must hold every write for approval"
         elif rule.may_write and rule.approval:
             if needed.roles and not set(rule.approval.roles) <= set(needed.roles):

@@ -124,6 +124,12 @@ class Audit(Model):
     retention: Retention = Field(default_factory=Retention)
 
 
+class ConversationLimits(Model):
+    idle: Duration = 30 * 86400
+    max_count: Count = 1_000_000  # for each agent
+    max_size: Size = 256 * 1024**2
+
+
 class Config(Versioned):
     listen: Listener = Listen("127.0.0.1", 8118)
     admin: Admin = Field(default_factory=Admin)
@@ -134,6 +140,7 @@ class Config(Versioned):
     data: FilePath = Field(Path(".pillion"), validate_default=True)
     tls: Tls = Field(default_factory=dict, validate_default=True)
     audit: Audit = Field(default_factory=Audit)
+    conversations: ConversationLimits = Field(default_factory=ConversationLimits)
     shared: Shared = Field(default_factory=Shared)
     upstream_proxy: UpstreamProxy | None = None
     client_certs: tuple[ClientCert, ...] = ()

@@ -54,12 +54,13 @@ class Flow(Capability):
         return asked if asked and isinstance(asked, str) else f"{self.description} {exact_json.dumps(arguments)}"
 
     def among(self, capabilities: Mapping[str, Capability]) -> Self:
-        """Returns a flow's effect, given the capabilities that it calls.
+        """Copies the flow with the effect and the judge that follow from the capabilities that it calls.
 
         One that may write is a write to the retry guard: run twice, a model could word the same write anew.
         """
         used = list(filter(None, map(capabilities.get, [self.model or "", *sorted(self.uses)])))
-        update: dict[str, Any] = {"effect": Effect.WRITE if any(each.may_write for each in used) else Effect.READ}
+        needs_a_task = any(each.may_write or each.may_hold_reads for each in used)  # without one, it could not pause
+        update: dict[str, Any] = {"effect": Effect.WRITE if needs_a_task else Effect.READ}
         judges = [each.routes.first for each in used if each.routes and each.routes.kind == "model"]
         if judges and "reflect" not in self.model_fields_set:
             update["reflect"] = Reflect.model_construct(model=judges[0])

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from itertools import combinations, takewhile
 
 from pillion.masking.spans import Kind
-from pillion.policy.capability import Capability
+from pillion.policy import context_lint
+from pillion.policy.capability import Approval, Capability
 from pillion.policy.monitoring import UNLISTED
 from pillion.policy.patterns import Rank
 from pillion.policy.policy import Policy
@@ -17,6 +18,7 @@ from pillion.policy.sessions import SESSION
 
 def errors(policy: Policy) -> Iterator[Problem]:
     yield from _ties(policy)
+    yield from context_lint.errors(policy)
     for reserved in filter(None, map(policy.capabilities.get, (PASSTHROUGH, SESSION, UNLISTED))):
         yield Problem(reserved.place, f'the name "{reserved.name}" is taken by audit; rename the capability')
     for test in policy.tests:
@@ -84,6 +86,7 @@ def monitoring(policy: Policy) -> Iterator[Problem]:
 
 def warnings(policy: Policy) -> Iterator[Problem]:
     yield from monitoring(policy)
+    yield from context_lint.warnings(policy)
     agent_roles = {role for agent in policy.agents.values() for role in agent.possible_roles}
     for rule in (*policy.capabilities.values(), *(tunnel.as_capability() for tunnel in policy.passthrough)):
         for role in sorted(set(rule.roles) - agent_roles):
@@ -115,7 +118,8 @@ def warnings(policy: Policy) -> Iterator[Problem]:
 
 
 def _unapprovable(policy: Policy, rule: Capability) -> Iterator[Problem]:
-    if rule.may_write and (approval := rule.approval):
+    approval = rule.approval or Approval()
+    if rule.may_hold_reads or (rule.may_write and rule.approval and (approval.always or approval.when)):
         able = sum(
             approval.approvers if each.jwt else 1
             for each in policy.operators.values()
@@ -123,13 +127,17 @@ def _unapprovable(policy: Policy, rule: Capability) -> Iterator[Problem]:
         )
         if able < approval.approvers:
             lack = "too few operators" if able else "no operator"
-            fix = f"give one the role {' or '.join(approval.roles)}, or set approval: none"
+            fix = f"give one the role {' or '.join(approval.roles)}" + ", or set approval: none" * (
+                not rule.may_hold_reads
+            )
             yield Problem(rule.place, f"{lack} can approve {rule.name}; {fix}")
 
 
 def _missing_attributes(policy: Policy, capability: Capability) -> Iterator[Problem]:
-    needed = {name for condition in capability.conditions for name in condition.attributes}
-    needed |= capability.sql.scope.attributes if capability.sql else set()
+    needed = {name for expression in capability.expressions for name in expression.members_of("agent")}
+    needed |= (
+        {name for name in capability.sql.scope.attributes if not name.startswith("user.")} if capability.sql else set()
+    )
     for agent in policy.agents.values():
         for name in (
             sorted(needed - {"name", "roles", *agent.attributes, *(agent.jwt.attributes if agent.jwt else ())})

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 else:
     Statement = Any
 
-HOLE = re.compile(r"\{((?:agent\.)?[\w-]+)\}")
+HOLE = re.compile(r"\{((?:agent\.|user\.(?:claims\.)?)?[\w-]+)\}")
 _TOKEN = r"[^\s.*>#\x00-\x1f]+"
 # The operations of each type of connector. Any other type offers tools.
 OPERATIONS = {

@@ -1,7 +1,7 @@
 """URL patterns: `{name}` and `*` within one segment, `**` for any number of segments, `*.` for subdomains."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -135,6 +135,17 @@ class UrlPattern:
     def overlaps(self, other: "UrlPattern") -> bool:
         same_origin = (self.scheme, self.host, self.port) == (other.scheme, other.host, other.port)
         return same_origin and _intersect(self.segments, other.segments, ANY_DEPTH, Segment.overlaps)
+
+    def filled(self, values: Mapping[str, str], query: str) -> Url:
+        """Builds the URL in which each `{name}` has its value. The pattern has no wildcards. Raises `Unreadable`."""
+        segments = (
+            "".join(
+                quote(values[piece[1:-1]], safe="") if i % 2 else quote(piece, safe="!$&'()*+,;=:@")
+                for i, piece in enumerate(each.pieces)
+            )
+            for each in self.segments
+        )
+        return Url.at(self.scheme, self.host, self.port, "/" + "/".join(segments) + (query and f"?{query}"))
 
     def example(self) -> Url:
         filled = (

@@ -17,11 +17,13 @@ from pillion.policy.matching import Matcher
 from pillion.policy.monitoring import unlisted_capability
 from pillion.policy.problems import Place
 from pillion.policy.proxied import McpCapability, ProxiedCapability
-from pillion.policy.rules import Agent, Deny, Operator, Passthrough, RuleTest
+from pillion.policy.rule_tests import RuleTest
+from pillion.policy.rules import Agent, Deny, Operator, Passthrough
 from pillion.policy.schema import NamedEntry
 from pillion.policy.secrets import Secret, secrets_in
 from pillion.policy.served import ServedCapability
 from pillion.policy.sessions import session_capability
+from pillion.policy.tracking import Tracking, tracking_for
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,26 @@ class Policy:
     def monitored(self) -> list[Agent | Capability]:
         entries: list[Agent | Capability] = [*self.agents.values(), *self.capabilities.values()]
         return [each for each in entries if each.mode == "monitor"]
+
+    @cached_property
+    def tracks_conversations(self) -> bool:
+        return any(each.labels or each.reads_conversation for each in self.capabilities.values())
+
+    @cached_property
+    def _tracking_by_roles(self) -> dict[tuple[str, ...], Tracking]:
+        return {}
+
+    def tracking(self, agent: Agent) -> Tracking:
+        """Returns what must be remembered of an agent's conversations."""
+        known = self._tracking_by_roles
+        return known.get(agent.roles) or known.setdefault(
+            agent.roles, tracking_for(self.held_by(agent), self.capabilities)
+        )
+
+    def labels_of(self, capability: Capability) -> dict[str, str]:
+        """Maps the labels that a capability's result carries to their sources. A flow's are those of its steps."""
+        steps = map(self.capabilities.get, sorted(capability.uses)) if isinstance(capability, Flow) else ()
+        return {label: each.name for each in (capability, *filter(None, steps)) for label in each.labels}
 
     def session_of(self, agent: Agent, held: list[McpCapability]) -> ProxiedCapability:
         key = agent.roles, tuple(capability.name for capability in held)

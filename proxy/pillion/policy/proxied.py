@@ -42,7 +42,7 @@ class ProxiedCapability(Capability):
     def can_watch_messages(self) -> bool:
         """Masks see each message of a WebSocket. Approval and the guards that read a body see only the handshake."""
         return self.effect is not Effect.WRITE and not (
-            self.sql or self.graphql or self.budget or self.unmask or self.tokens
+            self.sql or self.graphql or self.budget or self.unmask or self.tokens or self.destinations is not None
         )
 
 

@@ -1,27 +1,37 @@
 """A rule file: who the agents and operators are, what they may do, and tests of that."""
 
 import hashlib
-import math
 from functools import cached_property
 from ipaddress import IPv4Network, IPv6Network, ip_network
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from pillion.core.refusal import Code
 from pillion.core.target import Subject
 from pillion.policy.alerts import Alert, Webhook
+from pillion.policy.attributes import Attributes
 from pillion.policy.capability import Capability, Limit, Mode, Roles
 from pillion.policy.flows import Flow
 from pillion.policy.issuers import Issuer, JwtHolder
 from pillion.policy.kinds import AnyCapability
 from pillion.policy.match import Addresses, Globs, Methods, Pattern
 from pillion.policy.patterns import UrlPattern
-from pillion.policy.problems import suggestion
 from pillion.policy.proxied import ProxiedCapability, derived_from
-from pillion.policy.schema import FilePath, Name, NamedEntry, OneOrMore, OrNone, Versioned, from_text, matching
-from pillion.policy.secrets import HeaderName, Secret, Variable, at_most_one
-from pillion.wire.exact_json import Number
+from pillion.policy.rule_tests import RuleTest
+from pillion.policy.schema import (
+    AnyCase,
+    AnyNumberOf,
+    FilePath,
+    Model,
+    Name,
+    NamedEntry,
+    OneOrMore,
+    OrNone,
+    Versioned,
+    from_text,
+    matching,
+)
+from pillion.policy.secrets import Secret, Variable, at_most_one
 
 PASSTHROUGH = "passthrough"  # stands for the capability in the audit of a tunnel that was not opened
 
@@ -60,28 +70,23 @@ class TokenHolder(NamedEntry):
         return frozenset((*self.roles, *(self.jwt.possible_roles if self.jwt else ())))
 
 
-def _attribute(value: Any) -> Any:
-    if isinstance(value, list) and not any(isinstance(item, list) for item in value):
-        return [_attribute(item) for item in value]
-    if isinstance(value, Number):
-        if repr(float(value)) != value.text or not math.isfinite(value):
-            raise ValueError(f'would be read as the number {float(value)}; write that, or "{value.text}" in quotes')
-        return float(value)
-    if not isinstance(value, str | int):
-        raise ValueError("must be text, a number, true, false or a list of those")
-    return value
-
-
-Attributes = dict[Name, Annotated[Any, PlainValidator(_attribute)]]
+class UserTokens(Model):
+    issuer: Name
 
 
 class Agent(TokenHolder):
     attributes: Attributes = Field(default_factory=dict)
+    asserts: AnyNumberOf[AnyCase[Literal["conversation", "user"]]] = ()
+    user: UserTokens | None = None
     limit: OrNone[Limit] = None
     mode: Mode = "enforce"
 
+    @property
+    def may_have_a_user(self) -> bool:
+        return bool(self.user or "user" in self.asserts)
+
     @cached_property
-    def facts(self) -> dict[str, Any]:
+    def profile(self) -> dict[str, Any]:
         """What conditions and row filters may read."""
         return {"name": self.name, "roles": list(self.roles), **self.attributes}
 
@@ -128,32 +133,6 @@ class Passthrough(NamedEntry):
     def as_capability(self) -> ProxiedCapability:
         match = {"url": self.host.text, **({"addresses": list(self.addresses)} if self.addresses else {})}
         return derived_from(self, PASSTHROUGH, {"match": match, "roles": list(self.roles), "loop": "none"})
-
-
-def _expectation(text: str) -> str:
-    if text.lower() not in ("allow", *Code):
-        raise ValueError(f'cannot be "{text}"{suggestion(text, ("allow", *Code))}')
-    return text.lower()
-
-
-_CALLS = 'like "GET https://shop.example/orders/7", "tool https://mcp.example/mcp search" or "invoke find_order"'
-
-
-class RuleTest(NamedEntry):
-    agent: Name | None = None
-    roles: Roles = ()  # in place of an agent
-    attributes: Attributes = Field(default_factory=dict)
-    call: Annotated[str, matching(r"[A-Za-z]+ +\S+( +\S+)?", _CALLS)]
-    data: Any = None  # text is sent as it is; anything else as JSON
-    headers: dict[HeaderName, str] = Field(default_factory=dict)
-    expect: Annotated[str, AfterValidator(_expectation)]
-    capability: Name | None = None
-
-    @model_validator(mode="after")
-    def _has_a_caller(self) -> Self:
-        if bool(self.agent) == bool(self.roles):
-            raise ValueError("takes exactly one of agent, roles")
-        return self
 
 
 class RuleFile(Versioned):

@@ -127,12 +127,10 @@ class AlsoWritten:
         return {"anyOf": [usual := handler(core), self.as_schema(usual)]}
 
 
-OneOrMore = Annotated[
-    tuple[T, ...],
-    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
-    Field(min_length=1),
-    AlsoWritten(lambda array: array["items"]),
-]
+_ONE_AS_A_LIST = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+_OR_JUST_ONE = AlsoWritten(lambda array: array["items"])
+AnyNumberOf = Annotated[tuple[T, ...], _ONE_AS_A_LIST, _OR_JUST_ONE]
+OneOrMore = Annotated[tuple[T, ...], _ONE_AS_A_LIST, Field(min_length=1), _OR_JUST_ONE]
 OrNone = Annotated[
     T | None,
     BeforeValidator(lambda value: None if str(value)[:5].lower() == "none" else value),

@@ -1,6 +1,7 @@
 """The capabilities that a connector serves, with one type for each thing that a connector can be asked to do."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Literal, Self
 
 from pydantic import field_validator, model_validator
@@ -38,10 +39,15 @@ class ServedCapability(Capability):
         """The only arguments that it takes, or None if its connector decides that."""
         return None
 
+    @model_validator(mode="after")
+    def _takes_its_destinations(self) -> Self:
+        named = (name.partition(".")[0] for name in self.destinations or ())
+        return self if self.declared_arguments is None else self._needs_declared(named)
+
     def _needs_declared(self, names: Iterable[str]) -> Self:
         declared = self.declared_arguments or ()
         for name in names:
-            if name not in declared and not name.startswith("agent."):
+            if name not in declared and not name.startswith(("agent.", "user.")):
                 raise key_error("params", f'needs "{name}" among its params{suggestion(name, declared)}')
         return self
 
@@ -91,6 +97,10 @@ class QueryCapability(ServedCapability):
         if not self.query.is_read and self.connector.kind == "spreadsheet":
             raise key_error("query", "has a query that is not one SELECT, and a spreadsheet is only read")
         return self._needs_declared(self.query.names)
+
+    @cached_property
+    def reads_user(self) -> bool:
+        return super().reads_user or any(name.startswith("user.") for name in self.query.names)
 
     @property
     def only_reads(self) -> bool:

@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
 
 from pillion.core.call import AuditDraft
-from pillion.core.refusal import Paused, Refusal
+from pillion.core.refusal import Code, Refusal
 from pillion.listeners.callbacks import call_back
 from pillion.pipeline import Pipeline
 from pillion.storage.files import StoreError
@@ -14,6 +15,7 @@ from pillion.tasks.task import Reason, State, Task
 from pillion.wire.stream import Stream
 
 MAX_AT_ONCE = 256
+_LONGEST_PAUSE = 60
 
 logger = logging.getLogger(__name__)
 
@@ -22,21 +24,36 @@ class Dispatcher:
     def __init__(self, current: Callable[[], Pipeline]) -> None:
         self._current = current
         self._sending: dict[str, asyncio.Task[None]] = {}
+        self._put_off_until: dict[str, tuple[float, float]] = {}  # with the length of that pause
 
     def send(self, task: Task) -> None:
-        """Sends a task's callback. One that must wait is sent by a later sweep."""
-        is_ready = not task.awaits_approval and self._current().is_in_charge_of(task)
+        """Starts to send a task. One that must wait is sent by a later sweep."""
+        is_due = self._put_off_until.get(task.id, (0, 0))[0] <= time.monotonic()
+        is_ready = is_due and not task.awaits_approval and self._current().is_in_charge_of(task)
         if is_ready and task.id not in self._sending and len(self._sending) < MAX_AT_ONCE:
             self._sending[task.id] = self._current().ledger.in_background(self._send(task))
 
     async def sweep(self) -> None:
-        for task in await self._current().ledger.sweep(self._record_end):
+        free = {task.id: task for task in await self._current().ledger.sweep(self._record_end)}
+        self._put_off_until = {task_id: each for task_id, each in self._put_off_until.items() if task_id in free}
+        for task in free.values():
             self.send(task)
         await call_back(self._current())
 
+    def _put_off(self, task: Task) -> None:
+        """Backs off from a task whose fact cannot be fetched, since each try is audited and loads the source."""
+        pause = min(self._put_off_until.get(task.id, (0, 0.25))[1] * 2, _LONGEST_PAUSE)
+        self._put_off_until[task.id] = time.monotonic() + pause, pause
+
     def _record_end(self, task: Task) -> Awaitable[None]:
         """Audits a task that no call ended: it expired, or a crash cut it off."""
-        about = AuditDraft(agent=task.agent, capability=task.capability, task_id=task.id)
+        about = AuditDraft(
+            agent=task.agent,
+            conversation=task.conversation,
+            user=task.end_user,
+            capability=task.capability,
+            task_id=task.id,
+        )
         action, note = (
             ("expire", "expired, and was not sent") if task.reason is Reason.EXPIRED else ("cut off", task.state)
         )
@@ -54,7 +71,9 @@ class Dispatcher:
                     if isinstance(body := (await pipeline.handle(call)).body, Stream):
                         await body.aclose()  # the ledger reads on
                 except Refusal as refusal:
-                    if not refusal.retryable and not isinstance(refusal, Paused):
+                    if refusal.code is Code.FACT_UNAVAILABLE:
+                        self._put_off(task)
+                    elif not refusal.retryable and refusal.code is not Code.APPROVAL_PENDING:
                         await _give_up(pipeline, task.id, refusal)
             if task.callback_at:
                 await call_back(pipeline)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from urllib.parse import quote
 
+from pillion.core.caller import NO_ASSERTIONS, NO_TOKEN, Assertions
 from pillion.policy.listen import Listen
 
 _PROXY = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
@@ -11,9 +12,11 @@ _EXCEPTIONS = ("NO_PROXY", "no_proxy")  # emptied: an inherited list would be a 
 
 
 def agent_environment(
-    listen: Listen, bundle: Path, agent: str, token: str | None, *, tls: bool = False
+    listen: Listen, bundle: Path, agent: str, token: str | None, *, tls: bool = False, ids: Assertions = NO_ASSERTIONS
 ) -> dict[str, str]:
-    credentials = f"{quote(agent, safe='')}:{quote(token, safe='')}@" if token else ""
+    username = ids.in_username(quote(agent, safe=""))
+    # Some clients send no credentials that lack a password, so the default agent gets a stand-in.
+    credentials = f"{username}:{quote(token or NO_TOKEN, safe='')}@" if token or any(ids) else ""
     return (
         dict.fromkeys(_PROXY, f"{'https' if tls else 'http'}://{credentials}{listen.local}")
         | dict.fromkeys(_EXCEPTIONS, "")

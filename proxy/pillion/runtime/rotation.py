@@ -22,8 +22,8 @@ class RotatingKeys:
         self._open_authority()
         self._watch([tls.ca_cert or own_path(config.data), tls.ca_key_file, tls.also_trust], self._open_authority)
         self.agents, self.operators = self._context(tls.listener), self._context(config.admin.tls)
-        self.key = DataKey(self._secrets())
-        self._watch([config.shared.key_file], lambda: self.key.rotate(self._secrets()))
+        self.key = DataKey(data_secrets(config))
+        self._watch([config.shared.key_file], lambda: self.key.rotate(data_secrets(config)))
 
     async def refresh(self) -> None:
         faults = []
@@ -61,13 +61,14 @@ class RotatingKeys:
         self._watch([pair.cert, pair.key_file], take_up)
         return listening
 
-    def _secrets(self) -> list[bytes]:
-        shared = self._config.shared
-        try:
-            secrets = shared_secrets(shared.key.read(), str(shared.key)) if shared.key else []
-        except MissingSecret as missing:
-            raise StoreError(str(missing)) from None
-        return secrets if shared.postgres else [*secrets, local_secret(self._config.data)]
+
+def data_secrets(config: Config) -> list[bytes]:
+    shared = config.shared
+    try:
+        secrets = shared_secrets(shared.key.read(), str(shared.key)) if shared.key else []
+    except MissingSecret as missing:
+        raise StoreError(str(missing)) from None
+    return secrets if shared.postgres else [*secrets, local_secret(config.data)]
 
 
 def _loaded(pair: KeyPair) -> ssl.SSLContext:

@@ -85,7 +85,17 @@ async def running(files: Files, snapshot: Snapshot, loaded: Loaded) -> AsyncIter
         hub, ledger = Hub(trust, loaded.policy.own_listeners), stores.ledger
         stack.push_async_callback(hub.close)
         metrics, key_sets = CallMetrics(registry), KeySets(hub.forwarder)
-        state = SharedState(audit, ledger, hub, metrics, stores.degradations, key_sets, stores.rates, stores.budgets)
+        state = SharedState(
+            audit,
+            ledger,
+            hub,
+            metrics,
+            stores.degradations,
+            key_sets,
+            stores.rates,
+            stores.budgets,
+            stores.conversations,
+        )
         reloader = Reloader(files, snapshot, loaded, state, registry)
         dispatcher = Dispatcher(current := reloader.current)
         ledger.observers.append(dispatcher.send)
@@ -94,6 +104,7 @@ async def running(files: Files, snapshot: Snapshot, loaded: Loaded) -> AsyncIter
         stack.push_async_callback(ledger.drain, config.drain)
         upkeep = (
             every(3 if ledger.is_shared else 1, dispatcher.sweep),
+            every(1, partial(_sweep_conversations, current)),
             every(2, hub.upkeep),
             every(1, keys.refresh),
             every(1, lambda: current().identities.refresh()),
@@ -104,6 +115,11 @@ async def running(files: Files, snapshot: Snapshot, loaded: Loaded) -> AsyncIter
             await start(_grpc_listener(current).serving(config))
         stack.callback(draining.set)
         yield
+
+
+async def _sweep_conversations(current: Callable[[], Pipeline]) -> None:
+    if current().policy.tracks_conversations:
+        await current().state.conversations.sweep()
 
 
 def _grpc_listener(current: Callable[[], Pipeline]) -> "GrpcListener":

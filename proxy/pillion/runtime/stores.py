@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,17 +11,21 @@ from prometheus_client import CollectorRegistry, Gauge
 
 from pillion import clock
 from pillion.alerts.degradations import Degradations
+from pillion.audit.ids import stored_form
 from pillion.audit.log import AuditLog
 from pillion.audit.search import Query, local
 from pillion.connectors.kinds import missing_extra
+from pillion.conversations import store as conversation_store
+from pillion.conversations.registry import Conversations
 from pillion.policy.config import Config, SharedServer
 from pillion.policy.secrets import MissingSecret, secret_of
 from pillion.runtime.upkeep import LAST_EXPORT_SECONDS, every, in_background
 from pillion.stages.rates import Rates
+from pillion.storage.database import Database, LocalDatabase
 from pillion.storage.files import StoreError
 from pillion.storage.keys import DataKey
+from pillion.tasks import store as tasks
 from pillion.tasks.ledger import LEASE, Ledger
-from pillion.tasks.local import LocalDatabase
 from pillion.tasks.spending import Spending, StoredSpending
 from pillion.tasks.store import TaskStore
 
@@ -36,6 +40,7 @@ class Stores:
     budgets: Callable[[str, float], Spending]
     rates: Rates
     degradations: Degradations
+    conversations: Conversations
 
 
 def shared_database(server: SharedServer) -> "SharedDatabase":
@@ -58,11 +63,14 @@ async def open_stores(
         shared = shared_database(config.shared.postgres) if config.shared.postgres else None
         if shared:
             await _refuse_to_strand_tasks(config.data)
-        database = shared or LocalDatabase(config.data)
+        database = shared or LocalDatabase(config.data / tasks.FILE_NAME, tasks.MIGRATIONS)
         audit.pinned.add(*config.data.glob("tasks.db"), *config.data.glob("tasks.db-wal"))
         stack.push_async_callback(database.close)
         ledger, records = Ledger(TaskStore(database, key), key), shared.search if shared else local(audit.path)
-        stores = Stores(ledger, records, partial(StoredSpending, database), Rates(), Degradations(config.data))
+        conversations = _conversations(config.data, shared, key, audit, stack)
+        stores = Stores(
+            ledger, records, partial(StoredSpending, database), Rates(), Degradations(config.data), conversations
+        )
         if shared:
             from pillion.fleet.records import Shipper
 
@@ -79,6 +87,29 @@ async def open_stores(
         yield stores
 
 
+def _conversations(
+    data: Path, shared: "SharedDatabase | None", key: DataKey, audit: AuditLog, stack: AsyncExitStack
+) -> Conversations:
+    """Opens conversations.db only when a rule first needs it."""
+    closing = AsyncExitStack()
+    stack.push_async_exit(closing)
+
+    @cache
+    def database() -> Database:
+        if shared:
+            return shared
+        try:
+            local_file = LocalDatabase(data / conversation_store.FILE_NAME, conversation_store.MIGRATIONS)
+        except OSError as error:
+            raise StoreError(f"{conversation_store.FILE_NAME}: {error.strerror}") from None
+        closing.push_async_callback(local_file.close)
+        audit.pinned.add(data / conversation_store.FILE_NAME)
+        return local_file
+
+    store = conversation_store.ConversationStore(database, key)
+    return Conversations(store, partial(stored_form, key=key), is_shared=bool(shared))
+
+
 async def _refuse_to_strand_tasks(data: Path) -> None:
     """Refuses to join a fleet while tasks.db has unsettled tasks.
 
@@ -86,7 +117,7 @@ async def _refuse_to_strand_tasks(data: Path) -> None:
     """
     if not (data / "tasks.db").exists():
         return
-    database = LocalDatabase(data)
+    database = LocalDatabase(data / tasks.FILE_NAME, tasks.MIGRATIONS)
     try:
         sql = "SELECT count(*) FROM tasks WHERE state IN ('pending', 'running', 'unknown') AND keep_until > ?"
         [(unsettled,)] = await database.execute(sql, (clock.now(),))

@@ -1,5 +1,6 @@
 """Puts, in place of each reference to a table, a subquery of only the rows that the agent may see."""
 
+import re
 from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
@@ -9,7 +10,7 @@ from sqlglot.tokenizer_core import TokenType
 
 from pillion.sql.parsing import parse_read
 from pillion.sql.splicing import Splice, span, spliced
-from pillion.sql.terms import Dialect, SqlRefused
+from pillion.sql.terms import Dialect, SqlRefused, lacking
 
 # Each keeps its planner from running the agent's own conditions first, where an error could tell of a hidden row.
 _FENCES = {
@@ -17,6 +18,7 @@ _FENCES = {
     Dialect.MYSQL: "LIMIT 18446744073709551615",
     Dialect.SQLITE: "LIMIT -1 OFFSET 0",
 }
+_OF_THE_USER = re.compile(r":user\.(?:id\b|claims\.\w+)")  # the parser takes no dot in a placeholder
 _LEAD = "SELECT 1 WHERE ("
 
 
@@ -25,7 +27,7 @@ class RowFilter:
         self._dialect = dialect
         self._text = f"{_LEAD}{condition}\n)"
         try:
-            tree, tokens = parse_read(self._text, dialect)
+            tree, tokens = parse_read(_OF_THE_USER.sub(lambda name: name[0].replace(".", "_"), self._text), dialect)
             where = tree.args.get("where")
             is_one_condition = where and isinstance(where.this, exp.Paren | exp.Subquery) and tree.key == "select"
         except SqlRefused:
@@ -34,7 +36,7 @@ class RowFilter:
             raise SqlRefused(f"has a row_filter that is not one {dialect} condition; write it like region = :region")
         self.tables = {table.name.lower() for table in tree.find_all(exp.Table)}
         self._holes = [
-            (colon.start, name.end + 1, name.text)
+            (colon.start, name.end + 1, self._text[name.start : name.end + 1])
             for colon, name in pairwise(tokens)
             if colon.token_type is TokenType.COLON and colon.end + 1 == name.start and name.text.isidentifier()
         ]
@@ -45,7 +47,7 @@ class RowFilter:
 
     def _bound(self, attributes: Mapping[str, Any]) -> str:
         for name in self.attributes - attributes.keys():
-            raise SqlRefused(f'This table is filtered by the attribute "{name}", which this agent lacks. Report it.')
+            raise SqlRefused(f"This table is filtered by {lacking(name)}. Report it.")
         literals = [Splice(start, end, self._literal(attributes[name], start)) for start, end, name in self._holes]
         return spliced(self._text, literals)[len(_LEAD) - 1 :]
 

@@ -15,7 +15,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 from pillion.sql.splicing import Splice, spliced
 from pillion.sql.terms import Dialect, SqlRefused
 
-_NAME = re.compile(r"(?:agent\.)?[^\W\d]\w*")
+_NAME = re.compile(r"(?:agent\.|user\.(?:claims\.)?)?[^\W\d]\w*")
 _WHOLE = (TokenType.COMMAND, TokenType.REPLACE, TokenType.EXECUTE)
 
 logging.getLogger("sqlglot").disabled = True

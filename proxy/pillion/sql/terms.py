@@ -56,3 +56,10 @@ class DatabaseSchema(NamedTuple):
 class Catalog(NamedTuple):
     columns: Mapping[TableName, Sequence[str]]
     views: Mapping[TableName, str]
+
+
+def lacking(name: str) -> str:
+    """Describes a value of the caller's that a statement needs and the call does not have."""
+    if name.startswith("user."):
+        return f"the end user's {name.removeprefix('user.')}, which this call does not give"
+    return f'the attribute "{name.removeprefix("agent.")}", which this agent lacks'

@@ -34,7 +34,7 @@ class Alarms:
     async def observe(self, call: Call, status: int | None, refusal: Refusal | None) -> None:
         draft, agent = call.audit, call.audit.agent
         is_already_curbed = "throttled" in draft.notes or (refusal and refusal.code is Code.AGENT_DEGRADED)
-        if not agent or is_already_curbed or call.task:
+        if not agent or is_already_curbed or call.task or "fact" in draft.notes:
             return
         failed = bool(refusal.blames_upstream if refusal else (status or 0) >= 400 or "tool_error" in draft.notes)
         refused = bool(refusal and not failed and refusal.code not in _NOT_THE_AGENTS_DOING)

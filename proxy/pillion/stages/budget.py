@@ -11,6 +11,7 @@ from pillion.guards.permitted import Permitted
 from pillion.policy.arguments import Allowance, Budget
 from pillion.policy.capability import Capability, Retry
 from pillion.policy.policy import Policy
+from pillion.stages.limits import user_part
 from pillion.stages.stage import Stage, enforce
 from pillion.storage.files import StoreError
 from pillion.tasks.spending import Spending
@@ -19,7 +20,8 @@ Budgets = Callable[[str, float], Spending]  # by account and window
 
 
 def account_of(call: Permitted, allowance: Allowance) -> str:
-    return call.capability.name if allowance.shared else f"{call.capability.name}/{call.agent.name}"
+    account = call.capability.name if allowance.shared else f"{call.capability.name}/{call.agent.name}"
+    return account + user_part(call, allowance)
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable
 
 from pillion.core.errors import unreadable_as
-from pillion.core.operation import Effect
+from pillion.core.operation import Effect, Operation
 from pillion.core.refusal import Code
 from pillion.core.result import Result
 from pillion.guards.permitted import Permitted
@@ -12,8 +12,10 @@ from pillion.policy.policy import Policy
 from pillion.stages.stage import Stage
 from pillion.wire.errors import TooLarge
 from pillion.wire.headers import declared_length, edited
-from pillion.wire.stream import read_whole
+from pillion.wire.stream import Stream, read_whole
 from pillion.wire.values import replace
+
+_WAIT_FOR_BODY = 5
 
 
 class Buffering(Stage):
@@ -40,3 +42,13 @@ class Buffering(Stage):
         headers = edited(call.operation.headers, put={"content-length": str(len(body))})
         operation = replace(call.operation, body=body, headers=headers)
         return await self.onward(replace(call, operation=operation, original=operation))
+
+
+async def peek(call: Permitted, max_body: int) -> tuple[Permitted, Operation]:
+    """Reads the start of a streaming body. Returns the call to pass on, and its original with what was read."""
+    if not isinstance(call.operation.body, Stream):
+        return call, call.original
+    start, rest = await call.operation.body.head_start(_WAIT_FOR_BODY, max_body)
+    body = rest.after(start) if rest else start
+    call = replace(call, operation=replace(call.operation, body=body), original=replace(call.original, body=body))
+    return call, replace(call.original, body=start)

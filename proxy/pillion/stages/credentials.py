@@ -10,7 +10,7 @@ from pillion.guards.permitted import Permitted
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.policy.secrets import Secrets
-from pillion.stages.stage import Stage
+from pillion.stages.stage import Journey, Stage
 from pillion.wire.headers import edited
 from pillion.wire.values import replace
 
@@ -20,6 +20,7 @@ class RuleCredentials(Stage):
     secrets: Secrets
 
     name = "credentials"
+    journeys = Journey.SENT
 
     def __post_init__(self) -> None:
         rules = self.context.capability.headers

@@ -11,7 +11,7 @@ from pillion.guards.permitted import Permitted
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.sql.workers import off_the_loop
-from pillion.stages.stage import WOULD_REFUSE, Stage
+from pillion.stages.stage import WOULD_REFUSE, Journey, Stage
 
 
 @dataclass
@@ -19,6 +19,7 @@ class Deciding(Stage):
     guards: Sequence[Guard]
 
     name = "guards"
+    journeys = Journey.SENT
 
     @staticmethod
     def applies(capability: Capability, policy: Policy) -> bool:

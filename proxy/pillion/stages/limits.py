@@ -6,10 +6,17 @@ from dataclasses import dataclass
 from pillion.core.refusal import Code, Refusal
 from pillion.core.result import Result
 from pillion.guards.permitted import Permitted
+from pillion.policy.arguments import Allowance
 from pillion.policy.capability import Capability, Limit
 from pillion.policy.policy import Policy
 from pillion.stages.rates import Rates
 from pillion.stages.stage import Journey, Stage, enforce
+from pillion.tasks.task import subject_digest
+
+
+def user_part(call: Permitted, limit: Limit | Allowance | None) -> str:
+    """Returns what sets one end user's count apart. Calls without a user share one count."""
+    return f"/user:{subject_digest(call.principal.user_id)[:32]}" if limit and limit.per_user else ""
 
 
 @dataclass
@@ -26,13 +33,14 @@ class RateLimits(Stage):
     async def __call__(self, call: Permitted) -> Result:
         agent, capability, rates = call.agent, call.capability, self.rates
         own = agent.limit if capability.limit else None  # looked at first, so its refusal costs the other nothing
-        key = f"{agent.name}/{capability.name}"
-        if own and (await rates.window(agent.name, *own.window))[1] >= own.window[0]:
-            enforce(call, await self._refusal(agent.name, own, f"{agent.name} may make"))
+        key = f"{agent.name}/{capability.name}{user_part(call, capability.limit)}"
+        agents_key = agent.name + user_part(call, agent.limit)
+        if own and (await rates.window(agents_key, *own.window))[1] >= own.window[0]:
+            enforce(call, await self._refusal(agents_key, own, f"{agent.name} may make"))
         elif capability.limit and not await rates.spend(key, *capability.limit.window):
             enforce(call, await self._refusal(key, capability.limit, f"{capability.name} allows"))
-        elif agent.limit and not await rates.spend(agent.name, *agent.limit.window):
-            enforce(call, await self._refusal(agent.name, agent.limit, f"{agent.name} may make"))
+        elif agent.limit and not await rates.spend(agents_key, *agent.limit.window):
+            enforce(call, await self._refusal(agents_key, agent.limit, f"{agent.name} may make"))
         if rates.has_fallen_back:
             call.audit.notes["limits"] = "local"
         return await self.onward(call)
@@ -42,5 +50,7 @@ class RateLimits(Stage):
         wait = max(oldest + limit.window[1] - time.time(), 0.001)
         where = " (counted locally: the shared store is down)" if self.rates.has_fallen_back else ""
         return Refusal(
-            Code.RATE_LIMITED, f"{lead} {limit}{where}. Wait {wait:.1f} s, then try again.", retry_after=wait
+            Code.RATE_LIMITED,
+            f"{lead} {limit}{' for each user' * limit.per_user}{where}. Wait {wait:.1f} s, then try again.",
+            retry_after=wait,
         )

@@ -40,7 +40,7 @@ class LoopGuard(Stage):
             call = replace(call, operation=replace(call.operation, body=rest.after(body) if rest else body))
             if rest:  # too long to fingerprint
                 return await self.onward(call)
-            original = replace(original, body=body)
+            call = replace(call, original=(original := replace(original, body=body)))
 
         key = await self._key(call, original) if streaks.any() else None  # most of the time, nothing is failing
         if key and (wait := streaks.pause_left(key)):

@@ -12,7 +12,7 @@ from pillion.guards.permitted import Permitted
 from pillion.metrics import CallMetrics
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
-from pillion.stages.stage import Stage
+from pillion.stages.stage import Journey, Stage
 
 _TRUSTED_FOR = 1.0  # second
 
@@ -39,6 +39,7 @@ class Pinning(Stage):
     _trusted_until: float = 0
 
     name = "pin"
+    journeys = Journey.SENT
 
     @staticmethod
     def applies(capability: Capability, policy: Policy) -> bool:

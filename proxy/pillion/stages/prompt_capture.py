@@ -1,50 +1,51 @@
-"""Takes the user's request from an agent's calls to models, for reflection to judge its next calls by."""
+"""Takes the user's words from an agent's calls to models, for provenance and reflection to judge later calls by."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 
+from pillion.conversations.registry import Conversations
+from pillion.conversations.state import Change
 from pillion.core.offload import offload_if_large
 from pillion.core.result import Result
 from pillion.guards.permitted import Permitted
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
+from pillion.stages.buffering import peek
 from pillion.stages.stage import Journey, Stage
 from pillion.stages.user_requests import UserRequests
-from pillion.wire.codings import decoded
 from pillion.wire.documents import as_document
 from pillion.wire.errors import Unreadable
-from pillion.wire.stream import Stream
-from pillion.wire.values import replace
-
-_WAIT_FOR_BODY = 5
 
 
 @dataclass
 class UserPromptCapture(Stage):
     requests: UserRequests
+    conversations: Conversations
 
-    name = "user's request"
+    name = "user's words"
     journeys = Journey.NEW
 
     @staticmethod
     def applies(capability: Capability, policy: Policy) -> bool:
         may_chat = capability.connector_kind == "model" or not capability.is_served
-        return policy.reflects and may_chat and not capability.reflect
+        return may_chat and (policy.reflects or policy.tracks_conversations)
 
     async def __call__(self, call: Permitted) -> Result:
-        operation, api = call.operation, call.operation.model_api
-        if not api or call.is_internal:
+        policy, api = self.context.policy, call.operation.model_api
+        for_reflection = policy.reflects and not call.capability.reflect and not call.is_internal
+        for_provenance = policy.tracking(call.agent).words
+        if not api or not (for_reflection or for_provenance):
             return await self.onward(call)
-        if isinstance(body := operation.body, Stream):
-            body, rest = await body.head_start(_WAIT_FOR_BODY, self.max_body)
-            read = rest.after(body) if rest else body
-            call = replace(call, operation=replace(operation, body=read), original=replace(call.original, body=read))
+        call, request = await peek(call, self.max_body)
 
         def said() -> list[str]:
             with suppress(Unreadable):
-                return api.user_texts(as_document(operation.headers, decoded(operation.headers, body, self.max_body)))
+                return api.user_texts(as_document(request.headers, request.content(self.max_body)))
             return []
 
-        if texts := await offload_if_large(max(operation.weight, len(body)), said):
+        texts = await offload_if_large(request.weight, said)
+        if texts and for_reflection:
             self.requests.note(call.principal, texts[-1])
+        if for_provenance:
+            await self.conversations.add(call.principal, Change(model_words=texts))
         return await self.onward(call)

@@ -30,6 +30,8 @@ class Reflection(Stage):
         return bool(capability.reflect or is_a_step) and capability.name not in policy.flows
 
     async def __call__(self, call: Permitted) -> Result:
+        if call.refusal_unless_repeat:  # it will not be sent in any case
+            return await self.onward(call)
         flow = self.context.policy.flows.get(call.options.reflecting_flow or "")
         if (rule := call.capability.reflect or (flow and flow.reflect)) and (refusal := await self._judged(call, rule)):
             enforce(call, refusal)

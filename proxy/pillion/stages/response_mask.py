@@ -15,7 +15,7 @@ from pillion.wire.values import replace
 
 class ResponseMask(Stage):
     name = "response mask"
-    journeys = ~Journey(0)
+    journeys = ~Journey.FACT
 
     @staticmethod
     def applies(capability: Capability, policy: Policy) -> bool:

@@ -14,7 +14,7 @@ from pillion.policy.policy import Policy
 from pillion.policy.served import SqlCapability
 from pillion.sql.terms import DatabaseSchema, TableName
 from pillion.sql.workers import off_the_loop
-from pillion.stages.stage import Stage
+from pillion.stages.stage import Journey, Stage
 from pillion.wire.values import replace
 
 _TRUSTED_FOR = 1  # second
@@ -26,6 +26,7 @@ class SchemaLoader(Stage):
     _checked_until: float = 0
 
     name = "schema"
+    journeys = Journey.SENT
 
     @staticmethod
     def applies(capability: Capability, policy: Policy) -> bool:
@@ -45,7 +46,7 @@ class SchemaLoader(Stage):
         scope, is_due = call.capability.sql.scope, self._checked_until < time.monotonic()
         if not (is_due or scope.masked):
             return {}
-        probes = scope.filter_probes(call.agent.facts) if is_due else None
+        probes = scope.filter_probes(call.attributes) if is_due else None
         catalogs = await self.hub.catalogs(call, self.context.policy, probes)
         for catalog in catalogs:
             found = partial(list[str], scope_gaps(scope, *catalog))

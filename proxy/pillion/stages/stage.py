@@ -19,11 +19,13 @@ WOULD_REFUSE = "would_refuse"
 
 
 class Journey(Flag):
-    """The three ways through the pipeline. Each capability has a chain of stages for each."""
+    """The ways through the pipeline. Each capability has a chain of stages for each."""
 
     NEW = auto()  # a call as it comes from an agent
     RESUMED = auto()  # a call that has waited as a task, and is sent now
     FETCHED = auto()  # a task's stored result on its way to the agent
+    FACT = auto()  # a read that Pillion makes for a rule, whose result the agent never sees
+    SENT = NEW | RESUMED | FACT
 
 
 @dataclass

@@ -14,7 +14,7 @@ from pillion.masking.tokens import UnknownToken
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.stages.response_mask import with_masked_result
-from pillion.stages.stage import Stage
+from pillion.stages.stage import Journey, Stage
 from pillion.wire.errors import Unreadable
 from pillion.wire.url import normal_path
 from pillion.wire.values import replace
@@ -24,6 +24,7 @@ MAX_TOKENS = 100  # each is one more search of the response
 
 class Unmasking(Stage):
     name = "unmasking"
+    journeys = Journey.SENT
 
     @staticmethod
     def applies(capability: Capability, policy: Policy) -> bool:

@@ -17,6 +17,7 @@ from pillion import clock
 from pillion.clock import SteadyClock
 from pillion.storage.files import StoreError
 from pillion.storage.keys import DataKey
+from pillion.tasks.holds import HoldContext
 from pillion.tasks.store import TaskStore
 from pillion.tasks.task import Reason, State, Task
 from pillion.wire.values import replace
@@ -92,9 +93,9 @@ class Ledger:
             with suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), min(left, _LOOK_EVERY))
 
-    async def add(self, task: Task, call: bytes) -> None:
+    async def add(self, task: Task, call: bytes, context: HoldContext | None = None) -> None:
         """Keeps a task that is to be sent later."""
-        await self.store.save(task, call=call)
+        await self.store.save(task, call=call, context=context)
         for tell in self.observers:
             tell(task)
 

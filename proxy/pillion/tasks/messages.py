@@ -1,5 +1,7 @@
 """What the retry guard and approval tell an agent."""
 
+from collections.abc import Iterable
+
 from pillion.core.refusal import Code, Paused, Refusal
 from pillion.core.repeating import repeat_advice
 from pillion.core.result import Result
@@ -8,11 +10,6 @@ from pillion.tasks.repeats import Repeat
 from pillion.tasks.task import Task
 
 _REFUSALS = {
-    Repeat.PENDING: (
-        Code.APPROVAL_PENDING,
-        "This write has NOT been sent: it waits for an operator's approval. Do not report it as done, and do not "
-        "change it. The same call, made later, fetches the outcome.",
-    ),
     Repeat.UNKNOWN: (
         Code.OUTCOME_UNKNOWN,
         "The same write was sent before and may have happened, so it was not sent again. Do not retry or reword it: "
@@ -38,6 +35,15 @@ def other_credential() -> Refusal:
         "has ended."
     )
     return Refusal(Code.POSSIBLE_DUPLICATE, detail)
+
+
+def pending(task: Task, reasons: Iterable[str]) -> Refusal:
+    detail = (
+        f"This {'call' if task.is_read else 'write'} has NOT been sent: it waits for an operator's approval.",
+        *reasons,
+        "Do not report it as done, and do not change it. The same call, made later, fetches the outcome.",
+    )
+    return Refusal(Code.APPROVAL_PENDING, " ".join(detail), task_id=task.id)
 
 
 def refusal_for(repeat: Repeat, task: Task, *, is_a_tool: bool = False) -> Refusal:

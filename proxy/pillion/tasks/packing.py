@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from pillion.core.call import AuditDraft, Call, CallOptions, ResumedTask
-from pillion.core.caller import Principal
+from pillion.core.caller import ConversationId, EndUser, Principal
 from pillion.core.operation import Operation
 from pillion.core.refusal import Code, Refusal
 from pillion.core.result import Result
@@ -36,6 +36,7 @@ Head = dict[str, Any]
 def pack_call(call: Permitted) -> bytes:
     operation = call.original
     head: Head = {"claims": call.principal.claims, "options": vars(call.options) | {"is_async": False}}
+    head |= {"user": call.principal.user, "conversation": call.principal.conversation}
     if isinstance(operation, ServedCall):
         head |= {"kind": "served", "capability": operation.capability}
     elif isinstance(operation, McpMessage):
@@ -70,9 +71,10 @@ def unpack_call(packed: bytes, task: Task) -> Call:
             headers=headers,
             body=body,
         )
+    user = EndUser(*head["user"]) if head.get("user") else None
     return Call(
         operation=operation,
-        caller=Principal(task.agent, head["claims"]),
+        caller=Principal(task.agent, head["claims"], user, ConversationId(*head.get("conversation", ()))),
         options=CallOptions(**head["options"]),
         task=ResumedTask(task.id, task.is_read),
         audit=AuditDraft(task_id=task.id),

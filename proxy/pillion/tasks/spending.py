@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from pillion import clock
-from pillion.tasks.store import TaskDatabase
+from pillion.storage.database import Database
 
 _TOTAL = "SELECT coalesce(sum(amount), 0) FROM spending WHERE account = ?1 AND time > ?2"
 _RESERVE = f"""
@@ -20,7 +20,7 @@ class Spending(Protocol):
 
 
 class StoredSpending:
-    def __init__(self, database: TaskDatabase, account: str, window: float) -> None:
+    def __init__(self, database: Database, account: str, window: float) -> None:
         self._database = database
         self._account = account
         self._window = window

@@ -1,17 +1,19 @@
 """Where tasks are kept. A commit reaches the disk before it returns: an intent must survive a machine's crash."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager
 from dataclasses import fields
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
+from pillion.storage.database import Database
 from pillion.storage.keys import DataKey
 from pillion.tasks.credentials import UpstreamCredential
+from pillion.tasks.holds import HoldContext
 from pillion.tasks.packing import unpack_call
 from pillion.tasks.task import Reason, State, Task
 from pillion.wire.headers import Headers
 from pillion.wire.values import replace
 
+FILE_NAME = "tasks.db"
 MIGRATIONS = (
     """
     CREATE TABLE tasks (
@@ -45,40 +47,46 @@ MIGRATIONS = (
     DROP INDEX tasks_by_fingerprint;
     CREATE INDEX tasks_by_fingerprint ON tasks (fingerprint, credential)
     """,
+    """
+    ALTER TABLE tasks ADD COLUMN conversation TEXT;
+    ALTER TABLE tasks ADD COLUMN end_user TEXT;
+    ALTER TABLE tasks ADD COLUMN context BLOB
+    """,
 )
 _COLUMNS = [field.name for field in fields(Task)]
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM tasks"
 _SAVE = f"""
-    INSERT INTO tasks ({", ".join(_COLUMNS)}, call, answer) VALUES ({", ".join("?" * (len(_COLUMNS) + 2))})
+    INSERT INTO tasks AS task ({", ".join(_COLUMNS)}, call, answer, context)
+    VALUES ({", ".join("?" * (len(_COLUMNS) + 3))})
     ON CONFLICT (id) DO UPDATE SET {", ".join(f"{column} = excluded.{column}" for column in _COLUMNS[1:])},
-        answer = excluded.answer
+        answer = excluded.answer, context = coalesce(excluded.context, task.context)
 """
 
 
-class TaskDatabase(Protocol):
-    """tasks.db, or a fleet's PostgreSQL. The SQL here is what both take."""
-
-    is_shared: bool
-
-    async def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]: ...
-
-    def excluding_others(self, names: Sequence[str]) -> AbstractAsyncContextManager[object]: ...
-
-
 class TaskStore:
-    def __init__(self, database: TaskDatabase, key: DataKey) -> None:
+    def __init__(self, database: Database, key: DataKey) -> None:
         self.database = database
         self.execute = database.execute
         self._key = key
 
-    async def save(self, task: Task, *, call: bytes | None = None, response: bytes | None = None) -> None:
-        """Stores a task. `call` is kept from a task's first save, and `answer` from its last."""
-        sealed = [content and self._key.seal(content, task.id) for content in (call, response)]
+    async def save(
+        self,
+        task: Task,
+        *,
+        call: bytes | None = None,
+        response: bytes | None = None,
+        context: HoldContext | None = None,
+    ) -> None:
+        """Stores a task. `call` is kept from its first save, `response` from its last, and `context` until replaced."""
+        sealed = [each and self._key.seal(each, task.id) for each in (call, response, context and context.packed())]
         await self.execute(_SAVE, [*(getattr(task, column) for column in _COLUMNS), *sealed])
 
-    async def content(self, task_id: str, column: Literal["call", "answer", "journal"]) -> bytes | None:
+    async def content(self, task_id: str, column: Literal["call", "answer", "journal", "context"]) -> bytes | None:
         rows = await self.execute(f"SELECT {column} FROM tasks WHERE id = ?", (task_id,))
         return self._key.unseal(rows[0][0], task_id) if rows and rows[0][0] else None
+
+    async def hold_context(self, task_id: str) -> HoldContext:
+        return HoldContext.unpacked(await self.content(task_id, "context"))
 
     async def keep_journal(self, task_id: str, journal: bytes) -> None:
         await self.execute("UPDATE tasks SET journal = ? WHERE id = ?", (self._key.seal(journal, task_id), task_id))
@@ -164,9 +172,11 @@ class TaskStore:
     async def wrote_since(self, task: Task) -> bool:
         """Goes by the order of the rows as well as by the time, since the clock may have stepped back."""
         later = "sent > ?3 OR (sent IS NOT NULL AND rowid > (SELECT rowid FROM tasks WHERE id = ?4))"
-        other = "agent = ?1 AND target = ?2 AND is_read = 0 AND fingerprint <> ?5"
+        other = "agent = ?1 AND target = ?2 AND is_read = 0 AND fingerprint <> ?5 AND subject = ?6"
         sql = f"SELECT 1 FROM tasks WHERE {other} AND ({later}) LIMIT 1"
-        return bool(await self.execute(sql, (task.agent, task.target, task.sent, task.id, task.fingerprint)))
+        return bool(
+            await self.execute(sql, (task.agent, task.target, task.sent, task.id, task.fingerprint, task.subject))
+        )
 
     async def last_activity(self) -> float | None:
         rows = await self.execute("SELECT created FROM tasks ORDER BY rowid DESC LIMIT 1")

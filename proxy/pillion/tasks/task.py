@@ -34,7 +34,9 @@ class Task:
     _: KW_ONLY
     id: str
     agent: str
-    subject: str = ""  # a digest of its JWT's
+    subject: str = ""  # a digest of its owner within the agent: a JWT's subject, and the end user
+    conversation: str | None = None  # as audit has it, like `end_user`
+    end_user: str | None = None
     capability: str
     method: str
     url: str  # masked

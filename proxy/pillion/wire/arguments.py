@@ -96,8 +96,12 @@ class Arguments:
     def names(self) -> list[str]:
         return [given.name for group in self._by_name.values() for given in group if not given.doubtful]
 
+    def __iter__(self) -> Iterator[Argument]:
+        """Yields every argument that some server could read, with repeats."""
+        return (given for group in self._by_name.values() for given in group)
+
     def find(self, name: str, *, repeats: bool = False) -> Argument | None:
-        """Reads the arguments of a request. With `repeats`, `id=1&id=2` is one argument, whose value is a list."""
+        """Returns the argument of this name. With `repeats`, `id=1&id=2` is one argument, whose value is a list."""
         given = self._by_name.get(_loosely(name), [])
         alike = repeats and all(
             (each.source, each.name, each.doubtful) == (given[0].source, name, False) for each in given

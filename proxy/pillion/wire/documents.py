@@ -1,6 +1,7 @@
 """A body as a value that can stand inside JSON."""
 
 import base64
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -31,6 +32,19 @@ def dig(document: Any, *path: str | int) -> Any:
     except (LookupError, TypeError):
         return None
     return document
+
+
+def leaves(document: Any, *, with_keys: bool = False) -> Iterator[Any]:
+    """Yields every value in a document that is neither a list, an object nor null, in order."""
+    pending = [document]
+    while pending:
+        if isinstance(value := pending.pop(), dict):
+            pairs = reversed(exact_json.pairs_of(value))
+            pending += (each for key, item in pairs for each in ((item, key) if with_keys else (item,)))
+        elif isinstance(value, list | tuple):
+            pending += reversed(value)
+        elif value is not None:
+            yield value
 
 
 def text_of(content: Any) -> str:

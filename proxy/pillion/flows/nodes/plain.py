@@ -45,7 +45,7 @@ class Template(Node):
 
 
 def _test(text: str) -> conditions.Condition:
-    return conditions.Condition(text, ("args", "agent", "nodes"))
+    return conditions.Condition(text, ("args", "agent", "user", "nodes"))
 
 
 class ConditionNode(Node):
@@ -53,11 +53,10 @@ class ConditionNode(Node):
     test: Annotated[conditions.Condition, from_text(_test), Field(alias="if")]
 
     async def run(self, step: Step) -> bool:
-
         try:
             holds = self.test.holds(conditions.for_cel(dict(step.values)))
         except conditions.Undecidable as why:
-            raise Refusal(Code.BAD_ARGUMENTS, f"The condition {self.test} cannot be evaluated: {why}.") from None
+            raise Refusal(Code.BAD_ARGUMENTS, f"Its condition cannot be evaluated: {why}.") from None
         step.branch = "then" if holds else "else"
         return holds
 

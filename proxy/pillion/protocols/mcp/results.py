@@ -15,7 +15,7 @@ from pillion.protocols.mcp.listings import is_a_listing, visible_part
 from pillion.protocols.mcp.masking import mask_event, mask_message
 from pillion.protocols.mcp.message import McpMessage, Message
 from pillion.wire import exact_json
-from pillion.wire.documents import dig
+from pillion.wire.documents import as_document, dig
 from pillion.wire.headers import Headers, edited, for_new_body
 from pillion.wire.stream import Chunks, Stream
 from pillion.wire.values import frozen, replace
@@ -53,6 +53,14 @@ class McpResponse(HttpResponse):
 
     async def document(self, max_body: int) -> Any:
         return (message := self.message).get("result", message)
+
+    def data_in(self, document: Any) -> Any:
+        """Lists the structured content and each text, which is parsed if it is a JSON document."""
+        items = (dig(document, name) for name in ("content", "contents"))
+        parts = (part for each in items if isinstance(each, list) for part in each)
+        texts = (dig(part, "text") or dig(part, "resource", "text") for part in parts)
+        parsed = (as_document(Headers(), text.encode(errors="replace")) for text in texts if isinstance(text, str))
+        return [dig(document, "structuredContent"), *parsed]
 
     def _masked_content(self, masker: Masker, plain: bytes) -> bytes:
         return exact_json.dumps(mask_message(masker, exact_json.loads(plain.decode()))).encode()

@@ -1,10 +1,16 @@
 """The providers of which Pillion knows only the paths."""
 
-from pillion.protocols.models.provider import Provider
+from typing import Any
+
+from pillion.protocols.models.provider import Provider, user_turns
+from pillion.wire.documents import dig
 
 
 class Gemini(Provider):
     paths = r":(?:generateContent|streamGenerateContent)"
+
+    def user_texts(self, request: Any) -> list[str]:
+        return user_turns(dig(request, "contents"), "parts")
 
 
 class Ollama(Provider):

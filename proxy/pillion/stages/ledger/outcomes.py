@@ -19,10 +19,12 @@ async def outcome_for(call: Permitted, task: Task, ledger: Ledger, *, is_repeat:
         call.disconnect.is_survived = False
         task = await ledger.until_ended(task, call.approval.wait)
     if task.awaits_approval:
-        raise messages.refusal_for(Repeat.PENDING, task)
+        raise messages.pending(task, (await ledger.store.hold_context(task.id)).reasons)
     if call.options.is_async:
         return messages.receipt(task)
 
+    if task.state is State.PENDING and (refusal := call.refusal_unless_repeat) and refusal.retryable:
+        raise refusal  # the approved write waits for the same fact
     call.audit.notes["replayed"] = True  # another call's record tells of the sending
     if not task.has_ended:
         task = await ledger.until_ended(task, call.capability.timeout.read + _GRACE, or_paused=True)

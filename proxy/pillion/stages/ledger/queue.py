@@ -12,9 +12,12 @@ from pillion.core.refusal import Code, Refusal
 from pillion.guards.permitted import Permitted
 from pillion.policy.alerts import Level
 from pillion.policy.capability import Approval, Retry
+from pillion.tasks import messages
+from pillion.tasks.holds import HoldContext
 from pillion.tasks.ledger import Ledger
 from pillion.tasks.packing import pack_call
 from pillion.tasks.task import State, Task, subject_digest
+from pillion.wire.values import replace
 
 MAX_WAITING_PER_AGENT = 1000
 
@@ -33,7 +36,9 @@ class TaskQueue:
         return Task(
             id=task_id,
             agent=call.agent.name,
-            subject=subject_digest(call.principal.subject),
+            subject=subject_digest(call.principal.owner),
+            conversation=call.audit.conversation,
+            end_user=call.audit.user,
             capability=rule.name,
             method=target.method,
             url=self.redactor.place_of(call.original),
@@ -55,9 +60,22 @@ class TaskQueue:
         if await self.ledger.store.count(State.PENDING, task.agent) >= MAX_WAITING_PER_AGENT:
             detail = f"{MAX_WAITING_PER_AGENT} tasks of this agent are already waiting. Nothing was sent or held."
             raise Refusal(Code.OVERLOADED, detail, retry_after=300)
-        await self.ledger.add(task, pack_call(call))
+        await self.ledger.add(task, pack_call(call), HoldContext.of(call, self.ledger.key) if call.approval else None)
         if idempotency_key:
             await self.ledger.store.attach_key(idempotency_key, task.id)
         call.audit.task_id = task.id
         if approval := call.approval:
             self.notifications.of_held(task, approval.notify)
+
+    async def is_covered_by_approval(self, call: Permitted, task: Task) -> bool:
+        """Reports whether the task's approvers saw every requirement that the call now fails."""
+        fails_one = any(reason.requirement for reason in call.hold_reasons)
+        return not fails_one or (await self.ledger.store.hold_context(task.id)).covers(call)
+
+    async def hold_again(self, call: Permitted, task: Task) -> Refusal:
+        """Puts a task back before the approvers, with its reasons and facts as they now are."""
+        fresh, context = self.new_task(call, task.fingerprint), HoldContext.of(call, self.ledger.key)
+        task = replace(task, approvers="", decided_by=None, approve_by=fresh.approve_by, keep_until=fresh.keep_until)
+        await self.ledger.store.save(task, context=context)
+        self.notifications.of_held(task, call.approval.notify if call.approval else ())
+        return messages.pending(task, context.reasons)

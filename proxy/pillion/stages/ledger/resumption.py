@@ -10,16 +10,19 @@ from pillion.guards.permitted import Permitted
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.stages.ledger.outcomes import outcome_for
+from pillion.stages.ledger.queue import TaskQueue
 from pillion.stages.ledger.sender import Rest, TaskSender
 from pillion.stages.stage import Journey, Stage
 from pillion.tasks.ledger import Ledger
 from pillion.tasks.task import State, Task
+from pillion.wire.values import replace
 
 
 @dataclass
 class Resumption(Stage):
     ledger: Ledger
     sender: TaskSender
+    queue: TaskQueue
 
     name = "approvals"
     journeys = Journey.RESUMED
@@ -34,8 +37,12 @@ class Resumption(Stage):
         async with self.ledger.holding(call.task.id) as task:
             if task and task.state is not State.PENDING:  # a flow comes back for the result of its held write
                 rest: Rest = partial(outcome_for, call, task, self.ledger)
+            elif call.refusal_unless_repeat:
+                raise call.refusal_unless_repeat
+            elif task and not task.awaits_approval and not await self.queue.is_covered_by_approval(call, task):
+                raise await self.queue.hold_again(call, task)
             elif task and self._is_approved(call, task):
-                rest = await self.sender.start(call, task, self.onward)
+                rest = await self.sender.start(replace(call, is_approved=bool(task.approvers)), task, self.onward)
             else:
                 raise Refusal(Code.NOT_ALLOWED, "Under the rules in force, this task lacks an approval that it needs.")
         return await rest()

@@ -39,13 +39,15 @@ class RetryGuard(Stage):
         return True  # any call can be async
 
     def __call__(self, call: Permitted) -> Awaitable[Result]:
-        is_plain_read = call.effect is Effect.READ and not (call.options.is_async or call.hold_reasons)
+        may_be_a_task = call.options.is_async or call.hold_reasons or call.relies_on_approval
+        is_plain_read = call.effect is Effect.READ and not may_be_a_task
         return self.onward(call) if is_plain_read else self._as_a_task(call)
 
     async def _as_a_task(self, call: Permitted) -> Result:
         call.disconnect.is_survived = True
         key, owner, original = self.ledger.key, call.principal.key.encode(errors="replace"), call.original
-        is_guarded = call.hold_reasons or (call.effect is Effect.WRITE and call.capability.retry)
+        may_have_been_held = call.hold_reasons or call.relies_on_approval or call.refusal_unless_repeat
+        is_guarded = may_have_been_held or (call.effect is Effect.WRITE and call.capability.retry)
         if not is_guarded or not isinstance(original.body, bytes):
             return await (await self._begin(call, self.queue.new_task(call, os.urandom(32).hex())))()
 
@@ -87,9 +89,14 @@ class RetryGuard(Stage):
         return await self._begin(call, task, key)
 
     async def _begin(self, call: Permitted, task: Task, key: str | None = None) -> Rest:
+        if call.refusal_unless_repeat:
+            raise call.refusal_unless_repeat
         if call.hold_reasons or call.options.is_async:
             await self.queue.add(call, task, key)
             return lambda: outcome_for(call, task, self.ledger, is_repeat=False)
+        if call.effect is Effect.READ:
+            call.disconnect.is_survived = False
+            return lambda: self.onward(call)
         is_kept = (call.capability.retry or call.options.callback) and isinstance(call.original.body, bytes)
         return await self.sender.start(call, task, self.onward, pack_call(call) if is_kept else None, key)
 
@@ -98,7 +105,10 @@ class RetryGuard(Stage):
         ledger = self.ledger
         wrote_since = earlier.state is State.SUCCEEDED and await ledger.store.wrote_since(earlier)
         repeat = decide(earlier, call.capability.retry, same_key=same_key, wrote_since=wrote_since, now=clock.now())
-        if repeat is Repeat.NEW or (repeat is Repeat.SEND_AGAIN and call.hold_reasons and not earlier.approvers):
+        is_stopped = call.refusal_unless_repeat or (any(each.requirement for each in call.hold_reasons))
+        if repeat is Repeat.NEW and is_stopped and not wrote_since and _succeeded_lately(call, earlier):
+            repeat = Repeat.REPLAY  # a PUT or a DELETE could be sent again, but it has changed its own facts
+        if repeat is Repeat.NEW or (repeat is Repeat.SEND_AGAIN and not await self._may_send_again(call, earlier)):
             return None
         call.audit.task_id = earlier.id
         if repeat is Repeat.SEND_AGAIN and call.options.is_async:
@@ -110,3 +120,17 @@ class RetryGuard(Stage):
                 ledger.mark_delivered(earlier)
             raise messages.refusal_for(repeat, earlier, is_a_tool=call.operation.is_tool_call)
         return lambda: outcome_for(call, earlier, ledger)
+
+    async def _may_send_again(self, call: Permitted, earlier: Task) -> bool:
+        if call.refusal_unless_repeat and earlier.state is State.UNKNOWN:  # the first try may have changed the facts
+            raise messages.refusal_for(Repeat.UNKNOWN, earlier)
+        if call.refusal_unless_repeat:
+            return False
+        return not call.hold_reasons or bool(
+            earlier.approvers and await self.queue.is_covered_by_approval(call, earlier)
+        )
+
+
+def _succeeded_lately(call: Permitted, earlier: Task) -> bool:
+    retry, is_a_success = call.capability.retry, earlier.state is State.SUCCEEDED and not earlier.is_read
+    return bool(retry and is_a_success and clock.now() - (earlier.ended or 0) <= retry.window)

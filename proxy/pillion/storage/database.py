@@ -1,4 +1,4 @@
-"""tasks.db. Statements that arrive during one commit share the next, and each is answered once that is on the disk."""
+"""The interface that a local SQLite file and a fleet's PostgreSQL share, and its local side."""
 
 import asyncio
 import sqlite3
@@ -6,11 +6,25 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from pillion.storage.files import StoreError
 from pillion.storage.sqlite import Store
-from pillion.tasks.store import MIGRATIONS
+
+Statement = tuple[str, Sequence[object]]
+
+
+class Database(Protocol):
+    """Takes SQL that both SQLite and PostgreSQL understand. A commit is on the disk before it returns."""
+
+    is_shared: bool
+
+    async def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]: ...
+
+    async def execute_all(self, statements: Sequence[Statement]) -> None:
+        """Runs statements in one transaction. The caller is inside `excluding_others`."""
+
+    def excluding_others(self, names: Sequence[str]) -> AbstractAsyncContextManager[object]: ...
 
 
 class _Statement(NamedTuple):
@@ -20,18 +34,26 @@ class _Statement(NamedTuple):
 
 
 class LocalDatabase:
+    """Statements that arrive during one commit share the next."""
+
     is_shared = False
 
-    def __init__(self, data: Path) -> None:
-        self._store = Store(data / "tasks.db", MIGRATIONS, "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+    def __init__(self, path: Path, migrations: Sequence[str]) -> None:
+        self._store = Store(path, migrations, "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
         self._waiting: list[_Statement] = []
         self._committer: asyncio.Task[None] | None = None
 
     async def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        return await self._queue(sql, parameters)
+
+    async def execute_all(self, statements: Sequence[Statement]) -> None:
+        await asyncio.gather(*(self._queue(*each) for each in statements))
+
+    def _queue(self, sql: str, parameters: Sequence[object]) -> asyncio.Future[list[Any]]:
         rows = asyncio.Future[list[Any]]()
         self._waiting.append(_Statement(sql, parameters, rows))
         self._committer = self._committer or asyncio.create_task(self._commit_all())
-        return await rows
+        return rows
 
     def excluding_others(self, names: Sequence[str]) -> AbstractAsyncContextManager[object]:
         return nullcontext()
@@ -64,5 +86,5 @@ def _run(batch: list[_Statement], connection: sqlite3.Connection) -> list[list[A
         try:
             results.append(connection.execute(sql, parameters).fetchall())
         except (sqlite3.IntegrityError, ValueError, OverflowError) as error:  # this statement's own fault
-            results.append(StoreError(f"tasks.db: {type(error).__name__}"))
+            results.append(StoreError(f"a statement failed with {type(error).__name__}"))
     return results
