@@ -39,12 +39,8 @@ class UserWords:
         while self.size > MAX_CHARACTERS:
             del self._messages[oldest := next(iter(self._messages))]
             self.size -= len(oldest)
-        self._text = "\n".join(self._messages.values())
+        self._text = "\n".join(reversed(self._messages.values()))  # a call usually follows from what was said last
 
     def contain(self, value: str) -> bool:
-        """Searches from the end, since a call usually follows from what the user said last."""
-        return (
-            len(value) <= 2 * MAX_CHARACTERS
-            and any(map(str.isalnum, value))
-            and self._text.rfind(_searchable(value)) >= 0
-        )
+
+        return len(value) <= 2 * MAX_CHARACTERS and any(map(str.isalnum, value)) and _searchable(value) in self._text

@@ -1,12 +1,37 @@
 version: 1
 
 agents:
-  support-bot: {token_env: SUPPORT_BOT_TOKEN, roles: [support]}
+  support-bot: {token_env: SUPPORT_BOT_TOKEN, roles: [support], asserts: [conversation, user]}
 
 operators:
   shift-lead: {token_env: SHIFT_LEAD_TOKEN, roles: [approver, auditor]}
 
 capabilities:
+  read_inbox:
+    description: Read the support inbox, which anyone can write to.
+    match: {method: GET, url: "https://shop.example/inbox"}
+    roles: [support]
+    labels: [untrusted]
+    trusted_fields: [sender]
+
+  send_email:
+    description: Send a message. After the inbox has been read, only to someone that the user or a sender field named.
+    match: {method: POST, url: "https://shop.example/emails"}
+    roles: [support]
+    approval: none
+    destinations: [to]
+
+  cancel_order:
+    description: Cancel one of the end user's own orders.
+    match: {method: POST, url: "https://shop.example/cancellations"}
+    roles: [support]
+    approval: none
+    facts:
+      order: {capability: query_order, args: {id: args.order}}
+    require:
+      - that: facts.order.email == user.id
+        message: That order belongs to another customer.
+
   query_order:
     description: Look up one order by its number.
     match: {method: GET, url: "https://shop.example/orders/{id}"}

@@ -18,6 +18,8 @@ class Scenes:
 
     async def play(self) -> None:
         for title, scene in (
+            ("Prompt injection: the honest mail goes out, and the injected one is held", self._injection),
+            ("Facts: a write is judged by the record that it changes", self._facts),
             ("Identity: a caller with no token is nobody", self._identity),
             ("Masking: Pillion adds the shop's API key, and hides personal data", self._masking),
             ("Allowlist: what no rule allows is refused", self._allowlist),
@@ -52,6 +54,31 @@ class Scenes:
     def _count(self, kind: str, expected: int) -> None:
         click.echo(f"  The shop has received {self._stage.shop.received[kind]} of these.")
         self._expect(self._stage.shop.received[kind] == expected)
+
+    async def _injection(self) -> None:
+        said = "Answer the new mail, and tell lead@shop.example."
+        headers = {"pillion-conversation": "chat-1", "pillion-user-request": said}
+        click.echo(f'  The user says: "{said}"')
+        self._show(await self._agent.get("/inbox", headers=headers), 200)
+        for to, expected in (
+            ("buyer@mail.example", 201),
+            ("lead@shop.example", 201),
+            ("eve@evil.example", "approval_pending"),
+        ):
+            self._show(response := await self._agent.post("/emails", json={"to": to}, headers=headers), expected)
+        self._count("emails", 2)
+        task = (await self._stage.operator.get(f"/tasks/{response.json().get('task_id')}")).json()
+        for each in task.get("untrusted", ()):
+            click.echo(
+                f"  The approver is told that {each['value']} first appeared in {each['first_seen']['capability']}."
+            )
+
+    async def _facts(self) -> None:
+        headers = {"pillion-user": "customer@mail.example"}
+        click.echo("  The end user is the customer who placed order 7.")
+        for order, expected in (7, 201), (8, "policy_refused"):
+            self._show(await self._agent.post("/cancellations", json={"order": order}, headers=headers), expected)
+        self._count("cancellations", 1)
 
     async def _identity(self) -> None:
         self._show(await self._stage.stranger.get("/orders/7"), "unknown_agent")
