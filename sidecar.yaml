@@ -2,7 +2,7 @@
 version: 1
 listen: 127.0.0.1:8118
 admin: {listen: 127.0.0.1:8119}
-rules: rules
+rules: rules/example
 data: .pillion
 
 # Who a caller on this machine is when it shows no token.
