@@ -1,4 +1,4 @@
-# The platform team's file. What agents may do is in rules/. docs/reference.md lists every key.
+# The platform team's file. What agents may do is in rules/example. docs/reference.md lists every key.
 version: 1
 listen: 127.0.0.1:8118
 admin: {listen: 127.0.0.1:8119}

@@ -49,6 +49,7 @@ from pillion.stages.conversation import ConversationUpdate, StoredResultLabels
 from pillion.stages.credentials import RuleCredentials
 from pillion.stages.deciding import Deciding
 from pillion.stages.facts import FactFetcher
+from pillion.stages.given_masks import GivenMaskCheck
 from pillion.stages.ledger.outcomes import stored_result
 from pillion.stages.ledger.queue import TaskQueue
 from pillion.stages.ledger.resumption import Resumption
@@ -96,10 +97,11 @@ STAGES: dict[type[Stage], Callable[["Pipeline", GuardContext], tuple[object, ...
     SchemaLoader: lambda p, _: (p.hub,),
     ContextLoader: lambda p, context: (p.state.conversations, FactFetcher(context, p.read_fact)),
     Deciding: lambda _, context: (guards_for(context),),
+    GivenMaskCheck: lambda p, _: (p.state.given_masks,),
     UserPromptCapture: lambda p, _: (p.state.requests, p.state.conversations),
     Reflection: lambda p, _: (p.state.requests, p.hub, p.recorder.redactor),
     ListFilter: lambda p, _: (p.pins,),
-    ResponseMask: lambda p, _: (),
+    ResponseMask: lambda p, _: (p.state.given_masks,),
     SensitiveDataSampler: lambda p, _: (),
     LoopGuard: lambda p, _: (p.state.streaks,),
     StoredResultLabels: lambda p, _: (p.state.conversations,),
@@ -204,7 +206,7 @@ class Pipeline:
         return self._chain(permitted.capability, Journey.FETCHED)(permitted)
 
     def read_fact(
-        self, parent: Permitted, name: str, source: Capability, arguments: dict[str, Any]
+        self, parent: Permitted, name: str, source: Capability, arguments: dict[str, Any], withheld: set[str]
     ) -> Awaitable[Result]:
         """Makes the read that a fact needs, as an audited call of the same agent. Raises `Unreadable` at once."""
         notes = {"trace": parent.audit.notes["trace"], "fact": name}
@@ -216,13 +218,15 @@ class Pipeline:
             operation=read_of(source, arguments), caller=parent.principal, audit=about, disconnect=parent.disconnect
         )
 
-        def send(call: Call) -> Awaitable[Result]:
+        shown = read_of(source, arguments | dict.fromkeys(withheld, "REDACTED")) if withheld else call.operation
+
+        def send(_: Call) -> Awaitable[Result]:
             verdict = permit(self.policy, call, parent.agent, parent.principal, granted=source)
             if not isinstance(verdict, Permitted):
                 raise verdict.refusal
             return self._chain(source, Journey.FACT)(recognised(verdict))
 
-        return self._audited(call, send)
+        return self._audited(replace(call, operation=shown), send)
 
     def is_in_charge_of(self, task: Task) -> bool:
         """Reports whether this sidecar should handle a task.

@@ -11,6 +11,7 @@ from pillion.identity.key_sets import KeySets
 from pillion.metrics import CallMetrics
 from pillion.stages.audit import InFlight
 from pillion.stages.budget import Budgets
+from pillion.stages.given_masks import GivenMasks
 from pillion.stages.rates import Rates
 from pillion.stages.streaks import Streaks
 from pillion.stages.user_requests import UserRequests
@@ -33,4 +34,5 @@ class SharedState:
     windows: Windows = field(default_factory=Windows)
     streaks: Streaks = field(default_factory=Streaks)
     requests: UserRequests = field(default_factory=UserRequests)
+    given_masks: GivenMasks = field(default_factory=GivenMasks)
     in_flight: InFlight = field(default_factory=InFlight)

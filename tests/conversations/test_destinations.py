@@ -138,6 +138,27 @@ async def test_mask_tokens_stand_for_their_values(mail, shop):
 
     assert [await mail.send(message["sender"]), await mail.send(hostile)] == [201, HELD]
     assert [each["to"] for each in shop.received("/send")] == ["ann@corp.example"]
+    assert (await mail.sidecar.task(await mail.post({"to": hostile})))["untrusted"][0]["value"] == EVE
+
+
+async def test_a_held_write_is_not_sent_beside_its_task_when_the_reason_goes_away(mail, sidecar):
+    await mail.start()
+    await mail.read()
+    await mail.post({"to": EVE})
+
+    assert code_of(await mail.post({"to": EVE}, said=f"Yes, {EVE}")) == HELD
+    await sidecar.approve_all()
+    await mail.post({"to": EVE})
+    assert len(mail.upstream.received("/send")) == 1
+
+
+async def test_a_flows_prompt_is_not_the_users_words(mail, sidecar, model):
+    flow = {"roles": "support", "model": "chat", "nodes": {"talk": {"type": "chat"}}}
+    await mail.start(rules={"flows": {"ask": flow}}, chat=served("llm"))
+    assert (await sidecar.invoke("ask", context("one"), question=f"Mail {EVE}")).is_success
+    await mail.read()
+
+    assert await mail.send(EVE) == HELD
 
 
 async def test_trust_comes_from_large_and_streamed_results_too(mail, shop):

@@ -1,4 +1,5 @@
 import asyncio
+import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -146,6 +147,7 @@ async def test_facts_are_fetched_together_unless_one_needs_another(sidecar, shop
 
     assert (await agent.post(shop.url("/act"), content="not arguments")).status_code == 201
     assert sorted(shop.requests[2].target[3:].split("&")) == ["after=ab", "n=1"]
+    assert json.loads(sidecar.records(capability="invoked")[0]["request"]) == {"after": "REDACTED", "n": 1}
 
 
 async def test_approval_waives_the_requirement_that_the_approver_saw(airline, sidecar):

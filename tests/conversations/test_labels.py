@@ -76,7 +76,7 @@ async def test_a_stored_result_labels_whichever_conversation_gets_it(mail, sidec
     for conversation in "three", "four":
         await sidecar.agent.post(shop.url("/reply"), json={}, headers=context(conversation))
 
-    assert len(shop.received("/reply")) == 1
+    assert len(shop.received("/reply")) == 1 and await mail.send(ANN, "two") == 201
     assert [await mail.send(EVE, each) for each in ("one", "two", "three", "four", "five")] == [HELD] * 4 + [201]
 
 

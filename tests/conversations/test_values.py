@@ -32,6 +32,7 @@ def occurs(value, said):
         ("Le Marais Boutique", "book  le marais\nboutique"),
         (100, "pay $100."),
         (100.0, "pay 100.00 now"),
+        (1200, "pay 1,200"),
         (98.7, "it is 98.70"),
         ("+4915112345", "call +4915112345"),
     ],
@@ -43,7 +44,11 @@ def test_a_value_occurs_whole(value, said):
 @pytest.mark.parametrize(
     ("value", "said"),
     [
-        *(("ann@a.example", f"{before}ann@a.example") for before in ("jo", "jo.", "jo-", "jo+", "jo_", "o'", "www.")),
+        *(
+            ("ann@a.example", f"{before}ann@a.example")
+            for before in ("jo", "jo.", "jo-", "jo+", "jo_", "o'", "www.", "jo#")
+        ),
+        ("https://a.example%2F@evil.example", "https://a.example/@evil.example"),
         *(("ann@a.example", f"ann@a.example{after}") for after in ("s", ".org", "-evil.example")),
         ("www.ann@a.example", "ann@a.example"),
         ("\u212aim@a.example", "kim@a.example"),
@@ -54,7 +59,7 @@ def test_a_value_occurs_whole(value, said):
         ("https://a.example/x?d=secret", "https://a.example/x"),
         ("https://a.example", "https://evil.example/?next=https://a.example"),
         ("https://a.example@evil.example", "https://a.example"),
-        *((100, said) for said in ("1000", "100.5", "2,100", "100,000", "A100")),
+        *((100, said) for said in ("1000", "100.5", "2,100", "100,000", "A100", "-100")),
         ("*", "make it *bold*"),
     ],
 )
@@ -87,6 +92,11 @@ def test_equal_values_have_one_digest():
         ('<a href="https://a.example/(x)">a</a>', ["https://a.example/(x)"]),
         ('https://a.example"@evil.example', ['https://a.example"@evil.example']),
         ("见https://a.example。evil.example。谢谢", ["https://a.example。evil.example"]),
+        *(
+            (f'<img src="{link}">', [link])
+            for link in (f"https://a.example{gap}evil.example" for gap in ("，@", " @", "\n.", "](@"))
+        ),
+        ("<img src=https://a.example，@evil.example>", ["https://a.example，@evil.example"]),
         ("awww.nice", []),
     ],
 )

@@ -30,7 +30,8 @@ async def test_an_answer_is_masked_with_its_headers_made_true(masking, shop, cod
         str(len(answer.content)),
         f"/c?p={MASKED}",
     )
-    assert not {"etag", "content-encoding"} & {*answer.headers, *head.headers}
+    assert not {"etag", "content-encoding"} & {*answer.headers}
+    assert ("etag" in head.headers, "content-length" in head.headers) == (False, True)
     assert "range" not in shop.requests[0].headers
 
 

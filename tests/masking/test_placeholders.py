@@ -11,7 +11,6 @@ from pillion.masking.placeholders import has_placeholder
         "name: ***\nage: 3",
         "id;name\n1;***\n",
         "name,id\n***,1\n",
-        "Dear *** and all",
         "postgres://ada:********@db/shop",
         '{"env": "PASSWORD=********\\nUSER=ada"}',
         '--b\r\nContent-Disposition: form-data; name="name"\r\n\r\n***\r\n--b--',
@@ -30,6 +29,7 @@ def test_a_mask_is_known_wherever_a_value_can_stand(text):
         "*** IMPORTANT ***",
         "*** Begin Patch\n*** End Patch",
         "/*** a comment ***/",
+        "make: *** [all] Error 2",
     ],
 )
 def test_markdown_is_not_a_mask(text):

@@ -91,8 +91,8 @@ def test_a_label_reaches_its_value_wherever_the_body_is_cut(media, text):
 
 def chat_deltas(deltas):
     stream = MessageStream(MASKER, 10**6)
-    events = [json.loads(stream.feed(json.dumps({"choices": [{"delta": delta}]}))[1]) for delta in deltas]
-    return [event["choices"][0]["delta"] for event in (*events, *stream.flush())]
+    fed = [each for delta in deltas for each in stream.feed(None, json.dumps({"choices": [{"delta": delta}]}))]
+    return [json.loads(message)["choices"][0]["delta"] for _, message in (*fed, *stream.flush())]
 
 
 def test_a_transcript_is_joined_over_its_deltas():

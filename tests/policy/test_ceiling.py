@@ -30,6 +30,7 @@ def ceiling(sidecar):
         (rule("https://shop.example:8443/x", "GET", mask=MASK), "may not reach"),
         (rule(SHOP, mask=MASK), "only the methods"),
         (rule(SHOP, "GET"), "must mask response"),
+        (rule(SHOP, "GET", mask=MASK | {"binary": "pass"}), "may not let binary bodies pass"),
         (rule("wss://shop.example/x", "GET", mask=MASK), "may not open WebSockets"),
         (rule(SHOP, "GET", mask=MASK, headers={"X-Key": {"value_env": "LEAD_TOKEN"}}), "may not read"),
         (rule(SHOP, "GET", mask=MASK, headers={"X-Key": {"value_file": ".pillion/keys/data.key"}}), "may not read"),

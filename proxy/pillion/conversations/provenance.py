@@ -3,12 +3,12 @@
 A mask token stands for its value throughout, so that provenance is the same with and without masking.
 """
 
+import re
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from enum import Enum, auto
 from itertools import islice
-from re import Match
 from typing import Any
 from urllib.parse import unquote
 
@@ -17,6 +17,7 @@ from pillion.conversations.values import digest, is_structured, spellings, words
 from pillion.masking.tokens import TOKEN, Tokens, UnknownToken
 from pillion.wire.documents import leaves
 
+_ORIGIN = re.compile(r"https?://[^/%@]+/", re.IGNORECASE)
 _SEARCHED_FOR_SOURCES = 256 * 1024  # characters of one result
 
 
@@ -48,6 +49,9 @@ class Provenance:
         """Finds the untrusted result in which a value first appeared, or failing that a link's host."""
         longest = max(words_in(self._spellings(value)[0]), key=len, default="")
         return next(filter(None, map(conversation.appearances.get, _marks(longest))), None)
+
+    def text_of(self, value: object) -> str:
+        return self._spellings(value)[0]
 
     def digest(self, value: object) -> str:
         return digest(self._spellings(value)[0])
@@ -87,10 +91,10 @@ class Provenance:
         if not isinstance(value, str):
             return spellings(value)
         text = TOKEN.sub(self._value_of, value) if "tok_" in value else value
-        is_encoded_url = "%" in text and text.lower().startswith(("http://", "https://"))
-        return [text, unquote(text)] if is_encoded_url else [text]
+        origin = _ORIGIN.match(text) if "%" in text else None  # decoded, an origin could name another host
+        return [text, origin[0] + unquote(text[origin.end() :])] if origin else [text]
 
-    def _value_of(self, token: Match[str]) -> str:
+    def _value_of(self, token: re.Match[str]) -> str:
         with suppress(UnknownToken):
             return self._tokens.value_of(token[0])
         return token[0]

@@ -8,14 +8,16 @@ from collections.abc import Iterator
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _LETTERS = rf"[^\W{_CJK}]++"
 # What joins two runs of letters into one address, path, account or number, so that neither run occurs whole.
-_JOINT = r"[-.+@/?=&%~]++|:(?=\d|//)/*+|'(?!s\b)|(?<=\d),(?=\d{3}(?!\d))"
-_WORD = re.compile(rf"({_LETTERS}(?:(?:{_JOINT}){_LETTERS})*+)/?|(\S)")
+_JOINT = r"[-.+@/?=&%~]++|:(?=\d|//)/*+|'(?!s\b)|(?<=\d),(?=\d{3}(?!\d))|[#!$*^|](?=[^\s@]{1,64}@)"
+_WORD = re.compile(rf"((?:(?<![\w-])-(?=\d))?{_LETTERS}(?:(?:{_JOINT}){_LETTERS})*+)/?|(\S)")
 # In `www.ann@a.example` the prefix is part of a mailbox's name.
 _PREFIX = re.compile(r"(?:https?://(?:www\.)?|www\.)(?![^/]*@)")
 _IS_STRUCTURED = re.compile(r"[@./\d]")
 # A link runs to where every client would end it. Ending it sooner could pass the trusted start of a hostile one.
+_START = r"(?:https?://|(?<![a-z0-9])www\.)"
 _LINK = re.compile(
-    r"""(?:https?://|(?<![a-z0-9])www\.)(?:(?!\]\()[^\s<>"，。；！？、）」]|["。](?=[a-z0-9@]))+""",
+    rf"""(?:=\s{{0,8}}|\()(?:"\s*({_START}[^"]*)|'\s*({_START}[^']*)|<({_START}[^>]*))"""  # in an attribute, to its end
+    rf"""|({_START}(?:(?!\]\()[^\s<>"，。；！？、）」]|["。](?=[a-z0-9])|[^\s<>](?=[^\s<>]{{0,256}}@))+)""",
     re.IGNORECASE,
 )
 
@@ -25,7 +27,11 @@ def spellings(value: object) -> list[str]:
     if isinstance(value, bool):
         return [str(value).lower()]
     if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value) and value.is_integer()):
-        return [f"{int(value)}{zeros}" for zeros in ("", ".0", ".00")]
+        return [
+            whole + zeros
+            for whole in dict.fromkeys([f"{int(value)}", f"{int(value):,}"])
+            for zeros in ("", ".0", ".00")
+        ]
     if isinstance(value, float):
         plain = repr(float(value))
         return [plain, f"{plain}0"] if plain[-2] == "." else [plain]
@@ -58,8 +64,8 @@ def is_structured(word: str) -> bool:
 
 
 def links_in(text: str) -> Iterator[str]:
-    for link in _LINK.findall(text) if "." in text or "//" in text else ():
-        link = link.rstrip(".,;:!?'`*_")
+    for found in _LINK.findall(text) if "." in text or "//" in text else ():
+        link = "".join(found).rstrip(".,;:!?'`*_")
         while link[-1] in ")]}" and link.count(link[-1]) > link.count("([{"[")]}".index(link[-1])]):
             link = link.rstrip(link[-1]).rstrip(".,;:!?'`*_")
         yield link

@@ -23,7 +23,8 @@ class Meter(Protocol):
 
     operation: "Operation"  # changed so that its response reports the usage
     prompt_tokens: int  # an estimate
-    most_tokens: int
+    most_output: int
+    model: str  # the one that the request names
 
     async def counted(self, result: "Result", settle: Settle) -> "Result":
         """Passes the result on, and calls `settle` once when it has ended."""

@@ -30,6 +30,7 @@ class ResultMask(NamedTuple):
     max_body: int
     operation: Operation
     retry_advice: str  # ends the refusal, if the result cannot be masked
+    on_masked: Callable[[bytes, bytes], None] | None = None  # takes a body or a piece of one, before and after
 
 
 @frozen

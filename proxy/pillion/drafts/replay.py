@@ -136,7 +136,8 @@ def _missing_context(call: Recorded, verdict: str, rule: Capability, labels: set
 def _was_settled_later(call: Recorded) -> bool:
     """Reports whether a record's verdict depends on more than the rules.
 
-    A stored response does not tell whether its write had been held, and a connector's refusal is not the rules'.
+    A stored response does not tell whether its write had been held, and a connector's or a step's refusal is not its
+    rule's.
     """
     notes = call.record["notes"]
-    return "replayed" in notes or (call.record["decision"] == "refuse" and "connector" in notes)
+    return "replayed" in notes or (call.record["decision"] == "refuse" and ("connector" in notes or "steps" in notes))

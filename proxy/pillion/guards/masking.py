@@ -1,11 +1,12 @@
 """Hides a rule's kinds, patterns and fields in a request. What it cannot read, it refuses."""
 
-from functools import cache
+from functools import cache, partial
 
 from pillion.core.errors import refusal_to_mask
 from pillion.core.verdict import Allow, Refuse, Verdict
 from pillion.guards.guard import Guard, GuardContext
 from pillion.guards.permitted import Permitted
+from pillion.masking.chat_cache import SHORTEST_REQUEST, ChatCache
 from pillion.masking.headers import mask_headers
 from pillion.masking.masker import Masker
 from pillion.masking.styles import Blocked
@@ -43,6 +44,7 @@ class RequestMask(Guard):
     def __init__(self, context: GuardContext) -> None:
         super().__init__(context)
         self._maskers = Maskers(context, for_responses=False)
+        self._chats = ChatCache()
 
     @staticmethod
     def applies(capability: Capability, policy: Policy) -> bool:
@@ -51,6 +53,9 @@ class RequestMask(Guard):
     def decide(self, call: Permitted) -> Verdict[Permitted]:
         if not (masker := self._maskers.of(call)):
             return Allow(call)
+        if call.operation.model_api and call.operation.weight > SHORTEST_REQUEST:
+            owner = call.principal.key, call.agent.roles, self._context.key.tokens.newest_key
+            masker = replace(masker, for_chats=partial(self._chats.mask, owner=owner))
         try:
             operation = call.operation.with_headers(mask_headers(masker, call.operation.headers, of_request=True))
             return Allow(replace(call, operation=operation.masked(masker, self._max_body)))

@@ -22,7 +22,7 @@ from pillion.wire.values import replace
 _OVERLAP = 128
 
 
-def _refusal() -> Refusal:
+def masked_value_refusal() -> Refusal:
     detail = (
         "This write holds a masked value, which would be saved in place of the real one, so it was not made. "
         "Leave out the fields that you saw masked, and send only what you mean to change."
@@ -52,8 +52,10 @@ class WriteBackGuard(Guard):
         if call.capability.allow_masked or call.agent.name not in self._context.policy.agents_given_masks:
             return Allow(call)
         url = target.url if isinstance(target := rest.target, UrlTarget) else None
-        if any(map(has_placeholder, (*((url.path, url.query or "") if url else ()), self._text(rest)))):
-            return Refuse(_refusal())
+        if any(
+            map(has_placeholder, (*((url.path, url.query or "") if url else ()), text_of_request(rest, self._max_body)))
+        ):
+            return Refuse(masked_value_refusal())
         media, body = MediaType.of(rest.headers), call.operation.body
         if isinstance(body, Stream) and (
             media.is_json or media.is_form or media.is_markup or media.name.startswith("text/")
@@ -61,11 +63,12 @@ class WriteBackGuard(Guard):
             call = replace(call, operation=replace(call.operation, body=body.through(_watched)))
         return Allow(call)
 
-    def _text(self, operation: Operation) -> str:
-        with suppress(Unreadable):
-            plain = operation.content(self._max_body) if isinstance(operation.body, bytes) else b""
-            return plain.decode(charset_of(MediaType.of(operation.headers), plain), "replace")
-        return ""
+
+def text_of_request(operation: Operation, max_body: int) -> str:
+    with suppress(Unreadable):
+        plain = operation.content(max_body) if isinstance(operation.body, bytes) else b""
+        return plain.decode(charset_of(MediaType.of(operation.headers), plain), "replace")
+    return ""
 
 
 async def _watched(body: Stream) -> Chunks:
@@ -73,6 +76,6 @@ async def _watched(body: Stream) -> Chunks:
     tail = ""
     async for chunk in body:
         if has_placeholder(f"_{(text := tail + chunk.decode('latin-1'))}_"):
-            raise _refusal()
+            raise masked_value_refusal()
         tail = text[-_OVERLAP:]
         yield chunk

@@ -6,14 +6,19 @@ from dataclasses import replace
 from pillion.masking.formats.documents import mask_document
 from pillion.masking.formats.plain import mask_plain
 from pillion.masking.masker import Masker
-from pillion.masking.streams.events import EVENTS, EventStream
+from pillion.masking.streams.events import EVENTS, EventStream, FramedStream
 from pillion.wire.errors import Unreadable
+from pillion.wire.framings import framing_of
 from pillion.wire.headers import MediaType
 from pillion.wire.multipart import Multipart, Part
-from pillion.wire.text import as_bytes, as_text, charset_of
+from pillion.wire.text import as_bytes, as_text, charset_of, is_binary
 
 
 def mask_body(masker: Masker, body: bytes, media: MediaType) -> bytes:
+    if masker.passes_binary and is_binary(media, body):
+        return body
+    if body and (framing := framing_of(media, body, len(body))):
+        return FramedStream(masker, framing, len(body)).feed(body, final=True)
     if media.is_multipart and body:
         return _mask_multipart(masker, Multipart.parse(body, media))
     charset = charset_of(media, body)
@@ -30,6 +35,8 @@ def mask_body(masker: Masker, body: bytes, media: MediaType) -> bytes:
 def mask_text(masker: Masker, text: str, media: MediaType) -> str:
     if EVENTS.match(text):
         return EventStream(masker, limit=len(text)).feed(text, final=True)
+    if masker.for_chats and text.startswith("{"):
+        return masker.for_chats(masker, text)
     return mask_document(masker, text, media)
 
 

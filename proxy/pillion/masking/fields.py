@@ -10,6 +10,7 @@ _CREDENTIAL = re.compile(
 )
 _REPEAT = re.compile(r"[_:][0-9]+$")  # a second column called `name` becomes `name_2`, or in SQLite `name:1`
 _PATH_MARKS = re.compile(r"[.\[\]]+")
+_IGNORED = str.maketrans("", "", " _-")
 
 
 @lru_cache(maxsize=4096)
@@ -29,11 +30,16 @@ class Fields:
         `name` covers that field at any depth; `customer.name` only the one directly under `customer`.
         """
         self._labels = {_steps(name): field_label(name) for name in names}
+        self._last_steps = {steps[-1] for steps in self._labels if steps}
         self._longest = max(map(len, self._labels), default=0)
         self._credentials = credentials
 
     def __bool__(self) -> bool:
         return bool(self._labels) or self._credentials
+
+    def may_be_named_in(self, text: str) -> bool:
+        """Makes a quick check of whether a text could hold one of the listed fields' names."""
+        return bool(self._last_steps) and any(map(text.casefold().translate(_IGNORED).__contains__, self._last_steps))
 
     def cover(self, path: Sequence[str]) -> str | None:
         """Returns the label of the field that hides the value at the end of `path`, if one does."""

@@ -23,6 +23,7 @@ class Tokens:
 
     def use(self, keys: Mapping[bytes, bytes]) -> None:
         """Sets the keys, by their ids. The first one makes new tokens."""
+        self.newest_key = next(iter(keys), b"")
         self._ciphers = {key_id: AESSIV(key) for key_id, key in keys.items()}
 
     def token_for(self, kind: str, value: str) -> str:

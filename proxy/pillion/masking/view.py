@@ -1,7 +1,8 @@
 """A text as its reader will understand it, with a way back to each original character.
 
-JSON escapes (at any depth of nesting), percent-encoding and HTML entities are undone, and full-width characters
-are folded, whatever format the text claims to have. Detectors read the view; edits go to the original.
+JSON escapes (at any depth of nesting), Markdown escapes, percent-encoding and HTML entities are undone, terminal
+colours are left out, and full-width characters are folded, whatever format the text claims to have.
+Detectors read the view; edits go to the original.
 """
 
 import html
@@ -18,7 +19,7 @@ _HARDENED = str.maketrans({soft: hard for hard, soft in _SOFTENED.items()} | {_S
 
 _INVISIBLE = "\u200b\u200c\u200d\u200e\u200f\u202a\u202c\u202d\u2060\ufeff\u00ad"
 _ESCAPE = re.compile(
-    r'\\\\*+(?:u[0-9a-fA-F]{4}|[nrtbf/"])?'
+    r'\\\\*+(?:u001[bB]\[[0-9;]{0,32}[mK]|u[0-9a-fA-F]{4}|[nrtbf/"_.+@()*-])?|\x1b\[[0-9;]{0,32}[mK]'
     r"|%(?:[C-Dc-d][0-9A-Fa-f]%[89ABab][0-9A-Fa-f]|[Ee][0-9A-Fa-f](?:%[89ABab][0-9A-Fa-f]){2}"
     r"|(?:25){0,2}(?:[2-7][0-9A-Fa-f]|0[9ADad]))"
     r"|&(?:amp;)?(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-z]{2,8});"
@@ -37,6 +38,8 @@ _FOLDABLE = re.compile("[" + "".join(map(chr, _FOLDED)) + "]+")
 
 @lru_cache(maxsize=4096)
 def _meaning(escape: str) -> str:
+    if "[" in escape:
+        return ""
     if escape[0] == "\\":
         tail = escape.lstrip("\\")
         if not tail or (tail == '"' and len(escape) % 2):  # backslashes that escape only each other
@@ -64,24 +67,31 @@ def fold(text: str) -> str:
 
 
 class View:
-    __slots__ = ("_ends", "_shifts", "_unescaped", "text")
+    __slots__ = ("_ends", "_invisible", "_shifts", "_unescaped", "text")
 
     def __init__(self, original: str) -> None:
         self._ends = [0]  # where in the view each escape ends...
         self._shifts = [0]  # ...and how far the original is ahead from there on
-        escaped = "\\" in original or "%" in original or "&" in original or not original.isascii()
+        self._invisible: dict[int, int] = {}  # how far it is ahead just before each place where something is left out
+        escaped = "\\" in original or "\x1b" in original or "%" in original or "&" in original or not original.isascii()
         self._unescaped = _ESCAPE.sub(self._undo, original) if escaped else original
         self.text = fold(self._unescaped)
 
     def _undo(self, escape: re.Match[str]) -> str:
         meaning = _meaning(escape[0]) if len(escape[0]) < 64 else _meaning.__wrapped__(escape[0])
         shift = self._shifts[-1] + len(escape[0]) - len(meaning)
+        if not meaning:
+            self._invisible.setdefault(escape.end() - shift, self._shifts[-1])
         self._ends.append(escape.end() - shift)
         self._shifts.append(shift)
         return meaning
 
     def original_offset(self, offset: int) -> int:
         return offset + self._shifts[bisect_right(self._ends, offset) - 1]
+
+    def original_end(self, offset: int) -> int:
+        """Maps the end of a value, so that a colour code after it stays outside."""
+        return offset + self._invisible[offset] if offset in self._invisible else self.original_offset(offset)
 
     def value(self, start: int, end: int) -> str:
         value = self._unescaped[start:end]

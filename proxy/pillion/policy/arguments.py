@@ -169,14 +169,16 @@ OrTrue = Annotated[
 ]
 
 
-class Allowance(Model):
-    max: Annotated[float, Field(strict=True, gt=0, le=1e12)]
+class Window(Model):
+    """Over what time, and for whom, a sum is kept."""
+
     per: Duration
     shared: StrictBool = False  # one sum for every agent, in place of one each
     per_user: StrictBool = False
 
 
-class Budget(Allowance):
+class Budget(Window):
+    max: Annotated[float, Field(strict=True, gt=0, le=1e12)]
     argument: str
 
 

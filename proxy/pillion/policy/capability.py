@@ -10,7 +10,7 @@ from pydantic import Field, StrictBool, ValidationInfo, field_validator, model_v
 
 from pillion.core.labels import UNTRUSTED
 from pillion.core.operation import Effect
-from pillion.policy.arguments import Allowance, Budget, GraphQl, OrTrue, Parameters
+from pillion.policy.arguments import Budget, GraphQl, OrTrue, Parameters
 from pillion.policy.conditions import Expression, When
 from pillion.policy.context import REQUEST_URL, Fact, FactName, Requirement
 from pillion.policy.data_scope import Mask, Sql
@@ -32,6 +32,7 @@ from pillion.policy.schema import (
     key_error,
 )
 from pillion.policy.secrets import HeaderName, HeaderValue
+from pillion.policy.token_budgets import Allowance
 from pillion.wire.headers import HOP_BY_HOP
 
 Roles = OneOrMore[Role]

@@ -9,7 +9,7 @@ from pillion.core.operation import Effect
 from pillion.masking.spans import Kind
 from pillion.policy.arguments import OrTrue
 from pillion.policy.capability import Capability, Roles
-from pillion.policy.data_scope import KindName, Mask
+from pillion.policy.data_scope import Binary, KindName, Mask
 from pillion.policy.issuers import Issuer
 from pillion.policy.match import SAFE_METHODS, Addresses, Globs, Methods
 from pillion.policy.patterns import Host, is_within
@@ -24,8 +24,11 @@ class RequiredMask(Model):
     request: OneOrMore[KindName] = ()
     response: OneOrMore[KindName] = ()
     fields: OneOrMore[str] = ()
+    binary: Binary = "refuse"
 
     def missing_from(self, mask: Mask | None) -> Iterator[str]:
+        if self.model_fields_set and self.binary == "refuse" and mask and mask.binary == "pass":
+            yield "may not let binary bodies pass its mask"
         for key in "request", "response", "fields":
             needed, given = (set(getattr(each, key, ())) for each in (self, mask))
             if key != "fields":

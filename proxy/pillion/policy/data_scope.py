@@ -1,7 +1,7 @@
 """The keys that limit the data that a capability shows: masks on bodies, and the scope of SQL."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -28,6 +28,7 @@ def _expression(text: str) -> str:
 
 
 KindName = Annotated[AnyCase[str], matching(r"\w{1,64}", "a name of letters, digits and underscores")]
+Binary = AnyCase[Literal["refuse", "pass"]]
 Styles = Annotated[
     dict[KindName, AnyCase[Style]],
     BeforeValidator(lambda v: v if isinstance(v, dict) else {"default": v}),
@@ -41,6 +42,7 @@ class Mask(Model):
     fields: OneOrMore[Annotated[str, matching(r".*[^\W\d].*", "a field's name")]] = ()
     patterns: dict[KindName, Annotated[str, AfterValidator(_expression)]] = Field(default_factory=dict)
     style: Styles = Field(default_factory=dict)
+    binary: Binary = "refuse"
 
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:
@@ -86,7 +88,7 @@ class Mask(Model):
             return by_label.get(label_of(kind), default)(kind, value)
 
         patterns = [detector for name, detector in self.detectors.items() if name in wanted]
-        return Masker(Finder(wanted, patterns), stand_in, Fields(self.fields))
+        return Masker(Finder(wanted, patterns), stand_in, Fields(self.fields), passes_binary=self.binary == "pass")
 
 
 class Sql(Model):

@@ -5,11 +5,11 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from pillion.core.operation import Effect
-from pillion.policy.arguments import Allowance
 from pillion.policy.capability import Capability
 from pillion.policy.match import Match
 from pillion.policy.operations import Pin
 from pillion.policy.schema import NamedEntry, key_error
+from pillion.policy.token_budgets import Allowance
 
 
 class ProxiedCapability(Capability):

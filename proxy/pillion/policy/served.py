@@ -7,7 +7,6 @@ from typing import Literal, Self
 from pydantic import field_validator, model_validator
 
 from pillion.core.operation import Effect
-from pillion.policy.arguments import Allowance
 from pillion.policy.capability import Capability, with_two_minutes
 from pillion.policy.data_scope import Sql
 from pillion.policy.match import SAFE_METHODS
@@ -15,6 +14,7 @@ from pillion.policy.operations import Pin, Publish, Query, Request, Subscribe
 from pillion.policy.problems import suggestion
 from pillion.policy.routes import Routed, Routes
 from pillion.policy.schema import AnyCase, Count, key_error
+from pillion.policy.token_budgets import Allowance
 
 
 class ServedCapability(Capability):

@@ -39,7 +39,7 @@ class JsonOperation(Operation):
 
     def masked(self, masker: Masker, max_body: int) -> Self:
         plain = self.content(max_body).decode()
-        masked = mask_json(masker, plain)
+        masked = (masker.for_chats or mask_json)(masker, plain)
         return self if masked == plain else replace(self, values=exact_json.loads(masked), body=masked.encode())
 
     def for_result_mask(self, masker: Masker) -> Self:

@@ -8,7 +8,7 @@ from pillion.core.refusal import Code, Refusal, unsent_for_want_of_a_store
 from pillion.core.result import Outcome, Result
 from pillion.guards.arguments import UNITS, amount_of
 from pillion.guards.permitted import Permitted
-from pillion.policy.arguments import Allowance, Budget
+from pillion.policy.arguments import Budget, Window
 from pillion.policy.capability import Capability, Retry
 from pillion.policy.policy import Policy
 from pillion.stages.limits import user_part
@@ -19,7 +19,7 @@ from pillion.tasks.spending import Spending
 Budgets = Callable[[str, float], Spending]  # by account and window
 
 
-def account_of(call: Permitted, allowance: Allowance) -> str:
+def account_of(call: Permitted, allowance: Window) -> str:
     account = call.capability.name if allowance.shared else f"{call.capability.name}/{call.agent.name}"
     return account + user_part(call, allowance)
 

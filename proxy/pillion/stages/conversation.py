@@ -139,7 +139,7 @@ def _has_succeeded(result: Result) -> bool:
 
 @dataclass
 class StoredResultLabels(Stage):
-    """Labels the conversation that receives a stored result, which need not be the one that made the call."""
+    """Adds a stored result's labels and trust to the conversation that receives it, whoever made the call."""
 
     conversations: Conversations
 
@@ -148,7 +148,7 @@ class StoredResultLabels(Stage):
 
     @staticmethod
     def applies(capability: Capability, policy: Policy) -> bool:
-        return bool(policy.labels_of(capability))
+        return bool(policy.labels_of(capability) or capability.trusted_fields)
 
     async def __call__(self, call: Permitted) -> Result:
         try:
@@ -159,6 +159,13 @@ class StoredResultLabels(Stage):
             raise
         if result.is_stored:
             await self._label(call)
+        if result.is_stored and call.capability.trusted_fields and isinstance(result.body, bytes):
+            with suppress(Unreadable):
+                data, changes = result.data_in(await result.document(self.max_body)), Changes(self.context, call)
+                work = partial(changes.from_result, data, clock.now(), has_succeeded=_has_succeeded(result))
+                await self.conversations.add(
+                    call.principal, await offload_if_large(len(result.body) * _COST_PER_BYTE, work)
+                )
         return result
 
     def _label(self, call: Permitted) -> Awaitable[None]:

@@ -20,13 +20,13 @@ from pillion.wire.headers import MediaType
 from pillion.wire.stream import discard, read_whole
 from pillion.wire.values import replace
 
-ReadFact = Callable[[Permitted, str, Capability, dict[str, Any]], Awaitable[Result]]
+ReadFact = Callable[[Permitted, str, Capability, dict[str, Any], set[str]], Awaitable[Result]]
 
 
 @dataclass(frozen=True)
 class FactFetcher:
     context: GuardContext
-    read: ReadFact  # takes the call, the fact's name, its source and its arguments
+    read: ReadFact  # takes the call, the fact's name, its source, its arguments, and those that audit must not show
 
     async def fetch_all(self, call: Permitted) -> tuple[dict[str, Any], Refusal | None]:
         """Returns the facts that could be fetched, and the refusal for the first that could not."""
@@ -51,8 +51,11 @@ class FactFetcher:
         source = self.context.policy.capabilities[fact.capability]
         try:
             values = {key: each.value(*scope_of(each, call, self.context.key)) for key, each in fact.args.items()}
-            reading = self.read(call, name, source, _as_json(values))
+            withheld = {key for key, each in fact.args.items() if "facts" in each.variables or each.seen}
+            reading = self.read(call, name, source, _as_json(values), withheld)
         except (Undecidable, Unreadable) as why:
+            if any(call.context.facts[needed] is None for needed in fact.needs):
+                return None
             detail = f'Nothing was sent: the rule looks up "{name}" from this call, and cannot, because {why}.'
             raise Refusal(Code.BAD_ARGUMENTS, detail) from None
         try:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pillion.core.refusal import Code, Refusal
 from pillion.core.result import Result
 from pillion.guards.permitted import Permitted
-from pillion.policy.arguments import Allowance
+from pillion.policy.arguments import Window
 from pillion.policy.capability import Capability, Limit
 from pillion.policy.policy import Policy
 from pillion.stages.rates import Rates
@@ -14,7 +14,7 @@ from pillion.stages.stage import Journey, Stage, enforce
 from pillion.tasks.task import subject_digest
 
 
-def user_part(call: Permitted, limit: Limit | Allowance | None) -> str:
+def user_part(call: Permitted, limit: Limit | Window | None) -> str:
     """Returns what sets one end user's count apart. Calls without a user share one count."""
     return f"/user:{subject_digest(call.principal.user_id)[:32]}" if limit and limit.per_user else ""
 

@@ -32,9 +32,10 @@ class UserPromptCapture(Stage):
 
     async def __call__(self, call: Permitted) -> Result:
         policy, api = self.context.policy, call.operation.model_api
-        for_reflection = policy.reflects and not call.capability.reflect and not call.is_internal
+        for_reflection = policy.reflects and not call.capability.reflect
         for_provenance = policy.tracking(call.agent).words
-        if not api or not (for_reflection or for_provenance):
+        # A flow builds its prompts from the agent's arguments and from results, so they are not the user's.
+        if not api or call.is_internal or not (for_reflection or for_provenance):
             return await self.onward(call)
         call, request = await peek(call, self.max_body)
 

@@ -31,7 +31,9 @@ class HoldContext:
             facts=dict(call.context.facts),
             said=list(filter(None, dict.fromkeys([*conversation.words.messages, *asserted])))[-_MESSAGES_KEPT:],
             labels=list(conversation.summary.labels),
-            untrusted=[{"value": value, "first_seen": at and at._asdict()} for value, at in sources.items()],
+            untrusted=[
+                {"value": provenance.text_of(value), "first_seen": at and at._asdict()} for value, at in sources.items()
+            ],
         )
 
     def covers(self, call: Permitted) -> bool:

@@ -19,7 +19,7 @@ _REFUSALS = {
         Code.RETRY_EXHAUSTED,
         "This write has failed as many times as its rule allows, and was not sent again. Stop, and report the failure.",
     ),
-    Repeat.REJECTED: (Code.APPROVAL_REJECTED, "An operator rejected this write, and it was not sent. Do not retry it."),
+    Repeat.REJECTED: (Code.APPROVAL_REJECTED, "An operator rejected this call, and it was not sent. Do not retry it."),
     Repeat.POSSIBLE_DUPLICATE: (
         Code.POSSIBLE_DUPLICATE,
         "The same write already succeeded a short while ago, and was not sent again.",
@@ -60,7 +60,7 @@ def refusal_for(repeat: Repeat, task: Task, *, is_a_tool: bool = False) -> Refus
 
 def paused(write_id: str, journal: bytes = b"") -> Paused:
     detail = (
-        "This flow is paused: one of its writes has NOT been sent, and waits for an operator's approval. Do not report "
+        "This flow is paused: one of its calls has NOT been sent, and waits for an operator's approval. Do not report "
         "it as done. The flow goes on by itself once that is decided; the same call, made later, fetches the outcome."
     )
     return Paused(detail, write_id, journal)

@@ -20,7 +20,14 @@ HOP_BY_HOP = frozenset(
     | {"proxy-authenticate", "proxy-authorization"}
 )
 # Computed over a body's exact bytes, so untrue once the body is changed.
-_DIGESTS = ("etag", "content-md5", "digest", "content-digest", "repr-digest", "accept-ranges")
+DIGESTS = (
+    *("etag", "content-md5", "digest", "content-digest", "repr-digest", "accept-ranges", "x-goog-hash", "x-amz-crc32"),
+    *("x-ms-blob-content-md5", "x-ms-content-crc64", "x-oss-hash-crc64ecma"),
+    *(
+        f"x-amz-checksum-{each}"
+        for each in "crc32 crc32c crc64nvme md5 sha1 sha256 sha512 xxhash3 xxhash64 xxhash128 type".split()
+    ),
+)
 
 
 def end_to_end(headers: Headers | list[tuple[str, str]]) -> Headers:
@@ -53,7 +60,7 @@ def edited(headers: Headers, *, drop: Iterable[str] = (), put: Mapping[str, str]
 
 def for_new_body(headers: Headers, body: bytes | None) -> Headers:
     """Headers made true for a body that was decoded and changed. `None` is a body whose length is not yet known."""
-    copy = edited(headers, drop=(*_DIGESTS, "content-encoding"))
+    copy = edited(headers, drop=(*DIGESTS, "content-encoding"))
     if body is None:
         copy.popall("content-length", None)
     else:
@@ -108,6 +115,10 @@ class MediaType:
     @property
     def is_table(self) -> bool:
         return self.name.endswith(("/csv", "/tab-separated-values"))
+
+    @property
+    def is_json_lines(self) -> bool:
+        return self.name.endswith(("ndjson", "/jsonl", "jsonlines", "json-lines"))
 
     @property
     def is_event_stream(self) -> bool:

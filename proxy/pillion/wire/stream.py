@@ -49,10 +49,8 @@ class Stream:
         return self.after(first)
 
     async def head_start(self, seconds: float, size: int) -> tuple[bytes, "Stream | None"]:
-        """Returns what arrives within `seconds`, or the first chunk if that takes longer; and the rest, unless that was
-        all.
-        """
-        deadline, start = asyncio.get_running_loop().time() + seconds, b""
+        """Returns what arrives within `seconds`, but at least one chunk; and the rest, unless that was all."""
+        deadline, start = asyncio.get_running_loop().time() + seconds, bytearray()
         waiting = asyncio.ensure_future(anext(self._chunks, None))
 
         async def rest() -> Chunks:
@@ -73,12 +71,13 @@ class Stream:
                     break
                 if (chunk := waiting.result()) is None:
                     await close()
-                    return start, None
-                start, waiting = start + chunk, asyncio.ensure_future(anext(self._chunks, None))
+                    return bytes(start), None
+                start += chunk
+                waiting = asyncio.ensure_future(anext(self._chunks, None))
         except BaseException:
             await close()
             raise
-        return start, Stream(rest(), close)
+        return bytes(start), Stream(rest(), close)
 
     def after(self, first: bytes) -> "Stream":
         async def resumed(rest: Stream) -> Chunks:
@@ -87,6 +86,26 @@ class Stream:
                 yield chunk
 
         return self.through(resumed)
+
+
+async def with_pauses(body: Stream, patience: Callable[[], float | None]) -> AsyncGenerator[bytes | None, None]:
+    """Yields a stream's chunks, and None whenever it has been silent for `patience()` seconds, unless that is None."""
+    chunks = aiter(body)
+    while True:
+        if (seconds := patience()) is None:
+            chunk = await anext(chunks, None)
+        else:
+            waiting = asyncio.ensure_future(anext(chunks, None))
+            try:
+                if not (await asyncio.wait([waiting], timeout=seconds))[0]:
+                    yield None
+                chunk = await waiting
+            finally:
+                if waiting.cancel():
+                    await asyncio.gather(waiting, return_exceptions=True)
+        if chunk is None:
+            return
+        yield chunk
 
 
 async def read_whole(body: bytes | Stream, limit: int) -> bytes:

@@ -4,12 +4,15 @@ import codecs
 import re
 from collections.abc import Callable
 
-from pillion.wire.errors import Unreadable
+from pillion.wire.errors import NotText, Unreadable
 from pillion.wire.headers import MediaType
 
 _DECLARED_INSIDE = re.compile(rb"""<(?:\?xml[^>]*\sencoding|meta[^>]*charset)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 # The WHATWG Encoding Standard reads these labels as their supersets, and so do the servers that send them.
 _SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "ascii": "utf-8"}
+_CONTROL = re.compile(rb"[\x00-\x06\x0e-\x1a]")
+_UTF16_MARKS = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
+AWS_EVENT_STREAM = "application/vnd.amazon.eventstream"
 _NOT_CHARSETS = frozenset({"idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined"})
 
 
@@ -26,9 +29,19 @@ def charset_of(media: MediaType, start: bytes) -> str:
         name = "undefined"
     if name in _NOT_CHARSETS:
         raise Unreadable("its charset is not known")
-    if name == "utf-16" and start and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if name == "utf-16" and start and not start.startswith(_UTF16_MARKS):
         return "utf-16-le"
     return _SUPERSETS.get(name, name)
+
+
+def is_binary(media: MediaType, start: bytes) -> bool:
+    """Reports whether a body is not text at all. Text in a wrong or undeclared charset is still text."""
+    if media.name.startswith("application/x-git-"):  # its lines carry their lengths, and its packs are compressed
+        return True
+    is_called_text = media.name.startswith("text/") or media.is_json or media.is_markup or media.is_form
+    if is_called_text or media.is_multipart or media.name == AWS_EVENT_STREAM or start.startswith(_UTF16_MARKS):
+        return False
+    return start.startswith(b"%PDF-") or bool(_CONTROL.search(start, 0, 8192))
 
 
 def as_text(body: bytes, charset: str = "utf-8") -> str:
@@ -66,7 +79,7 @@ def _decoded(decode: Callable[..., str], charset: str, *arguments: object) -> st
     try:
         text = decode(*arguments)
     except UnicodeError:
-        raise Unreadable(f"it is not {charset} text") from None
+        raise NotText(f"it is not {charset} text") from None
     if "\0" in text:
-        raise Unreadable(f"it is binary, not {charset} text")
+        raise NotText(f"it is binary, not {charset} text")
     return text

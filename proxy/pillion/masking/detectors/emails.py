@@ -15,6 +15,14 @@ _REMOTE_LOGIN = re.compile(r"\b(?:ssh|sftp|mosh|ssh-copy-id)(?: -\w+(?: [^\s-]\S
 _REMOTE_PATH = re.compile(r":(?:[~/]|[\w.-]+/)")
 _FILE_ENDINGS = frozenset("png jpg jpeg gif svg webp avif ico js mjs css json yaml yml txt html tgz gz service".split())
 _MAX_NAME = 128
+_VERSION = re.compile(r"@v?[0-9]+\.[0-9]+[.-]")  # react@19.0.0-rc.canary
+_MESSAGE_ID = re.compile(
+    r"(?:message[-_]?id|in[-_]?reply[-_]?to|references|content[-_]?id|cid)"
+    r"""["'\x01:= ,\[]+(?:value["'\x01: ]+)?(?:<[^<>]*>[ ,"]*)*<?\Z""",
+    re.I,
+)
+_GENERATED_NAME = re.compile(r"(?=(?:\D*\d){8})[\w+=$.-]{20,}\Z")
+_CODE_AFTER = re.compile(r"\((?:\)|[\w.]+[,)=])")  # a@b.dot(c), but not ann@a.example(work phone)
 
 
 def find_emails(text: str) -> list[Hit]:
@@ -31,6 +39,12 @@ def find_emails(text: str) -> list[Hit]:
         is_login = _USER_OF_URL.search(text, floor, at) or (
             text[start - 1 : start] == " " and _REMOTE_LOGIN.search(text, floor, start)
         )
-        if not is_login and not _REMOTE_PATH.match(text, end, end + 64):
+        in_brackets = text[start - 1 : start] == "<" and text[end : end + 1] == ">"
+        is_a_message_id = (in_brackets or text[start - 4 : start] == "cid:") and (
+            _MESSAGE_ID.search(text, max(start - 512, 0), start)
+            or (_GENERATED_NAME.match(text, start, at) and text[start - 2 : start - 1] != " ")
+        )
+        is_other = is_a_message_id or _VERSION.match(text, at) or _CODE_AFTER.match(text, end)
+        if not is_login and not is_other and not _REMOTE_PATH.match(text, end, end + 64):
             hits.append((start, end, Kind.EMAIL))
     return hits

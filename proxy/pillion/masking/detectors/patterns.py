@@ -1,5 +1,6 @@
 """Values of a shape that a rule defines. RE2 takes time linear in the text, whatever the pattern."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import re2
@@ -7,6 +8,7 @@ import re2
 from pillion.masking.spans import Hit
 
 LONGEST_IN_A_STREAM = 256  # characters
+_BRANCHES = 16
 
 
 def compiled(expression: str) -> Any:
@@ -23,7 +25,7 @@ class PatternDetector:
     """Hides the whole match, or only the group named `value` if there is one."""
 
     def __init__(self, kind: str, expression: str) -> None:
-        self._kind = kind
+        self._kind, self.expression = kind, expression
         self._expression = compiled(expression)
         self._group = self._expression.groupindex.get("value", 0)
         try:
@@ -42,3 +44,26 @@ class PatternDetector:
             if self._lowest[: len(head)] <= head <= self._highest:
                 return start
         return len(text)
+
+
+class PatternGroup:
+    """Many patterns behind one search for any of them, so that those which do not occur cost nothing each."""
+
+    def __init__(self, patterns: Sequence[PatternDetector]) -> None:
+        options = re2.Options()
+        options.log_errors, options.never_capture, options.max_mem = False, True, 64 * 1024**2
+        try:
+            self._any = re2.compile("|".join(f"(?:{each.expression})" for each in patterns).encode(), options)
+        except re2.error:  # together they are too large
+            self._any = None
+        size = -(-len(patterns) // _BRANCHES)
+        self._parts: Sequence[Callable[[str], list[Hit]]] = (
+            [PatternGroup(patterns[start : start + size]) for start in range(0, len(patterns), size)]
+            if size > 1
+            else patterns
+        )
+
+    def __call__(self, text: str) -> list[Hit]:
+        if self._any and not self._any.search(text.encode(errors="replace")):
+            return []
+        return [hit for part in self._parts for hit in part(text)]

@@ -7,13 +7,16 @@ from pillion.masking.finder import Finder
 from pillion.masking.formats import json_text
 from pillion.masking.formats.forms import mask_form
 from pillion.masking.formats.markup import mask_markup
-from pillion.masking.formats.plain import mask_plain
-from pillion.masking.formats.tables import find_headings, mask_table
+from pillion.masking.formats.plain import labelled_fields, mask_plain
+from pillion.masking.formats.prose import structure_edits
+from pillion.masking.formats.tables import HEADINGS_WITHIN, find_headings, mask_table
 from pillion.masking.masker import Masker
+from pillion.masking.spans import apply
 from pillion.wire.headers import MediaType
 
 MARKUP = re.compile(r"\ufeff?\s*<[\w?!]")
 _FORM = re.compile(r"[\w.%\[\]+-]+=[^\s&]*+(?:&[^\s&]*+)*+")
+_RULER_BELOW = re.compile(r"[ \t|:+]*-{2,}")  # which makes it a table in prose, and not CSV
 _JSON_INSIDE = re.compile(r'\{\s*"')
 
 
@@ -26,10 +29,15 @@ def mask_document(masker: Masker, text: str, media: MediaType) -> str:
         return mask_markup(masker, text)
     if media.is_form or _FORM.fullmatch(text):
         return mask_form(masker, text)
-    if headings := find_headings(masker, text, declared=media.is_table):
+    if (
+        "```" not in text[:HEADINGS_WITHIN]
+        and (headings := find_headings(masker, text, declared=media.is_table))
+        and not _RULER_BELOW.match(text, headings.end)
+    ):
         return mask_rows(masker, text, headings.delimiter, headings.start)
     return mask_rows(masker, text, ",") if media.is_table else mask_plain(masker, text)
 
 
 def mask_rows(masker: Masker, text: str, delimiter: str, start: int = 0) -> str:
-    return mask_plain(replace(masker, finder=Finder()), mask_table(masker, text, delimiter, start))
+    text = mask_table(masker, text, delimiter, start)
+    return apply(text, [*structure_edits(masker, text), *labelled_fields(masker, text)])

@@ -11,13 +11,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import repeat
 
+import re2
+
+from pillion.masking.formats.base64_text import base64_edits, unwrapped, wrapped_like
+from pillion.masking.formats.json_labels import SECRET_DATA, labels_by_position
 from pillion.masking.formats.plain import labelled_fields
 from pillion.masking.masker import Masker
-from pillion.masking.spans import Edit, apply
+from pillion.masking.spans import Edit, Kind, apply
 from pillion.wire import exact_json
-from pillion.wire.errors import Unreadable
-
-MAX_STRING_NESTING = 4  # JSON in a string of JSON in a string…
 
 _SCALAR = r'"(?:[^"\\]++|\\.?)*+"?|-?[0-9]++(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]*+)?|true|false|null|NaN|-?Infinity'
 # "[1] Smith" and "[2026-01-02] started" open with a bracket too, so an array must hold up until an object or the end.
@@ -31,6 +32,11 @@ _ALONE = re.compile(rf"(?:{_SCALAR})[ \t]*+(?![^\r\n])")
 _PROSE = re.compile(r'(?:[^\r\n{]++|\{(?!\s*+"))++')
 _TOKEN = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+"?)(\s*:)?|[{}\[\]]|[^\s"{}\[\],:\ufeff]+', re.DOTALL)
 _NEEDS_ESCAPING = re.compile(r'[^ -~]|["\\]')
+_STRUCTURE = re.compile(r"[:=：<\\]")
+# A heading that makes a phone number or a secret of what stands below it.
+_TABLE_IN_A_STRING = re2.compile(
+    rb"(?i)(?:phone|mobile|tel|fax|ssn|card|password|secret|token|key)s?[* ]*(?:[,;|]|\\t|\\[rn]|</t[hd]>)|kind: Secret"
+)
 _BEFORE_NUMBER = frozenset(":,[-. \t\r\n")
 _NUMBER_OR_WORD = re.compile(r"[-+.0-9eE]+|true|false|null")
 
@@ -49,15 +55,26 @@ def is_scalar(text: str) -> bool:
     return bool(_TOKEN.fullmatch(text.strip())) and exact_json.is_json(text)
 
 
-def mask_json(masker: Masker, text: str, *, nesting: int = 0) -> str:
-    return apply(text, json_edits(masker, text, nesting))
+def mask_json(masker: Masker, text: str) -> str:
+    return apply(text, json_edits(masker, text))
 
 
-def json_edits(masker: Masker, text: str, nesting: int = 0) -> list[Edit]:
-    edits = masker.edits(text, escaped)
-    if masker.fields or not all(map(_inside_a_value, repeat(text), edits)):
-        edits = list(_Walk(masker, text, deque(edits), nesting).edits())
-    return masker.sparing(text, edits) if masker.sparing and not nesting else edits
+def json_edits(masker: Masker, text: str) -> list[Edit]:
+    edits, labels = masker.edits(text, escaped), labels_by_position(masker, text)
+    if wrapped := base64_edits(masker, text):
+        edits = _in_order([*wrapped, *edits])
+    has_tables = "\\n" in text and _TABLE_IN_A_STRING.search(text.encode(errors="replace"))
+    if masker.fields or labels or has_tables or not all(map(_inside_a_value, repeat(text), edits)):
+        edits = list(_Walk(masker, text, deque(edits), labels).edits())
+    return masker.sparing(text, edits) if masker.sparing and not masker.depth else edits
+
+
+def _in_order(edits: list[Edit]) -> list[Edit]:
+    """Sorts edits, and leaves out those that begin inside an earlier one."""
+    kept: list[Edit] = []
+    for edit in sorted(edits, key=lambda edit: (edit.start, -edit.end)):
+        kept += [edit] if not kept or edit.start >= kept[-1].end else []
+    return kept
 
 
 def _inside_a_value(text: str, edit: Edit) -> bool:
@@ -81,7 +98,8 @@ class _Walk:
     masker: Masker
     text: str
     found: deque[Edit]
-    nesting: int
+    labels: dict[int, str]
+    position_of_value: int = 0
 
     def edits(self) -> Iterator[Edit]:
         containers = [_Container(is_object=False, hidden=None)]
@@ -135,23 +153,42 @@ class _Walk:
     def _value(self, token: str, start: int, hidden: str | None) -> Iterator[Edit]:
         edits = self._take(start, start + len(token))
         is_string = token[0] == '"'
+        label = self.labels.get(self.position_of_value)
+        self.position_of_value += 1
         if hidden and token != "null":
             masked = exact_json.dumps(self.masker.for_field(hidden, _string(token) if is_string else token))
-        elif is_string and (edits or self.masker.fields) and (inner := self._inner_document(token)):
-            masked_inner = mask_json(self.masker, inner, nesting=self.nesting + 1)
-            masked = exact_json.dumps(masked_inner) if masked_inner != inner else apply(token, edits)
+        elif label and token != "null" and (labelled := self._labelled(label, _string(token) if is_string else token)):
+            masked = exact_json.dumps(labelled)
+        elif is_string and (inner := self._inner_document(token, bool(edits))):
+            masked = exact_json.dumps(nested) if (nested := self.masker.nested(inner)) != inner else apply(token, edits)
         else:
             masked = apply(token, edits)
             masked = f'"{masked}"' if edits and _NUMBER_OR_WORD.fullmatch(token) else masked
         if masked != token:
             yield Edit(start, start + len(token), masked)
 
-    def _inner_document(self, token: str) -> str | None:
-        if token[1:2] not in "{[ \\" or not OPENING.match(inner := _string(token)):
+    def _labelled(self, label: str, value: str) -> str | None:
+        """Masks a value for its label. Returns None if the label changes nothing."""
+        if label != SECRET_DATA:
+            return masked if (masked := self.masker.under(label, value)) != value else None
+        if Kind.SECRET not in self.masker.finder.kinds:
             return None
-        if self.nesting == MAX_STRING_NESTING:
-            raise Unreadable(f"it nests JSON in strings more than {MAX_STRING_NESTING} deep")
-        return inner
+        inner = unwrapped(value)
+        masked = self.masker.stand_in(Kind.SECRET, inner or value)
+        return wrapped_like(value, masked) if inner else masked
+
+    def _inner_document(self, token: str, has_edits: bool) -> str | None:
+        """Returns a string's text if that has a structure of its own in which something could be hidden."""
+        if (has_edits or self.masker.fields) and token[1:2] in "{[ \\" and OPENING.match(inner := _string(token)):
+            return inner
+        is_structured = len(token) > 6 and _STRUCTURE.search(token)
+        if is_structured and self.masker.fields.may_be_named_in(inner := _string(token)):
+            return inner
+        return (
+            inner
+            if is_structured and "\\n" in token and _TABLE_IN_A_STRING.search(token.encode(errors="replace"))
+            else None
+        )
 
 
 def _string(token: str) -> str:

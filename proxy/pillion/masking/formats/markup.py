@@ -6,6 +6,8 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
 
+from pillion.masking.formats.base64_text import base64_edits
+from pillion.masking.formats.html_tables import table_edits
 from pillion.masking.formats.plain import labelled_fields
 from pillion.masking.masker import Masker
 from pillion.masking.spans import Edit, apply
@@ -25,7 +27,9 @@ _NAMING = ("name", "id", "class", "itemprop")
 
 def mask_markup(masker: Masker, text: str) -> str:
     fields = [*_fields(masker, text), *_labelled_in_text(masker, text)] if masker.fields else []
-    text = apply(text, [*fields, *masker.edits(text, html.escape)])
+    text = apply(
+        text, [*fields, *table_edits(masker, text), *base64_edits(masker, text), *masker.edits(text, html.escape)]
+    )
     return apply(text, _split_by_tags(masker, text))
 
 

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator
 
+from pillion.masking.formats.base64_text import base64_edits
+from pillion.masking.formats.prose import structure_edits
 from pillion.masking.masker import Masker
 from pillion.masking.spans import Edit, apply
 
-_MARK = re.compile(r"""["']?[ \t]?([:=：])[ \t]*""")
+_MARK = re.compile(r"""(?:["']|\*\*)?[ \t]?([:=：])(?:\*\*(?= ))?[ \t]*""")
 _NAME_BACKWARDS = re.compile(r"([\w.-]+)( \w+)?")
 _QUOTED = re.compile(r""""((?:[^"\\\n]|\\.)*+)|'((?:[^'\\\n]|\\.)*+)""")
 _REST_OF_LINE = re.compile(r"([^\r\n]*)")
@@ -15,7 +17,12 @@ _LONGEST_NAME = 64
 
 
 def mask_plain(masker: Masker, text: str) -> str:
-    return apply(text, [*labelled_fields(masker, text), *masker.edits(text)])
+    return apply(text, plain_edits(masker, text))
+
+
+def plain_edits(masker: Masker, text: str) -> list[Edit]:
+    edits = [*structure_edits(masker, text), *labelled_fields(masker, text)]
+    return [*edits, *(base64_edits(masker, text) if ": " in text or "base64" in text else ()), *masker.edits(text)]
 
 
 def labelled_fields(masker: Masker, text: str) -> Iterator[Edit]:
@@ -26,6 +33,7 @@ def labelled_fields(masker: Masker, text: str) -> Iterator[Edit]:
         if not (field := name and (masker.fields.cover([name[1][::-1]]) or masker.fields.cover([name[0][::-1]]))):
             continue
         rest = _REST_OF_PARAMETER if mark[1] == "=" else _REST_OF_LINE
-        if (value := _QUOTED.match(text, position) or rest.match(text, position)) and value.lastindex:
+        value = _QUOTED.match(text, position) or rest.match(text, position)
+        if value and value.lastindex and value[0] not in ("|", ">", "|-", ">-"):  # which only open a block of YAML
             yield Edit(*value.span(value.lastindex), masker.for_field(field, value[value.lastindex]))
             position = value.end()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from pillion.masking.detectors import context
+from pillion.masking.formats.grids import tells
 from pillion.masking.masker import Masker
 from pillion.masking.spans import Edit, apply
 
@@ -13,9 +13,9 @@ _HEADING = re.compile(r'\ufeff?"?[^\d\s"{}<>][^"{}<>:]{0,63}"?\s*|\s*')
 _ANY_HEADING = re.compile(r"[^{}<>]{0,128}")
 _LINE = re.compile(r'((?:[^"\r\n]++|"[^"]{0,128}+"|")*+)(?:\r\n?|\n)')
 _ONE_WORD = re.compile(r'\ufeff?"?\w+"?')
-_A_VALUE = re.compile(r"\d{7}")
+
 _ONE_COLUMN = "\x1f"  # as a delimiter, it leaves each line whole
-_A_SECRET = "a1B2c3D4e5F6g7H8"
+
 LINES_SEARCHED = 5
 HEADINGS_WITHIN = 16384
 
@@ -40,29 +40,17 @@ def find_headings(masker: Masker, text: str, *, declared: bool) -> Headings | No
         delimiters = sorted((each for each in ",;\t|" if each in line.strip(each)), key=line.count, reverse=True)
         for delimiter in delimiters:
             names = _names(_cell(delimiter).finditer(line), delimiter)
-            if len(names) > 1 and all(map(_ANY_HEADING.fullmatch, names)) and any(_tells(masker, n) for n in names):
+            if len(names) > 1 and all(map(_ANY_HEADING.fullmatch, names)) and any(tells(masker, n) for n in names):
                 return Headings(delimiter, *found.span(), telling=True)
         if delimiters and all(map(_HEADING.fullmatch, line.split(delimiters[0]))):
             return Headings(delimiters[0], *found.span(), telling=False)
         name, is_first_word = line.strip('\ufeff" '), not start and _ONE_WORD.fullmatch(line)
         if ((declared or is_first_word) and masker.fields.cover([name])) or (
-            declared and is_first_word and _tells(masker, name)
+            declared and is_first_word and tells(masker, name)
         ):
             return Headings(_ONE_COLUMN, *found.span(), telling=True)
         start = found.end()
     return None
-
-
-def _tells(masker: Masker, heading: str) -> bool:
-    if _A_VALUE.search(heading):
-        return False
-    end = len(heading)
-    return bool(
-        masker.fields.cover([heading])
-        or context.says_phone(heading, end, end)
-        or any(says(heading, end) for says in (context.says_card, context.says_ssn, context.says_resident_id))
-        or masker.finder.find_labelled(heading, _A_SECRET)
-    )
 
 
 def _names(cells: Iterator[re.Match[str]], delimiter: str) -> list[str]:
@@ -92,21 +80,13 @@ def mask_table(masker: Masker, text: str, delimiter: str, start: int = 0) -> str
 def _by_heading(masker: Masker, text: str, delimiter: str, start: int) -> Iterator[Edit]:
     cells = _cell(delimiter).finditer(text, start)
     headings = _names(cells, delimiter)
-    fields = {n: field for n, heading in enumerate(headings) if (field := masker.fields.cover([heading]))}
-    labels = {
-        n: heading
-        for n, heading in enumerate(headings)
-        if context.has_cue(heading, len(heading), len(heading)) or masker.finder.find_labelled(heading, _A_SECRET)
-    }
+    labels = {column: heading for column, heading in enumerate(headings) if tells(masker, heading)}
     column = 0
-    for cell in cells if fields or labels else ():
-        group = 1 if cell[1] is not None else 2
-        if column in fields:
-            yield Edit(*cell.span(group), masker.for_field(fields[column], cell[group].replace('""', '"')))
-        elif column in labels and len(cell[group]) >= 4:
-            for span in masker.finder.find_labelled(labels[column], cell[group]):
-                shift = cell.start(group)
-                yield Edit(span.start + shift, span.end + shift, masker.stand_in(span.kind, span.value))
+    for cell in cells if labels else ():
+        if column in labels:
+            group = 1 if cell[1] is not None else 2
+            if (masked := masker.under(labels[column], value := cell[group].replace('""', '"'))) != value:
+                yield Edit(*cell.span(group), masked.replace('"', '""') if group == 1 else masked)
         column = column + 1 if cell[3] == delimiter else 0
 
 

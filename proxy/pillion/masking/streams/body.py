@@ -8,10 +8,11 @@ from pillion.masking.formats import json_text
 from pillion.masking.formats.documents import MARKUP, mask_rows
 from pillion.masking.formats.tables import HEADINGS_WITHIN, LINES_SEARCHED, find_headings
 from pillion.masking.masker import Masker
-from pillion.masking.streams.events import EVENTS, EventStream
+from pillion.masking.streams.events import EVENTS, EventStream, FramedStream
 from pillion.masking.streams.json_pieces import JsonStream
 from pillion.masking.streams.text import TextStream
 from pillion.wire.errors import TooLarge, Unreadable
+from pillion.wire.framings import framing_of
 from pillion.wire.headers import MediaType
 from pillion.wire.text import TextDecoder, as_bytes, charset_of
 
@@ -60,7 +61,8 @@ class _TextOrTable:
         ends_a_line = "\n" in piece or "\r" in piece
         found = find_headings(self._masker, text, declared=self._declared) if ends_a_line else None
         self._start = None if found or len(text) > HEADINGS_WITHIN or text.count("\n") >= LINES_SEARCHED else text
-        if not found or not (found.telling or self._declared):
+        is_markdown = found and text.startswith("|", found.start)  # which the text reader knows
+        if not found or is_markdown or "```" in text or not (found.telling or self._declared):
             return self._reader.feed(piece, final=final)
         above = self._reader.feed(text[passed : found.end], final=True)
         self._reader = _Records(self._masker, text[found.start : found.end], found.delimiter, self._limit)
@@ -75,6 +77,19 @@ class BodyStream:
         self._encoder = codecs.getincrementalencoder(self._charset)("replace")
         self._start = ""
         self._reader: _Reader | None = None
+        self._framed: FramedStream | None = None
+        self._is_new = True
+
+    @property
+    def patience(self) -> float | None:
+        """How long to wait for more before calling `release`. None if nothing is held that a pause would free."""
+        stream = self._framed or self._reader
+        return stream.messages.patience if isinstance(stream, FramedStream | EventStream) else None
+
+    def release(self) -> bytes:
+        if isinstance(self._reader, EventStream):
+            return self._encoder.encode(self._reader.release())
+        return self._framed.release() if self._framed else b""
 
     @staticmethod
     def can_read(masker: Masker, media: MediaType, start: bytes) -> bool:
@@ -87,6 +102,11 @@ class BodyStream:
         return not (is_markup or media.is_multipart or media.is_form) and (keeps_ascii or b"\0" in start)
 
     def feed(self, data: bytes, *, final: bool = False) -> bytes:
+        if self._is_new and data:
+            framing, self._is_new = framing_of(self._media, data, self._limit), False
+            self._framed = FramedStream(self._masker, framing, self._limit) if framing else None
+        if self._framed:
+            return self._framed.feed(data, final=final)
         text = self._decoder.feed(data, final=final)
         if not self._reader:
             self._start = text = self._start + text

@@ -1,5 +1,6 @@
 """An HTTP request as an operation."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY
 from typing import Self
@@ -19,6 +20,8 @@ from pillion.wire.headers import Headers, MediaType, edited, for_new_body
 from pillion.wire.stream import Chunks, Stream
 from pillion.wire.url import Url
 from pillion.wire.values import frozen, replace
+
+_SIGNED_RANGE = re.compile(r"SignedHeaders=(?:[\w-]+;)*range\b")
 
 
 @frozen
@@ -87,6 +90,7 @@ def masked_url(masker: Masker, url: Url) -> Url:
 
 def asking_for_a_whole_body(headers: Headers) -> Headers:
     """Drops `Range`, since a part of a body could hold half a value, and any coding that Pillion cannot undo."""
-    if "range" in headers or "request-range" in headers:
+    is_signed = _SIGNED_RANGE.search(headers.get("authorization", ""))  # without it, the signature would fail
+    if ("range" in headers or "request-range" in headers) and not is_signed:
         headers = edited(headers, drop=("range", "request-range", "if-range"))
     return accepting_only_readable(headers)

@@ -1,6 +1,7 @@
 """The operations that leave HTTP behind: a WebSocket, and a tunnel that is not opened."""
 
 from collections.abc import Callable
+from contextlib import aclosing
 from dataclasses import KW_ONLY
 from functools import partial
 from typing import Self
@@ -12,14 +13,13 @@ from pillion.core.result import Result, ResultMask
 from pillion.core.target import Channel, UrlTarget
 from pillion.masking.bodies import mask_body
 from pillion.masking.masker import Masker
-from pillion.masking.streams.messages import MessageStream
+from pillion.masking.streams.messages import Framed, MessageStream
 from pillion.protocols.http.request import HttpRequest
 from pillion.protocols.models.providers import following_deltas
-from pillion.wire import exact_json
 from pillion.wire.headers import MediaType
-from pillion.wire.messages import Close, Message, Text
-from pillion.wire.stream import Chunks, Stream
-from pillion.wire.text import as_text
+from pillion.wire.messages import Binary, Close, Message
+from pillion.wire.stream import Chunks, Stream, with_pauses
+from pillion.wire.text import as_text, is_binary
 from pillion.wire.values import frozen, replace
 
 
@@ -82,14 +82,21 @@ async def _masked(masker: Masker, flow: Stream, limit: int, what: str, advice: s
     """Masks each message. A binary message must hold text, because nothing else can be masked."""
     stream = MessageStream(following_deltas(masker), limit)
     with unmaskable_as_refusal(what, advice, sent=sent):
-        async for message in flow:
-            if isinstance(message, Close):
-                before, masked = stream.flush(), Close(message[:2] + mask_body(masker, message[2:], MediaType()))
-            elif isinstance(message, Message):
-                before, text = await offload_if_large(len(message), partial(stream.feed, as_text(message)))
-                masked = type(message)(text.encode())  # type: ignore[assignment]
-            else:
-                continue
-            for event in before:
-                yield Text(exact_json.dumps(event).encode())
-            yield masked
+        async with aclosing(with_pauses(flow, lambda: stream.patience)) as messages:
+            async for message in messages:
+                ready: list[Framed] = []
+                if message is None:
+                    ready = stream.release()
+                elif isinstance(message, Close):
+                    ready = stream.flush()
+                elif isinstance(message, Binary) and masker.passes_binary and is_binary(MediaType(), message):
+                    ready = [*stream.release(), (None, "")]
+                elif isinstance(message, Message):
+                    ready = await offload_if_large(len(message), partial(stream.feed, type(message), as_text(message)))
+                    ready += [] if sent else stream.release()  # an agent that sends one message waits for its answer
+                for kind, text in ready:
+                    yield kind(text.encode()) if kind else message or b""
+                if isinstance(message, Close):
+                    yield Close(message[:2] + mask_body(masker, message[2:], MediaType()))
+        for kind, text in stream.flush():
+            yield kind(text.encode())

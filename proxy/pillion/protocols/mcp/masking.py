@@ -10,7 +10,7 @@ from pillion.wire import exact_json
 from pillion.wire.errors import Unreadable
 from pillion.wire.events import data_of, field_of, with_data
 from pillion.wire.headers import MediaType
-from pillion.wire.text import as_text
+from pillion.wire.text import as_text, is_binary
 
 _PROTOCOL = frozenset(
     "type mimeType role resultType requestState cursor nextCursor progressToken requestId "
@@ -35,6 +35,10 @@ def mask_message(masker: Masker, value: Any, depth: int = 0) -> Any:
         return [mask_message(masker, item, depth + 1) for item in value]
     if not isinstance(value, dict):
         return value
+    if value.get("type") in ("image", "audio") and masker.passes_binary:
+        return mask_message(masker, {**value, "type": None, "data": None}, depth) | {
+            key: value.get(key) for key in ("type", "data")
+        }
     if value.get("type") in ("image", "audio"):
         return {"type": "text", "text": f"[Pillion withheld this {value['type']}: it cannot be masked.]"}
     return {name: _member(masker, name, item, depth) for name, item in value.items()}
@@ -71,7 +75,9 @@ def _data(masker: Masker, value: Any) -> Any:
 
 def _blob(masker: Masker, encoded: str) -> str:
     try:
-        text = as_text(base64.b64decode(encoded))
+        if is_binary(MediaType(), content := base64.b64decode(encoded)) and masker.passes_binary:
+            return encoded
+        text = as_text(content)
     except ValueError:
         raise Unreadable("it holds a resource that is not text") from None
     return base64.b64encode(mask_document(masker, text, MediaType()).encode()).decode()

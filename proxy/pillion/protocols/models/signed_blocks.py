@@ -4,18 +4,14 @@ import re
 from bisect import bisect_right
 
 from pillion.masking.spans import Edit
+from pillion.protocols.models.providers import PROVIDERS
 
-_STRING = r'"(?:[^"\\]++|\\.)*+"'
-_MEMBER = rf'\s*"(?:thinking|signature|data)"\s*:\s*{_STRING}\s*'
-_TYPE = r'\s*"type"\s*:\s*"(?:thinking|redacted_thinking|thinking_delta|signature_delta)"\s*'
-_SIGNED = re.compile(
-    rf"\{{(?:{_MEMBER},){{0,2}}{_TYPE}(?:,{_MEMBER}){{0,2}}\}}"
-    r'|"(?:encrypted_content|thoughtSignature|thought_signature)"\s*:\s*"[\w+/=-]{64,}"'
-)
+_SIGNED = re.compile("|".join(each.signed for each in PROVIDERS.values() if each.signed))
+_HINTS = ("thinking", "ignature", "encrypted_content", "reasoningContent")
 
 
 def outside_signed_blocks(text: str, edits: list[Edit]) -> list[Edit]:
-    if not edits or not ("thinking" in text or "ignature" in text or "encrypted_content" in text):
+    if not edits or not any(map(text.__contains__, _HINTS)):
         return edits
     bounds = [offset for block in _SIGNED.finditer(text) if _is_signed(block[0]) for offset in block.span()]
     return [edit for edit in edits if bisect_right(bounds, edit.start) % 2 == 0]

@@ -46,8 +46,9 @@ class RetryGuard(Stage):
     async def _as_a_task(self, call: Permitted) -> Result:
         call.disconnect.is_survived = True
         key, owner, original = self.ledger.key, call.principal.key.encode(errors="replace"), call.original
-        may_have_been_held = call.hold_reasons or call.relies_on_approval or call.refusal_unless_repeat
-        is_guarded = may_have_been_held or (call.effect is Effect.WRITE and call.capability.retry)
+        # A write that its context now lets through may have been held before, and must not go out beside that task.
+        is_watched = call.effect is Effect.WRITE and (call.capability.retry or call.capability.reads_context)
+        is_guarded = is_watched or call.hold_reasons or call.relies_on_approval
         if not is_guarded or not isinstance(original.body, bytes):
             return await (await self._begin(call, self.queue.new_task(call, os.urandom(32).hex())))()
 
@@ -82,7 +83,8 @@ class RetryGuard(Stage):
             if is_suspect and not (key and (other.outcome_was_delivered or not await ledger.store.has_key(other))):
                 raise messages.other_credential()
 
-        task = self.queue.new_task(call, prints[0])
+        is_known_later = call.capability.retry or call.hold_reasons
+        task = self.queue.new_task(call, prints[0] if is_known_later else os.urandom(32).hex())
         task = replace(task, credential=credential.digests[0], credential_holder=credential.holder)
         if own and own.state is State.UNKNOWN:  # so that an idempotent upstream still knows it for the same write
             task = replace(task, upstream_key=own.upstream_key)
