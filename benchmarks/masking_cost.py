@@ -80,7 +80,7 @@ def main():
             for n in range(PATTERNS)
         }
         plain, for_requests, for_responses = (
-            bench.pillion(read | {"chat": {"match": {"url": url}, **mask}}, name=f"chat-{n}")
+            bench.pillion(read | {"chat": {"match": {"url": url}, "effect": "read", **mask}}, name=f"chat-{n}")
             for n, mask in enumerate(({}, {"mask": {"request": "all"}}, {"mask": {"response": "all"}}))
         )
         crowded = bench.pillion(read | unrelated, name="crowded")
