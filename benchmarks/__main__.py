@@ -7,6 +7,7 @@ for name in sys.argv[1:] or (
     "proxies",
     "calls",
     "queries",
+    "row_filter",
     "growth",
     "fleet",
     "masking",

@@ -144,6 +144,13 @@ async def test_a_stream_of_unknown_shape(sidecar, shop):
 
 
 @pytest.mark.usefixtures("base_url")
+async def test_a_stream_of_bare_strings(sidecar, shop):
+    shop.streams("/other", events(PIECES))
+
+    assert "".join(map(json.loads, (await sidecar.agent.get(shop.url("/other"))).text.split("data: ")[1:])) == MASKED
+
+
+@pytest.mark.usefixtures("base_url")
 async def test_logprobs_do_not_spell_out_what_was_masked(sidecar, shop):
     logprobs = {"content": [{"token": piece, "logprob": 0, "bytes": list(piece.encode())} for piece in PIECES]}
     shop.answers("/v1/chat/completions", {"choices": [{"message": {"content": "".join(PIECES)}, "logprobs": logprobs}]})
@@ -189,7 +196,10 @@ async def test_a_budget_in_money(sidecar, shop):
 
     answers = [await ask(model) for model in ("big-1", "big-2", "big-1", "small", "unpriced")]
 
+    endless = await agent.post(shop.url("/v1/chat/completions"), json={"model": "small", "max_tokens": 10**400})
+
     assert answers == [200, 200, "over_budget", 200, "bad_arguments"]
+    assert code_of(endless) == "over_budget"
 
 
 async def test_boto3_reads_from_s3_under_a_mask(sidecar, shop):

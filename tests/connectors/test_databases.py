@@ -1,4 +1,5 @@
 import asyncio
+import os
 import tracemalloc
 from types import SimpleNamespace
 
@@ -383,3 +384,64 @@ async def test_statements_bind_the_end_user(sidecar, db):
         assert rows(await sidecar.invoke(name, context(user="x' OR '1'='1' \\"), **payload)) == []
         assert "end user's id" in (await sidecar.invoke(name, **payload)).json()["detail"]
     assert rows(await sidecar.invoke("by_number", context(user="1"))) == [{"id": 1}]
+
+
+@pytest.mark.parametrize("db", ["sqlite"], indirect=True)
+async def test_a_full_text_table_can_be_searched(sidecar, db):
+    db.run("CREATE VIRTUAL TABLE notes USING fts5(body)")
+    db.run("INSERT INTO notes VALUES ('a late parcel'), ('a refund')")
+    await sidecar.start(ask=served("db", sql={"tables": ["notes"]}))
+
+    sql = "SELECT highlight(notes, 0, '[', ']') AS hit FROM notes WHERE notes MATCH 'late' ORDER BY bm25(notes)"
+    assert rows(await sidecar.invoke("ask", sql=sql)) == [{"hit": "a [late] parcel"}]
+
+
+@pytest.mark.parametrize("db", ["mysql"], indirect=True)
+async def test_bits_are_a_number(sidecar, db):
+    db.run("ALTER TABLE orders ADD paid BIT(1) DEFAULT 1, ADD flags BIT(10) DEFAULT 515")
+    await sidecar.start(ask=served("db", sql=db.scope))
+
+    assert rows(await sidecar.invoke("ask", sql="SELECT paid, flags FROM orders LIMIT 1")) == [
+        {"paid": 1, "flags": 515}
+    ]
+
+
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+@pytest.mark.parametrize(
+    ("failure", "code"),
+    [("RAISE deadlock_detected", "overloaded"), ("PERFORM pg_sleep(20)", "upstream_timeout")],
+)
+async def test_a_write_that_was_rolled_back_can_be_retried(sidecar, db, failure, code):
+    define = "CREATE OR REPLACE FUNCTION amount() RETURNS int LANGUAGE plpgsql AS 'BEGIN {}; RETURN 7; END'".format
+    db.run(define(failure))
+    await sidecar.start(
+        pay=served("db", query="UPDATE orders SET total = amount()", approval="none", timeout={"read": "1s"})
+    )
+
+    first = await sidecar.invoke("pay")
+    db.run(define("NULL"))
+
+    assert (code_of(first), code_of(await sidecar.invoke("pay"))) == (code, 200)
+    assert db.run("SELECT sum(total) FROM orders") == [(14,)]
+
+
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+async def test_libpq_s_options_are_accepted(sidecar, db, monkeypatch):
+    options = "&connect_timeout=5&keepalives=1&keepalives_idle=30&gssencmode=disable&fallback_application_name=a%20b"
+    monkeypatch.setenv("DB_URL", os.environ["DB_URL"] + options)
+    await sidecar.start(name=served("db", query="SELECT current_setting('application_name') AS name FROM orders"))
+
+    assert rows(await sidecar.invoke("name"))[0] == {"name": "a b"}
+
+
+async def test_a_statement_that_passed_before_follows_the_caller_and_the_schema(sidecar, db):
+    sidecar.let_bot_assert()
+    scope = db.scope | {"row_filter": {"orders": "region = :user.id"}, "mask_columns": ["orders.phone"]}
+    await sidecar.start(ask=served("db", sql=scope))
+
+    async def ask(user):
+        return rows(await sidecar.invoke("ask", context(user=user), sql="SELECT * FROM orders WHERE id > 0"))
+
+    assert [row["id"] for user in ("east", "west", "east") for row in await ask(user)] == [1, 2, 1]
+    db.run("ALTER TABLE orders ADD note INT")
+    assert "note" in (await ask("east"))[0]

@@ -31,6 +31,19 @@ LEAKS = [
     '{"summary": "Mira Holt has two orders", "customer": {"name": "Mira Holt"}}',
     "\x1b[31mghp_Mira456789abcdefghijklmnopqrstuvwxyz\x1b[0m",
     r"ghp\_Mira456789abcdefghijklmnopqrstuvwxyz",
+    "\x1b(Bghp_Mira456789abcdefghijklmnopqrstuvwxyz",
+    '{\x1b[34m"name"\x1b[0m: \x1b[32m"Mira Holt"\x1b[0m}',
+    "\x1b[1mid,name\x1b[0m\n1,Mira Holt\n",
+    "| id | **Name** |\n|:-|:-|\n| 1 | Mira Holt |",
+    "NAME        AGE\nMira Holt   3",
+    "   id       name\n0   1  Mira Holt",
+    json.dumps({"text": 'Result: {"columns": ["id", "name"], "rows": [[1, "Mira Holt"]]} done'}),
+    '{"next_token": "ghp_Mira456789abcdefghijklmnopqrstuvwxyz"}',
+    "https://app.example/AbCdEfGhIjKlMnOpQrStUvWxYzAbCdEfGhIjKlMnOp/ghp_Mira456789abcdefghijklmnopqrstuvwxyz",
+    "DB_PASSWORD=Mira_secret",
+    "password: Mira_secret",
+    "args:\n  - --password\n  - Mira-2024",
+    "- *Password:* Mira-2024",
     "**Password:** Mira-2024",
     "CREATE ROLE app PASSWORD 'Mira-2024';",
     "machine db.example login app password Mira-2024",
@@ -91,12 +104,27 @@ async def test_text_that_an_api_wraps_in_base64_is_masked_and_stays_wrapped(read
     assert base64.b64decode(secret.json()["data"]["password"], validate=True) == b"********"
 
 
-@pytest.mark.parametrize("content", [KEY_BLOCK, f"the token:\n{KEY}\nkeep it", f"use {KEY} here"])
+@pytest.mark.parametrize("start", [b"??????", b"caf\xe9", b"a\x07", "密码".encode("gbk")])
+async def test_wrapped_text_is_masked_whatever_its_charset_and_escapes(read, start):
+    content = base64.b64encode(start + f" {KEY}".encode()).decode().replace("/", r"\/")
+
+    answer = await read(f'{{"encoding": "base64", "content": "{content}"}}')
+
+    assert base64.b64decode(answer.json()["content"]) == start + b" ********"
+
+
+async def test_a_masked_secret_is_not_saved_back(read, sidecar, shop):
+    given = await read({"kind": "Secret", "data": {"password": wrapped("hunter2-x")}})
+
+    assert code_of(await sidecar.agent.put(shop.url("/file"), content=given.text)) == "bad_arguments"
+
+
+@pytest.mark.parametrize("content", [KEY, KEY_BLOCK, f"the token:\n{KEY}\nkeep it", f"use {KEY} here"])
 async def test_a_mask_that_was_given_is_not_saved_over_the_value(read, sidecar, shop, content):
     given = (await read(content)).text
 
     assert code_of(await sidecar.agent.put(shop.url("/file"), content=given)) == "bad_arguments"
-    assert code_of(await sidecar.agent.put(shop.url("/log"), content="make: *** [all] Error 2")) == 200
+    assert code_of(await sidecar.agent.put(shop.url("/log"), content="/********\n make: *** [all] Error 2")) == 200
 
 
 async def test_binary_passes_only_where_the_rule_says_and_text_is_still_masked(sidecar, shop):

@@ -1,6 +1,7 @@
 """A scoped query on all the data must give what the original gives on only the permitted data."""
 
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,9 +33,9 @@ class Pair:
         return self.everything(self.scope(row_filter=FILTERS, mask_columns=["customers.phone"]).admit(sql, ATTRIBUTES))
 
 
-@pytest.fixture(scope="module", params=list(Dialect))
-def pair(request):
-    with scratch_database(request.param) as (schema, everything), scratch_database(request.param) as (_, permitted):
+@contextmanager
+def paired(dialect):
+    with scratch_database(dialect) as (schema, everything), scratch_database(dialect) as (_, permitted):
         for run in everything, permitted:
             run("CREATE TABLE customers (id INTEGER, region VARCHAR(40), phone VARCHAR(20))")
             run("CREATE TABLE orders (id INTEGER, customer_id INTEGER, region VARCHAR(40), total INTEGER)")
@@ -46,7 +47,13 @@ def pair(request):
         permitted("DELETE FROM customers WHERE coalesce(region, '') <> 'east'")
         permitted("DELETE FROM orders WHERE coalesce(region, '') <> 'east' AND total <= 150")
         permitted("UPDATE customers SET phone = '***'")
-        yield Pair(request.param, schema, everything, permitted)
+        yield Pair(dialect, schema, everything, permitted)
+
+
+@pytest.fixture(scope="module", params=list(Dialect))
+def pair(request):
+    with paired(request.param) as pair:
+        yield pair
 
 
 # Each gives two columns, a and b, and may hold others in place of {}.
@@ -191,3 +198,43 @@ def test_max_rows_gives_the_first_rows_however_a_query_is_bounded(pair, dialects
 def test_a_limit_that_cannot_be_lowered_without_changing_the_rows_is_refused(pair, tail):
     with pytest.raises(SqlRefused, match="very end"):
         pair.scope(max_rows=3).admit(f"(SELECT id FROM orders {tail}")
+
+
+@pytest.mark.parametrize(
+    ("dialects", "sql", "rows"),
+    [
+        ("postgres mysql sqlite", "WITH t(n) AS (VALUES (0) UNION ALL SELECT 1) SELECT n FROM t", [(0,), (1,)]),
+        (
+            "postgres",
+            "SELECT jsonb_array_length(m->'p') FROM (SELECT '{\"p\": [1]}'::jsonb m) t WHERE m @? '$.p'",
+            [(1,)],
+        ),
+        ("mysql", "SELECT a FROM JSON_TABLE('[{}]', '$[*]' COLUMNS (a INT PATH '$.a' DEFAULT '7' ON EMPTY)) j", [(7,)]),
+    ],
+)
+def test_an_honest_read_passes(pair, dialects, sql, rows):
+    if pair.dialect in dialects.split():
+        assert pair.scoped(sql) == rows
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sql"),
+    [
+        ("mysql", "SELECT a FROM customers, JSON_TABLE(phone, '$' COLUMNS (a TEXT PATH '$')) j"),
+        ("postgres", "SELECT lower(phone->>'a'), to_json(phone->'a') FROM customers"),
+        ("postgres", "SELECT (WITH t AS (VALUES (phone)) SELECT * FROM t) FROM customers"),
+        ("sqlite", "SELECT id FROM customers WHERE customers MATCH '555*'"),
+        ("sqlite", "SELECT highlight(id, 2, '', '') FROM customers"),
+    ],
+)
+def test_other_syntax_does_not_reach_a_masked_column(dialect, sql):
+    with pytest.raises(SqlRefused, match="masked"):
+        SqlScope(Dialect(dialect), ["customers"], mask_columns=["customers.phone"]).admit(sql)
+
+
+def test_a_listed_name_with_capitals_means_the_quoted_table_too_but_never_without_its_filter():
+    sql = 'SELECT 1 FROM "Invoice"'
+
+    assert SqlScope(Dialect.POSTGRES, ["Invoice"]).admit(sql) == sql
+    with pytest.raises(SqlRefused, match="in quotes"):
+        SqlScope(Dialect.POSTGRES, ["Invoice"], row_filter={"Invoice": "id = 1"}).admit(sql)

@@ -1,5 +1,9 @@
 """Refuses a statement that is not one plain read of the tables that the rule allows, and narrows what it sees."""
 
+import threading
+from collections.abc import Mapping
+from typing import Any
+
 from pillion.core.refusal import Code, Refusal
 from pillion.core.verdict import Allow, Refuse, Verdict, refuse
 from pillion.guards.guard import Guard, GuardContext
@@ -15,6 +19,7 @@ from pillion.wire.text import unambiguous_text
 from pillion.wire.values import replace
 
 _NAMES_FOR_SQL = ("sql", "query", "q", "statement")
+_KEPT, _LONGEST_KEPT = 256, 4096
 
 
 class SqlGuard(Guard):
@@ -25,6 +30,8 @@ class SqlGuard(Guard):
         super().__init__(context)
         assert context.capability.sql
         self._rule = rule = context.capability.sql
+        self._passed: dict[tuple[str, str], tuple[DatabaseSchema | None, str]] = {}
+        self._lock = threading.Lock()  # statements are judged in threads
         self.yields_to_monitor = not (rule.mask_columns or rule.row_filter)
 
     @staticmethod
@@ -36,7 +43,7 @@ class SqlGuard(Guard):
         # Pillion's own databases cut the rows as they read them, and know which columns a * stands for.
         is_ours = isinstance(call.capability, SqlCapability)
         try:
-            scoped = rule.scope.admit(statement, call.attributes, schema.columns if is_ours else None, cap=not is_ours)
+            scoped = self._admitted(statement, call.attributes, schema if is_ours else None)
         except SqlRefused as refused:
             return refuse(Code.SQL_REFUSED, str(refused))
         if isinstance(schema.fault, Refusal):
@@ -47,6 +54,22 @@ class SqlGuard(Guard):
         return Allow(
             call, "; ".join(f"{what} {', '.join(names)}" for what, names in limits.items() if names) or "passes"
         )
+
+    def _admitted(self, statement: str, attributes: Mapping[str, Any], schema: DatabaseSchema | None) -> str:
+        """Returns the statement to send. One that has lately passed under the same facts is not parsed again."""
+        scope = self._rule.scope
+        key = statement, repr({name: attributes[name] for name in scope.attributes & attributes.keys()})
+        if (known := self._passed.get(key)) and known[0] == schema:
+            return known[1]
+        scoped = scope.admit(
+            statement, attributes, schema and schema.columns, cap=not schema, comparable=schema and schema.comparable
+        )
+        if len(scoped) + len(statement) <= _LONGEST_KEPT:
+            with self._lock:
+                self._passed[key] = schema, scoped
+                if len(self._passed) > _KEPT:
+                    del self._passed[next(iter(self._passed))]
+        return scoped
 
     def _statement(self, call: Permitted) -> str:
         if self._rule.field:

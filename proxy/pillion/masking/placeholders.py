@@ -55,7 +55,6 @@ def star_contexts(text: str) -> set[int]:
             before = _WORD.match(view[max(stars.start() - 32, 0) : stars.start()][::-1])
             after = _WORD.match(view, stars.end())
             sides = (("before", before and before[1]), ("after", after and after[1]))
-            found |= {hash((stars[0], side, word)) for side, word in sides if word and any(map(str.isalnum, word))} or {
-                hash(stars[0])
-            }
+            beside = {hash((stars[0], side, word)) for side, word in sides if word and any(map(str.isalnum, word))}
+            found |= beside if any(word for _, word in sides) else {hash(stars[0])}
     return found

@@ -17,9 +17,11 @@ _SOFTENED = {'"': SOFT_QUOTE, "&": "\x02", "#": "\x03", "?": "\x04", ";": "\x05"
 _SOFT_SLASH = "\x06"
 _HARDENED = str.maketrans({soft: hard for hard, soft in _SOFTENED.items()} | {_SOFT_SLASH: "/"})
 
+COLOUR = re.compile(r"\x1b(?:\[[0-9;]{0,32}[mK]|\(B)")
 _INVISIBLE = "\u200b\u200c\u200d\u200e\u200f\u202a\u202c\u202d\u2060\ufeff\u00ad"
 _ESCAPE = re.compile(
-    r'\\\\*+(?:u001[bB]\[[0-9;]{0,32}[mK]|u[0-9a-fA-F]{4}|[nrtbf/"_.+@()*-])?|\x1b\[[0-9;]{0,32}[mK]'
+    r'\\\\*+(?:u001[bB](?:\[[0-9;]{0,32}[mK]|\(B)|u[0-9a-fA-F]{4}|[nrtbf/"_.+@()*-])?'
+    rf"|{COLOUR.pattern}"
     r"|%(?:[C-Dc-d][0-9A-Fa-f]%[89ABab][0-9A-Fa-f]|[Ee][0-9A-Fa-f](?:%[89ABab][0-9A-Fa-f]){2}"
     r"|(?:25){0,2}(?:[2-7][0-9A-Fa-f]|0[9ADad]))"
     r"|&(?:amp;)?(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-z]{2,8});"
@@ -38,7 +40,7 @@ _FOLDABLE = re.compile("[" + "".join(map(chr, _FOLDED)) + "]+")
 
 @lru_cache(maxsize=4096)
 def _meaning(escape: str) -> str:
-    if "[" in escape:
+    if "[" in escape or escape.endswith("(B"):
         return ""
     if escape[0] == "\\":
         tail = escape.lstrip("\\")

@@ -47,10 +47,12 @@ _JSON = """
     json_unquote json_valid json_value jsonb_agg jsonb_array_elements jsonb_array_elements_text jsonb_array_length
     jsonb_build_array jsonb_build_object jsonb_each jsonb_each_text jsonb_extract_path jsonb_extract_path_text
     jsonb_object_agg jsonb_object_keys jsonb_path_exists jsonb_path_query jsonb_pretty jsonb_typeof row_to_json
-    to_json to_jsonb
+    to_json to_jsonb jsonb_path_match jsonb_path_query_array jsonb_path_query_first json_strip_nulls jsonb_strip_nulls
 """
 
-ALLOWED = frozenset(" ".join((_AGGREGATES, _WINDOWS, _CHOICES, _NUMBERS, _TEXT, _TIMES, _ARRAYS, _JSON)).split())
+FULL_TEXT = frozenset({"bm25", "highlight", "snippet"})  # SQLite's
+
+ALLOWED = FULL_TEXT | set(" ".join((_AGGREGATES, _WINDOWS, _CHOICES, _NUMBERS, _TEXT, _TIMES, _ARRAYS, _JSON)).split())
 
 # Their numeric arguments set the size of what they build.
 SIZED = frozenset({"lpad", "rpad", "generate_series"})

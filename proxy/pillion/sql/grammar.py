@@ -11,6 +11,7 @@ from pillion.sql.terms import Dialect, SqlRefused
 _CLAUSES = """
     Select Union Except Intersect Subquery With CTE From Join Lateral Where Group Cube Rollup GroupingSets Having Window
     WindowSpec Order Ordered Limit LimitOptions Offset Fetch Distinct Values Table TableAlias TableSample IndexTableHint
+    JSONTable JSONSchema JSONColumnDef
 """
 _TERMS = """
     Alias Column Identifier Star Literal National RawString ByteString HexString BitString Boolean Null Placeholder
@@ -22,7 +23,7 @@ _OPERATORS = """
     Escape RegexpLike RegexpILike Match Overlaps Add Sub Mul Div IntDiv Mod Pow Neg Pos DPipe Collate AtTimeZone
     BitwiseAnd BitwiseOr BitwiseXor BitwiseNot BitwiseLeftShift BitwiseRightShift ArrayContainsAll ArrayContainedBy
     ArrayOverlaps JSONExtract JSONExtractScalar JSONBExtract JSONBExtractScalar JSONBContains JSONBContainsTopKey
-    JSONBContainsAllTopKeys JSONBContainsAnyTopKeys Distance
+    JSONBContainsAllTopKeys JSONBContainsAnyTopKeys JSONBPathExists JSONBDeleteAtPath Distance
 """
 _CALLS = """
     Anonymous Case If Cast Extract Substring StrPosition Trim Overlay GroupConcat MatchAgainst Concat Unnest Filter

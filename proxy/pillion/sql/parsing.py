@@ -27,12 +27,32 @@ logging.getLogger("sqlglot").disabled = True  # its warnings quote the statement
 @cache
 def _parser_class(dialect: Dialect) -> type[Parser]:
     stock: Any = sqlglot.Dialect.get_or_raise(dialect.value).parser_class
+    own_syntax = _OWN_SYNTAX | ({"JSON_TABLE"} if dialect is Dialect.MYSQL else set())
 
     class LiteralParser(stock):  # type: ignore[misc]
         # sqlglot's builders rename functions, drop arguments and can take exponential time.
         # With none, every call stays as it was written.
         FUNCTIONS: Any = {}  # noqa: RUF012
-        FUNCTION_PARSERS = {name: parse for name, parse in stock.FUNCTION_PARSERS.items() if name in _OWN_SYNTAX}  # noqa: RUF012
+        FUNCTION_PARSERS = {name: parse for name, parse in stock.FUNCTION_PARSERS.items() if name in own_syntax}  # noqa: RUF012
+        # As in MariaDB. MySQL's function of that name is only for INSERT.
+        VALUES_FOLLOWED_BY_PAREN = True
+        FUNC_TOKENS = stock.FUNC_TOKENS - {TokenType.VALUES}
+        # In these databases `a -> b` reads JSON, and is never a lambda.
+        LAMBDAS = {token: parse for token, parse in stock.LAMBDAS.items() if token is not TokenType.ARROW}  # noqa: RUF012
+
+        def _values_to_select(self, values: exp.Values) -> exp.Select:
+            select: exp.Select = super()._values_to_select(values)
+            select.meta["is_implied"] = True
+            return select
+
+        def _parse_json_column_def(self) -> Any:
+            column = super()._parse_json_column_def()
+            if self._match(TokenType.EXISTS):
+                column.set("path", self._match_text_seq("PATH") and self._parse_string())
+            while self._match_texts(("NULL", "ERROR")) or (self._match(TokenType.DEFAULT) and self._parse_string()):
+                if not (self._match(TokenType.ON) and self._match_texts(("EMPTY", "ERROR"))):
+                    self.raise_error("Expected ON EMPTY or ON ERROR")
+            return column
 
         def __init__(self) -> None:
             super().__init__(dialect=dialect.value, max_nodes=MAX_NODES)
@@ -68,7 +88,8 @@ def parse_read(sql: str, dialect: Dialect) -> tuple[exp.Query, list[Token]]:
         raise SqlRefused(_TOO_COMPLEX) from None
     if not isinstance(tree, exp.Query):
         raise SqlRefused(f"{_ONE_READ}; this statement would change something.")
-    if sum(token.token_type is TokenType.SELECT for token in statement) != len(list(tree.find_all(exp.Select))):
+    selects = sum(not select.meta.get("is_implied") for select in tree.find_all(exp.Select))
+    if sum(token.token_type is TokenType.SELECT for token in statement) != selects:
         raise SqlRefused(f"{_ONE_READ}, with each subquery written out as SELECT.")
     return tree, statement
 

@@ -1,7 +1,7 @@
 """Puts, in place of each reference to a table, a subquery of only the rows that the agent may see."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -35,6 +35,7 @@ class RowFilter:
         if not is_one_condition:
             raise SqlRefused(f"has a row_filter that is not one {dialect} condition; write it like region = :region")
         self.tables = {table.name.lower() for table in tree.find_all(exp.Table)}
+        self._has_a_subquery = len(list(tree.find_all(exp.Select))) > 1
         self._holes = [
             (colon.start, name.end + 1, self._text[name.start : name.end + 1])
             for colon, name in pairwise(tokens)
@@ -42,8 +43,11 @@ class RowFilter:
         ]
         self.attributes = {name for _, _, name in self._holes}
 
-    def clause(self, attributes: Mapping[str, Any]) -> str:
-        return f" WHERE {self._bound(attributes)} {_FENCES[self._dialect]}"
+    def clause(self, attributes: Mapping[str, Any], plain: Iterable[str] = (), *, fenced: bool = True) -> str:
+        """Returns the filter, with those of the agent's conditions that may run beside it."""
+        # A filter that reads another table may become a join, which runs only after other work on the row.
+        fence = _FENCES[self._dialect] if fenced or self._has_a_subquery else ""
+        return f" WHERE {' AND '.join([self._bound(attributes), *plain])} {fence}"
 
     def _bound(self, attributes: Mapping[str, Any]) -> str:
         for name in self.attributes - attributes.keys():

@@ -6,14 +6,16 @@ from typing import Any
 
 from sqlglot import exp
 
+from pillion.sql.functions import FULL_TEXT
 from pillion.sql.grammar import check_grammar
 from pillion.sql.masked_columns import MaskedColumns, loosely
 from pillion.sql.parsing import parse_read
+from pillion.sql.plain_conditions import PlainConditions
 from pillion.sql.row_cap import cap_rows
 from pillion.sql.row_filter import RowFilter, narrowed
 from pillion.sql.splicing import Splice, span, spliced
 from pillion.sql.tables import is_system, table_name, table_references
-from pillion.sql.terms import Dialect, SqlRefused, TableName
+from pillion.sql.terms import ComparableColumns, Dialect, SqlRefused, TableName
 
 _TABLES_LISTED = 30
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
@@ -50,6 +52,9 @@ class SqlScope:
             key = self._listed(table)
             self.masked[key] = self.masked.get(key, frozenset()) | {loosely(column.strip('"` '))}
         self._max_rows = max_rows
+        if dialect is Dialect.POSTGRES:  # `Invoice` in a rule also means the table that was created as "Invoice"
+            unscoped = (name for name in self._written if self._table(name) not in {*self.filters, *self.masked})
+            self.tables |= {self._table('"' + name.replace(".", '"."') + '"') for name in unscoped if '"' not in name}
 
         self.attributes = {name for row_filter in self.filters.values() for name in row_filter.attributes}
 
@@ -62,12 +67,18 @@ class SqlScope:
         return table
 
     def admit(
-        self, sql: str, attributes: Mapping[str, Any] = _NOTHING, columns: Columns | None = None, *, cap: bool = True
+        self,
+        sql: str,
+        attributes: Mapping[str, Any] = _NOTHING,
+        columns: Columns | None = None,
+        *,
+        cap: bool = True,
+        comparable: ComparableColumns | None = None,
     ) -> str:
         """Returns the statement to send.
 
         Raises `SqlRefused` unless it is one plain read within this scope. Given the `columns` of the masked tables, it
-        hides them at their source, so that `*` can be used.
+        hides them at their source, so that `*` can be used. Conditions on `comparable` columns may use indexes.
         """
         tree, tokens = parse_read(sql, self.dialect)
         check_grammar(tree, self.dialect, self._functions)
@@ -76,8 +87,11 @@ class SqlScope:
         for _, table in tables:
             self._check_table(table)
 
-        splices = list(self._narrowed(sql, tree, tables, attributes, columns or {}))
+        plain = PlainConditions(sql, tree, tables, comparable) if comparable else None
+        splices = list(self._narrowed(sql, tree, tables, attributes, columns or {}, plain))
         if masked := {id(node): self.masked[table] for node, table in tables if table in self.masked}:
+            if self.dialect is Dialect.SQLITE and columns is None:
+                _check_full_text(tree, {table.name for _, table in tables if table in self.masked})
             ctes = {id(node): cte for node, cte in references if cte}
             try:
                 splices += (MaskedColumns if columns is None else _HiddenAtSource)(
@@ -104,6 +118,8 @@ class SqlScope:
         if table in self.tables or ("*" in self._written and not is_system(table, self.dialect)):
             return
         name = table.name if table.schema == self.schema else f"{table.schema}.{table.name}"
+        if self.dialect is Dialect.POSTGRES and name in self._written:
+            raise SqlRefused(f"""To scope the table "{name}", its rule must write that name in quotes. Report it.""")
         allowed = "any but the system's" if "*" in self._written else ", ".join(self._written[:_TABLES_LISTED])
         raise SqlRefused(f"The table {name[:128]} is not allowed. Allowed tables: {allowed}.")
 
@@ -114,11 +130,13 @@ class SqlScope:
         tables: list[tuple[exp.Table, TableName]],
         attributes: Mapping[str, Any],
         columns: Columns,
+        plain: PlainConditions | None,
     ) -> Iterator[Splice]:
         filtered = [(node, table) for node, table in tables if table in self.filters or table in columns]
         if not filtered:
             return
         cte_names = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
+        fenced = not (plain and plain.are_the_only_ones())
         for node, table in filtered:
             row_filter = self.filters.get(table)
             for name in row_filter.tables & cte_names if row_filter else ():
@@ -127,8 +145,18 @@ class SqlScope:
                 "'***' AS " * (loosely(name) in self.masked[table]) + self.dialect.quoted(name)
                 for name in columns.get(table, ())
             )
-            yield narrowed(sql, node, shown or "*", row_filter.clause(attributes) if row_filter else "")
+            clause = (
+                row_filter.clause(attributes, plain.about(node) if plain else (), fenced=fenced) if row_filter else ""
+            )
+            yield narrowed(sql, node, shown or "*", clause)
         names = {node.name.lower() for node, _ in filtered}
         for column in tree.find_all(exp.Column):
             if column.args.get("db") and column.table.lower() in names:  # a subquery's alias has no schema
                 yield Splice(span(column.parts[0])[0], span(column.args["table"])[0], "")
+
+
+def _check_full_text(tree: exp.Query, masked_tables: set[str]) -> None:
+    """A full-text table has a hidden column of its own name, which searches and quotes all its columns."""
+    for node in tree.find_all(exp.Column, exp.Anonymous):
+        if node.name.lower() in (masked_tables if isinstance(node, exp.Column) else FULL_TEXT):
+            raise SqlRefused("A search of a whole table could read its masked columns. Match one other column.")

@@ -34,7 +34,7 @@ def table_references(tree: exp.Query, dialect: Dialect) -> Iterator[tuple[exp.Ta
                 outer = {} if dialect is Dialect.MYSQL and clause.find_ancestor(exp.CTE) else visible
                 pending.append((cte, {**outer, **dict(siblings)}))
             visible = {**visible, **dict(named)}
-        if isinstance(node, exp.Table) and not isinstance(node.this, exp.Anonymous):
+        if isinstance(node, exp.Table) and not isinstance(node.this, exp.Anonymous | exp.JSONTable):
             if not isinstance(node.this, exp.Identifier):
                 raise SqlRefused("Name each table plainly, as table or schema.table.")
             if dialect is not Dialect.MYSQL or node.sql().lower() != "dual":

@@ -46,16 +46,22 @@ class Dialect(StrEnum):
         return [self.fold(double or back or bare, quoted=not bare) for double, back, bare in parts]
 
 
+# For each table, the columns that can be compared without any risk of an error, each with its family of types.
+ComparableColumns = Mapping[TableName, Mapping[str, str]]
+
+
 class DatabaseSchema(NamedTuple):
     """What a scope needs to know about the real database."""
 
     columns: Mapping[TableName, Sequence[str]]  # of the tables that have masked columns
     fault: Exception | None = None  # why no statement can run: the scope does not fit, or the database is down
+    comparable: ComparableColumns | None = None
 
 
 class Catalog(NamedTuple):
     columns: Mapping[TableName, Sequence[str]]
     views: Mapping[TableName, str]
+    comparable: ComparableColumns
 
 
 def lacking(name: str) -> str:

@@ -14,7 +14,7 @@ from pillion.policy.operations import statement
 from pillion.policy.served import QueryCapability, SqlCapability, SubscribeCapability
 from pillion.sql.scope import SqlScope
 from pillion.sql.statements import Statement
-from pillion.sql.terms import Catalog, Dialect, SqlRefused, TableName
+from pillion.sql.terms import Catalog, ComparableColumns, Dialect, SqlRefused, TableName
 from pillion.wire.documents import dig
 
 _DEFAULT_MAX_ROWS = 1000
@@ -24,6 +24,14 @@ _FETCHED_FIRST = 16
 
 class Rejected(Exception):
     """The database turned the statement down, and nothing changed. The message holds none of its data."""
+
+
+class RolledBack(Exception):
+    """The statement lost to another transaction, and changed nothing. The same one may well succeed."""
+
+
+class Stopped(TimeoutError):
+    """The database stopped the statement at its time limit, and it changed nothing."""
 
 
 def _size_of(value: Any) -> int:
@@ -107,6 +115,9 @@ class Database(EventSource):
     async def views(self, scope: SqlScope, run: Runner) -> dict[TableName, str]:
         """Reads the definition of each view."""
 
+    async def comparable_columns(self, scope: SqlScope, run: Runner) -> ComparableColumns:
+        return {}
+
     async def catalog(self, invocation: Invocation, probes: list[str] | None) -> Catalog:
         """Reads the columns of the rule's masked tables. With `probes`, it runs those and reads the views too."""
         scope, run = (
@@ -119,7 +130,9 @@ class Database(EventSource):
         }
         for probe in probes or ():
             await run(probe, ())
-        return Catalog(columns, {} if probes is None else await self.views(scope, run))
+        if probes is None:
+            return Catalog(columns, {}, {})
+        return Catalog(columns, await self.views(scope, run), await self.comparable_columns(scope, run))
 
     async def invoke(self, invocation: Invocation) -> Any:
         if isinstance(rule := invocation.rule, QueryCapability):
@@ -171,6 +184,14 @@ class Database(EventSource):
     async def _ran(self, text: str, values: Sequence[Any], invocation: Invocation, max_rows: int) -> Job:
         try:
             await self.run(job := Job(text, values, invocation, max_rows))
+        except RolledBack:
+            detail = "The database rolled this back because of a conflict, and nothing changed. Try again."
+            raise Refusal(Code.OVERLOADED, detail, retry_after=1) from None
+        except Stopped:
+            if not invocation.is_write:
+                raise
+            detail = f"The database stopped this after {invocation.timeout:g} s, and nothing changed. Try again later."
+            raise Refusal(Code.UPSTREAM_TIMEOUT, detail, sent=False) from None
         except Rejected as why:
             code = Code.SQL_REFUSED if job.scope else Code.BAD_ARGUMENTS
             refusal = Refusal(

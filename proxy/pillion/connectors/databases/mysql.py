@@ -15,7 +15,7 @@ from asyncmy.converters import conversions
 from asyncmy.cursors import SSCursor
 from asyncmy.errors import MySQLError
 
-from pillion.connectors.databases.database import Job, Rejected, Runner
+from pillion.connectors.databases.database import Job, Rejected, RolledBack, Runner, Stopped
 from pillion.connectors.databases.pool import PooledDatabase
 from pillion.connectors.kinds import ConnectorContext
 from pillion.connectors.url_options import url_options, with_files
@@ -31,6 +31,7 @@ _OPTIONS = "ssl sslmode ssl-mode ssl_mode ssl-ca ssl_ca ssl-cert ssl_cert ssl-ke
 _TLS_MODES = dict.fromkeys("true 1 required require verify_ca verify_identity verify_full".split(), True)
 _TLS_MODES |= dict.fromkeys("false 0 disabled disable".split(), False)
 _TIMED_OUT = (1969, 3024)
+_CONFLICTS = (1205, 1213)  # a wait for a lock that took too long, and a deadlock
 _LOST = (1053, 1317, 1927, *range(2000, 3000))
 _NAMES = {number: name.lower().replace("_", " ") for name, number in vars(ER).items() if isinstance(number, int)}
 _stopping: set[asyncio.Task[None]] = set()
@@ -69,7 +70,7 @@ class MySql(PooledDatabase):
             unix_socket=self._socket,
             ssl=self._trust,
             charset="utf8mb4",
-            conv=conversions | {FIELD_TYPE.TIME: str},
+            conv=conversions | {FIELD_TYPE.TIME: str, FIELD_TYPE.BIT: int.from_bytes},
         )
         async with connection.cursor() as cursor:
             await cursor.execute("SELECT @@sql_mode")
@@ -139,7 +140,9 @@ class MySql(PooledDatabase):
         except MySQLError as error:
             number, message = error.args[0], str(error.args[-1])
             if number in _TIMED_OUT:
-                raise TimeoutError from None
+                raise Stopped from None
+            if number in _CONFLICTS:
+                raise RolledBack from None
             if number in _LOST or not isinstance(number, int):
                 raise
             # Until a statement runs, no message can quote a row.
@@ -173,6 +176,8 @@ def _as_in_text(value: Any, kind: int) -> Any:
     if isinstance(value, timedelta):
         hours, rest = divmod(abs(value), timedelta(hours=1))
         return f"{'-' * (value.days < 0)}{hours:02}{str(rest)[1:]}"
+    if kind == FIELD_TYPE.BIT and isinstance(value, bytes):
+        return int.from_bytes(value)
     return float(f"{value:.6g}") if kind == FIELD_TYPE.FLOAT and value else value
 
 

@@ -2,26 +2,27 @@
 
 import base64
 import re
+import secrets
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from decimal import Decimal
-from itertools import count
 from typing import Any
 
 import asyncpg
 from asyncpg.cursor import Cursor
 
 from pillion.connectors.connector import Delivery, Invocation
-from pillion.connectors.databases.database import Job, Rejected, Runner
+from pillion.connectors.databases.database import Job, Rejected, RolledBack, Runner, Stopped
+from pillion.connectors.databases.libpq import read_url
 from pillion.connectors.databases.pool import PooledDatabase
 from pillion.connectors.kinds import ConnectorContext
 from pillion.connectors.subscriptions import Inbox
-from pillion.connectors.url_options import url_options
 from pillion.policy.capability import Capability
 from pillion.policy.connectors import ServerConfig
 from pillion.policy.served import SubscribeCapability
+from pillion.sql.masked_columns import loosely
 from pillion.sql.scope import SqlScope
-from pillion.sql.terms import Dialect, TableName
+from pillion.sql.terms import ComparableColumns, Dialect, TableName
 from pillion.wire import exact_json
 
 _SETTINGS = {
@@ -50,8 +51,19 @@ _FIND_VIEWS = """
     UNION ALL SELECT a.nspname, a.relname, 'SELECT * FROM ' || string_agg(b.whole, ', ')
     FROM kin JOIN named a ON a.oid = one JOIN named b ON b.oid = other GROUP BY 1, 2
 """
+# A view's or a generated column's expression could fail, and so could text under two collations.
+_FIND_COMPARABLE = """
+    SELECT nspname::text, relname::text, attname::text,
+        CASE WHEN typname IN ('int2', 'int4', 'int8') THEN 'int'
+            WHEN typname = 'varchar' THEN 'text' ELSE typname::text END
+    FROM pg_catalog.pg_attribute JOIN pg_catalog.pg_class c ON c.oid = attrelid
+    JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace JOIN pg_catalog.pg_type t ON t.oid = atttypid
+    WHERE relname = ANY($1::text[]) AND relkind IN ('r', 'p', 'm') AND attnum > 0 AND attgenerated = ''
+        AND attcollation = typcollation AND typnamespace = 'pg_catalog'::regnamespace AND typname IN
+        ('int2', 'int4', 'int8', 'numeric', 'text', 'varchar', 'uuid', 'bool', 'date', 'timestamp', 'timestamptz')
+"""
 _MAX_PREPARED = 100
-_serial = count()
+_CONFLICTS = ("40001", "40P01", "55P03")  # a failure to serialise, a deadlock, and a lock that was not to be had
 _CONVERTERS: dict[str, Any] = {
     **dict.fromkeys(("int2", "int4", "int8"), lambda value: int(_text(value))),
     **dict.fromkeys(("float4", "float8"), float),
@@ -91,7 +103,7 @@ class Postgres(PooledDatabase):
 
     def __init__(self, config: ServerConfig, context: ConnectorContext) -> None:
         super().__init__(config, context)
-        options = url_options(self.url, ("postgresql", "postgres"), None)
+        self.url, options, self._connect_timeout = read_url(self.url)
         for name in options.keys() & {*_SETTINGS, *map(str.lower, _SETTINGS)} - {"application_name"}:
             raise ValueError(f'has the option "{name}" in its URL, which Pillion sets itself; remove it')
         self._settings = {name: options.get(name, value) for name, value in _SETTINGS.items()}
@@ -99,9 +111,21 @@ class Postgres(PooledDatabase):
     async def views(self, scope: SqlScope, run: Runner) -> dict[TableName, str]:
         return {TableName(schema, name): text for schema, name, text in (await run(_FIND_VIEWS, ())).rows}
 
+    async def comparable_columns(self, scope: SqlScope, run: Runner) -> ComparableColumns:
+        found: dict[TableName, dict[str, str]] = {}
+        names = [[table.name for table in scope.tables]]
+        for schema, name, column, family in (await run(_FIND_COMPARABLE, names)).rows if scope.filters else ():
+            if loosely(column) not in scope.masked.get(table := TableName(schema, name), ()):
+                found.setdefault(table, {})[column] = family
+        return found
+
     async def connect(self) -> Any:
         connection = await asyncpg.connect(
-            self.url, server_settings=self._settings, statement_cache_size=0, connection_class=_Connection
+            self.url,
+            timeout=self._connect_timeout,
+            server_settings=self._settings,
+            statement_cache_size=0,
+            connection_class=_Connection,
         )
         connection.prepared = {}
         try:
@@ -123,6 +147,8 @@ class Postgres(PooledDatabase):
             await connection.execute(sql)
         except asyncpg.IntegrityConstraintViolationError as error:  # a deferred one, at COMMIT
             raise Rejected(_without_data(error)) from None
+        except asyncpg.SerializationError:
+            raise RolledBack from None
 
     async def begin(self, connection: Any, job: Job) -> None:
         invocation = job.invocation
@@ -138,9 +164,8 @@ class Postgres(PooledDatabase):
         is_kept = not (job.invocation.is_write or job.scope)
         prepared = earlier = connection.prepared.pop(job.text, None) if is_kept else None
         try:
-            prepared = earlier or await connection.prepare(
-                job.text, name=f"pillion_{next(_serial)}" if is_kept else None
-            )
+            # Behind a pooler, other processes prepare statements on the same session.
+            prepared = earlier or await connection.prepare(job.text, name=f"pillion_{secrets.token_hex(8)}")
             try:
                 values = [
                     _converted(kind.name, value)
@@ -166,8 +191,10 @@ class Postgres(PooledDatabase):
         except asyncpg.UnsupportedClientFeatureError:
             raise Rejected("a column has a composite type; select its fields, or to_jsonb() of it") from None
         except asyncpg.QueryCanceledError:
-            raise TimeoutError from None
+            raise Stopped from None
         except asyncpg.PostgresError as error:
+            if error.sqlstate in _CONFLICTS:
+                raise RolledBack from None
             if (error.sqlstate or "").startswith(("08", "57", "XX")):
                 raise
             if earlier and error.sqlstate.startswith(("0A", "26", "42")) and not job.rows:  # a table has been altered

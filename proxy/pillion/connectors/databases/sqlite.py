@@ -9,7 +9,7 @@ from contextlib import closing
 from typing import Any
 
 from pillion.connectors.connector import Unavailable
-from pillion.connectors.databases.database import Database, Job, Rejected, Runner
+from pillion.connectors.databases.database import Database, Job, Rejected, Runner, Stopped
 from pillion.connectors.kinds import ConnectorContext
 from pillion.policy.arguments import plain
 from pillion.policy.connectors import SpreadsheetConfig, SqliteConfig
@@ -27,7 +27,8 @@ _QUOTES_NO_ROW = re.compile(
 
 def _only_reading(action: int, table: str | None, *_: Any) -> int:
     declares_a_function = action == sqlite3.SQLITE_UPDATE and table == "sqlite_master"  # json_each does, in name only
-    return sqlite3.SQLITE_OK if action in _READING or declares_a_function else sqlite3.SQLITE_DENY
+    checks_an_index = action == sqlite3.SQLITE_PRAGMA and table == "data_version"  # FTS5 does
+    return sqlite3.SQLITE_OK if action in _READING or declares_a_function or checks_an_index else sqlite3.SQLITE_DENY
 
 
 class Sqlite(Database):
@@ -82,7 +83,7 @@ class Sqlite(Database):
             except sqlite3.Error as error:
                 name = getattr(error, "sqlite_errorname", "SQLITE_ERROR")
                 if name == "SQLITE_INTERRUPT":
-                    raise TimeoutError from None
+                    raise Stopped from None
                 if name.startswith(("SQLITE_BUSY", "SQLITE_NOTADB", "SQLITE_CORRUPT")):
                     raise Unavailable(str(error)) from None
                 raise Rejected(

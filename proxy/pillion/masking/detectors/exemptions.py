@@ -2,6 +2,7 @@
 
 import re
 
+from pillion.masking.detectors.secrets import PREFIXES
 from pillion.masking.spans import Hit, Kind
 
 _GIVEN = r"""["'\x01]?\s?[:=]\s?["'\x01]?\Z"""
@@ -16,6 +17,9 @@ _CURSOR = re.compile(
     re.IGNORECASE,
 )
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]{0,48}")
+_VENDORS_KEY = re.compile(
+    "|".join(f"(?=[^_-]{{2,8}}[_-])(?:{each})" for each in PREFIXES.values() if "eyJ" not in each)
+)
 _NAME_REACH = 40
 
 
@@ -27,6 +31,9 @@ def is_exempt(text: str, hit: Hit) -> bool:
     """Reports whether a hit is a paging cursor, a part of a presigned URL, or a chance match inside base64."""
     start, end, kind = hit
     before = text[start - 1 : start]
+    # Neither alphabet of base64 has both kinds of mark, and no cursor or signature starts like a vendor's key.
+    if before not in "_-" and _VENDORS_KEY.match(text, start, end):
+        return False
     if before == "=" and _OF_A_PRESIGNED_URL.search(text, max(start - _NAME_REACH, 0), start):
         return True
     if kind == Kind.SECRET and is_a_cursor(text, start):

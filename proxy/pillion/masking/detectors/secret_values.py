@@ -77,6 +77,9 @@ def is_code(value: Value) -> bool:
         return True
     if not _WORDS.fullmatch(written.rstrip("-")):
         return False
+    is_a_setting = operator[1:] == ": " or (operator[1] == "=" and operator[0] != " ")
+    if is_a_setting and _END_OF_LINE.match(text, value.end) and re.fullmatch(r"[A-Z]?[a-z][a-z_-]+", written):
+        return False
     is_spaced = operator[::2] == "  " or operator[1:] == ": "
     ends_an_expression = (
         after[:1] in (",", ")")

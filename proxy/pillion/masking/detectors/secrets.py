@@ -32,8 +32,8 @@ PREFIXES = {
 _PASSWORD = r"(?:pass(?:word|wd|phrase|code)|pwd|[_-]pass)"
 _KEY = r"(?:secret|(?:api|access|secret|private|account|app|signing|encryption)[ _-]?key|token)"
 _QUOTE = r"""["'\x01]"""
-_GIVEN = rf"(?:{_QUOTE}|\*\*)?(?: ?(?:[:=>]|is |was )|,?\s{{0,32}}[\"'\x01 ]value{_QUOTE}? ?[:=])(?:\*\* )?"
-_OPTION = rf"(?: |{_QUOTE}, ?)"  # what follows a command's option, on a line or in a list
+_GIVEN = rf"(?:{_QUOTE}|\*\*)?(?: ?(?:[:=>]|is |was )|,?\s{{0,32}}[\"'\x01 ]value{_QUOTE}? ?[:=])(?:\*\*? )?"
+_OPTION = rf"(?: |{_QUOTE}, ?|{_QUOTE}?\r?\n *- )"  # what follows a command's option, on a line or in a list
 
 _NOT_A_CREDENTIAL = re.compile(
     r"(?i:next|page|pagination|continuation|client|sync|change|request|idempotency|skip|delta)[_-]?\Z"
@@ -46,6 +46,9 @@ _KEY_BLOCK = re.compile(
 _IN_COMMAND = re.compile(
     r"""\bcurl\b(?:.|(?<=\\)\n){0,256}?\s(?:-u ?|--user[ =])["'\x01]?[\w.@-]{1,64}:(?!\s)"""
     r"|\b(?:mysql|mariadb)[a-z-]{0,8}(?= -)[^\n|;&]{0,256}? -p(?!\s)"
+)
+_TO_THE_END_OF_THE_LINE = re.compile(
+    r"""(?=\S{0,64}?[0-9])(?!\$[A-Z0-9_]+\b)\$?[A-Za-z0-9][^\s"'\x01&;,]{5,128}+(?![^\r\n"])"""
 )
 _EXAMPLE_PASSWORDS = ("password", "pass", "passwd", "pwd", "pw", "PASSWORD", "PASS")
 
@@ -87,6 +90,12 @@ def _url_password(text: str, start: int, end: int) -> tuple[int, int] | None:
 def _key_block(text: str, start: int, _: int) -> tuple[int, int] | None:
     block = _KEY_BLOCK.match(text, start)
     return block.span() if block else None
+
+
+def _in_the_environment(text: str, start: int, end: int) -> tuple[int, int] | None:
+    """Reads a whole line's value, in which brackets and a dollar sign are no code."""
+    found = _TO_THE_END_OF_THE_LINE.match(text, end)
+    return found.span() if found else _value(is_a_password)(text, start, end)
 
 
 def _in_sql(text: str, start: int, end: int) -> tuple[int, int] | None:
@@ -135,6 +144,13 @@ SHAPES = (
         r"(?:\bPASSWORD|(?i:\b(?:with|login|encrypted) password|\bidentified (?:with \w+ )?by)) '",
         _in_sql,
     ),
+    Shape("sshpass -p «letmein» ssh db", r"\bsshpass -p ", _any_value),
+    Shape("requirepass «hunter22»", r"\b(?:requirepass|masterauth) ", _value(is_a_password)),
+    Shape("DB_PASSWORD=«$ecret(22)x»", r"(?:PASSWORD|PASSWD|_PASS|_PWD)=", _in_the_environment),
+    Shape("define('DB_PASSWORD', '«hunter22»')", rf"\bdefine\( ?{_QUOTE}\w*PASS(?:WORD)?{_QUOTE},", _quoted_password),
+    Shape('env["DB_PASSWORD"] = "«hunter22»"', rf"(?i:{_PASSWORD}{_QUOTE}\] ?=)", _quoted_password),
+    Shape('password: str = "«hunter22»"', rf"(?i:{_PASSWORD}: ?(?:str|string) ?=)", _quoted_password),
+    Shape('source.setPassword("«hunter22»")', r"(?i:\b(?:set|with)_?password\()", _quoted_password),
     Shape("**Password:** «hunter22»", rf"(?i:{_PASSWORD}{_GIVEN})", _value(is_a_password)),
     Shape('{"client_secret": "«a1B2c3D4e5»"}', rf"(?i:{_KEY}{_GIVEN})", _key),
 )

@@ -12,15 +12,25 @@ from pillion.masking.formats.prose import structure_edits
 from pillion.masking.formats.tables import HEADINGS_WITHIN, find_headings, mask_table
 from pillion.masking.masker import Masker
 from pillion.masking.spans import apply
+from pillion.masking.view import COLOUR
 from pillion.wire.headers import MediaType
 
 MARKUP = re.compile(r"\ufeff?\s*<[\w?!]")
 _FORM = re.compile(r"[\w.%\[\]+-]+=[^\s&]*+(?:&[^\s&]*+)*+")
-_RULER_BELOW = re.compile(r"[ \t|:+]*-{2,}")  # which makes it a table in prose, and not CSV
+_RULER_BELOW = re.compile(r"[ \t|:+]*-[-:| ]")  # which makes it a table in prose, and not CSV
 _JSON_INSIDE = re.compile(r'\{\s*"')
 
 
 def mask_document(masker: Masker, text: str, media: MediaType) -> str:
+    masked = _by_format(masker, text, media)
+    if "\x1b" not in text:
+        return masked
+    # Colours can hide a structure from its reader. They are kept only if they hid nothing.
+    uncoloured = _by_format(masker, COLOUR.sub("", text), media)
+    return masked if uncoloured == COLOUR.sub("", masked) else uncoloured
+
+
+def _by_format(masker: Masker, text: str, media: MediaType) -> str:
     if json_text.OPENING.match(text) or (media.is_json and json_text.is_scalar(text)):
         return json_text.mask_json(masker, text)
     if masker.fields and (inside := _JSON_INSIDE.search(text)):  # JSONP, a script in a page, a line of a log

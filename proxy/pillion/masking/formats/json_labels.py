@@ -1,5 +1,6 @@
 """Finds the labels that stand apart from their values in a JSON document: headings, and names beside values."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,6 +24,8 @@ _MAY_HAVE_LABELS = re2.compile(
     rb'[\[,]\s*\[|(?i:"(?:values?|val|number|stringvalue|f|row|cells|varcharvalue)"\s*:)|"Secret(?:List)?"'
 )
 
+_skip_value = json.JSONDecoder(strict=False).raw_decode
+
 SECRET_DATA = "\0secret"  # a label that makes any value a secret
 
 Place = tuple[int, object]  # the id of a list or an object, and an index or a key in it
@@ -31,8 +34,11 @@ Place = tuple[int, object]  # the id of a list or an object, and an index or a k
 def labels_by_position(masker: Masker, text: str) -> dict[int, str]:
     """Maps the position of a scalar, counted in the order of the text, to the label that says what it is."""
     if _MAY_HAVE_LABELS.search(text.encode(errors="replace")):
-        with suppress(Unreadable):
-            return _Labeller(masker).positions(exact_json.loads(text))
+        with suppress(Unreadable, ValueError, RecursionError):
+            document = text.lstrip("\ufeff \t\r\n")
+            return _Labeller(masker).positions(
+                exact_json.loads(document[: _skip_value(document)[1]])
+            )  # prose may follow
     return {}
 
 

@@ -1,4 +1,4 @@
-"""Structures that stand inside running text: Markdown tables, fenced blocks and YAML's indentation."""
+"""Structures that stand inside running text: tables, fenced blocks and YAML's indentation."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,9 @@ from pillion.masking.formats.html_tables import table_edits
 from pillion.masking.masker import MAX_NESTING, Masker
 from pillion.masking.spans import Edit, Kind
 
-_RULER = re.compile(r"\n[ \t|:+]*+-{2,}[-|:+ \t]*+\r?\n")
+_RULER = re.compile(r"\n[ \t|:+]*+-(?:-|:? ?\|)[-|:+ \t]*+\r?\n")
+_ALIGNED_CELL = re.compile(r"\S++(?: \S++)*+")
+_ALIGNED_LINES = re.compile(r"(?m)(?:^[ ]*+\S++(?: \S++)*+ {2,}+\S[^\n]*+\n?){2,}+")
 _ROWS = re.compile(r"(?:[^\n|]*+\|[^\n]*+\n?)*+")
 _CELL = re.compile(r"(?:\A\s*\||\A|\|)[ \t]*+((?:[^|\\\r\n]|\\.?)*+)")
 _FENCE = re.compile(r"(?m)^[ \t]*+```[\w-]*+[ \t]*+\r?\n((?:(?![ \t]*+```)[^\n]*+\n)*+)")
@@ -24,8 +26,10 @@ def structure_edits(masker: Masker, text: str) -> Iterator[Edit]:
         yield from table_edits(masker, text)
     if "\n" not in text:
         return
-    if "--" in text and "|" in text:
+    if "-" in text and "|" in text:
         yield from _tables(masker, text)
+    if "  " in text and masker.fields.may_be_named_in(text):
+        yield from _aligned_tables(masker, text)
     if "```" in text and masker.depth < MAX_NESTING - 1:
         for block in _FENCE.finditer(text):
             if (masked := masker.nested(block[1])) != block[1]:
@@ -53,6 +57,24 @@ def _tables(masker: Masker, text: str) -> Iterator[Edit]:
             at, written = cells[number][column]
             if (masked := masker.under(label, written)) != written:
                 yield Edit(at, at + len(written), masked)
+
+
+def _aligned_tables(masker: Masker, text: str) -> Iterator[Edit]:
+    """Hides what stands under a field's name where columns are made of spaces, as kubectl and pandas print them."""
+    for block in _ALIGNED_LINES.finditer(text):
+        below = text.find("\n", *block.span()) + 1
+        headings = _ALIGNED_CELL.finditer(text[block.start() : below])
+        fields = {
+            column: field
+            for each in headings
+            if (field := masker.fields.cover([each[0]]))
+            for column in range(*each.span())
+        }
+        for line in re.finditer(r"[^\n]+", text[below : block.end()]) if fields else ():
+            for cell in _ALIGNED_CELL.finditer(line[0]):
+                if field := next(filter(None, map(fields.get, range(*cell.span()))), None):
+                    start = below + line.start() + cell.start()
+                    yield Edit(start, start + len(cell[0]), masker.for_field(field, cell[0]))
 
 
 def _outline(masker: Masker, text: str, has_secrets: bool) -> Iterator[Edit]:

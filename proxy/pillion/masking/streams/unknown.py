@@ -29,7 +29,7 @@ Path = tuple[Any, ...]
 class _Message:
     frame: Any
     text: str
-    document: Any  # None if it is plain text
+    document: Any  # its JSON value, alone in a list; None if it is plain text
     pieces: dict[Path, str]
     is_changed: bool = False
 
@@ -41,7 +41,7 @@ class _Message:
             for step in parents:
                 holder = holder[step]
             holder[last] = piece
-        return self.frame, exact_json.dumps(self.document)
+        return self.frame, exact_json.dumps(self.document[0])
 
 
 @dataclass
@@ -54,7 +54,7 @@ class UnknownMessages:
         """Takes a message that has been masked by itself, and returns those that need wait no longer."""
         document = None
         with suppress(Unreadable):
-            document = exact_json.loads(masked) if masked.startswith(("{", "[")) else None
+            document = [exact_json.loads(masked)] if masked.startswith(("{", "[", '"')) else None
         pieces = {(): masked} if document is None else dict(islice(_texts_in(document), _MAX_TEXTS))
         self.waiting.append(_Message(frame, masked, document, pieces))
         return self.release(final=len(self.waiting) > MAX_WAITING)

@@ -16,6 +16,10 @@ _OPAQUE = r'\s*:\s*"[\w+/=-]{64,}"'
 _THINKING = rf'\s*"(?:thinking|signature|data)"{_STRING}'
 _ANTHROPIC_INPUT = "input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"
 _CHOICE = "choices.*.delta"
+_CHAT_TEXTS = """
+    content content.*.text refusal text audio.transcript tool_calls.*.custom.input thought thinking
+    reasoning reasoning_content reasoning_text reasoning_details.*.text reasoning_details.*.summary
+"""
 
 PROVIDERS = {
     "OpenAI chat": Provider(
@@ -24,18 +28,7 @@ PROVIDERS = {
         user_messages=("messages.*.content",),
         output_limits=("max_tokens", "max_completion_tokens"),
         usage=(Report("usage", ("prompt_tokens",), ("completion_tokens",)),),
-        texts=(
-            "choices.*.text",
-            *(
-                f"{_CHOICE}.{name}"
-                for name in ("content", "refusal", "reasoning", "reasoning_content", "audio.transcript")
-            ),
-            *(
-                f"{_CHOICE}.{name}"
-                for name in ("reasoning_details.*.text", "reasoning_details.*.summary", "content.*.text")
-            ),
-            f"{_CHOICE}.tool_calls.*.custom.input",
-        ),
+        texts=("choices.*.text", *(f"{_CHOICE}.{name}" for name in _CHAT_TEXTS.split())),
         json_texts=(f"{_CHOICE}.tool_calls.*.function.arguments", f"{_CHOICE}.function_call.arguments"),
         owners=("index",),
         ends={"choices.*.finish_reason": _ANY},
@@ -171,7 +164,7 @@ def user_texts(request: Any) -> list[str]:
 def most_output(request: Any) -> int:
     limits = (limit for each in PROVIDERS.values() for limit in values_at(request, *each.output_limits))
     longest = max((limit for limit in limits if isinstance(limit, int)), default=0)
-    return max(longest, 0) * (max(n, 1) if isinstance(n := dig(request, "n"), int) else 1)
+    return min(max(longest, 0) * (max(n, 1) if isinstance(n := dig(request, "n"), int) else 1), 2**40)
 
 
 class _AnyStream(StreamFormat):
