@@ -445,3 +445,33 @@ async def test_a_statement_that_passed_before_follows_the_caller_and_the_schema(
     assert [row["id"] for user in ("east", "west", "east") for row in await ask(user)] == [1, 2, 1]
     db.run("ALTER TABLE orders ADD note INT")
     assert "note" in (await ask("east"))[0]
+
+
+async def test_a_masked_column_can_be_counted_and_grouped_beside_its_key(sidecar, db):
+    db.run("CREATE TABLE people (id INTEGER PRIMARY KEY, name VARCHAR(9))")
+    db.run("INSERT INTO people VALUES (1, 'Ada'), (2, NULL), (3, 'Bo')")
+    await sidecar.start(ask=served("db", sql=db.scope | {"tables": ["people"], "mask_columns": ["people.name"]}))
+
+    async def ask(sql):
+        answer = await sidecar.invoke("ask", sql=sql)
+        return [tuple(row.values()) for row in rows(answer)] if answer.is_success else code_of(answer)
+
+    assert await ask("SELECT count(name), count(*) FROM people") == [(2, 3)]
+    assert await ask("SELECT id, name FROM people WHERE name IS NULL") == [(2, "***")]
+    for keys in "p.id, p.name", "1, 2", "name, id":
+        grouped = await ask(f"SELECT p.id, p.name, count(*) FROM people p GROUP BY {keys} ORDER BY 1 LIMIT 1")
+        assert grouped == [(1, "***", 1)]
+    assert await ask("SELECT count(*) FROM people GROUP BY name") == "sql_refused"
+    assert await ask("SELECT count(DISTINCT name) FROM people") == "sql_refused"
+
+
+async def test_a_tool_describes_only_its_own_tables(sidecar, db):
+    db.run("CREATE TABLE salaries (amount INT)")
+    await sidecar.start(ask=served("db", sql=db.scope | {"mask_columns": ["orders.phone"]}))
+
+    listing = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+    [tool] = (await sidecar.direct().post("/mcp", json=listing)).json()["result"]["tools"]
+
+    assert "orders (id int" in tool["description"]
+    assert "region text, phone text masked)" in tool["description"]
+    assert "salaries" not in str(tool)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pillion.sql.terms import Dialect, TableName
+from pillion.sql.terms import Column, DatabaseSchema, Dialect, TableName
 from tests.sql.test_scope import ATTRIBUTES, FILTERS, QUERIES, paired
 
 ORDERS = {"id": "int", "customer_id": "int", "total": "int", "region": "text"}
@@ -34,8 +34,12 @@ def pair():
 
 def admitted(pair, sql, filters=FILTERS):
     types = {"orders": ORDERS, "customers": {"id": "int", "region": "text"}}
-    comparable = {TableName(pair.schema, name): columns for name, columns in types.items()}
-    return pair.scope(row_filter=filters).admit(sql, ATTRIBUTES, comparable=comparable)
+    details = [
+        Column(TableName(pair.schema, table), name, "", False, family)
+        for table in types
+        for name, family in types[table].items()
+    ]
+    return pair.scope(row_filter=filters).admit(sql, ATTRIBUTES, DatabaseSchema({}, details=details))
 
 
 @settings(max_examples=400)

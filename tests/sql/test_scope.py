@@ -1,7 +1,7 @@
 """A scoped query on all the data must give what the original gives on only the permitted data."""
 
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pillion.masking.fields import Fields
 from pillion.sql.scope import SqlScope
 from pillion.sql.terms import Dialect, SqlRefused
 from tests.support.databases import scratch_database
@@ -98,6 +99,7 @@ def test_generated_queries_see_only_permitted_rows(pair, sql):
         "SELECT * FROM (SELECT id, phone FROM customers) x ORDER BY 1",
         "SELECT o.*, c.phone FROM orders o JOIN customers c ON c.id = o.customer_id ORDER BY 2",
         "SELECT {schema}orders.id FROM {schema}orders",
+        "SELECT count(phone), count(*) FROM customers WHERE phone IS NOT NULL",
     ],
 )
 def test_a_masked_column_is_followed_to_the_answer(pair, sql):
@@ -238,3 +240,29 @@ def test_a_listed_name_with_capitals_means_the_quoted_table_too_but_never_withou
     assert SqlScope(Dialect.POSTGRES, ["Invoice"]).admit(sql) == sql
     with pytest.raises(SqlRefused, match="in quotes"):
         SqlScope(Dialect.POSTGRES, ["Invoice"], row_filter={"Invoice": "id = 1"}).admit(sql)
+
+
+@pytest.mark.parametrize(
+    ("sql", "passes"),
+    [
+        ("SELECT p->'contact'->>'full_name' AS who FROM orders", False),
+        ("SELECT p #>> '{contact,full_name}' FROM orders", False),
+        ("SELECT jsonb_extract_path_text(p, 'buyer', 'city') AS town FROM orders", False),
+        ("SELECT upper(full_name) FROM orders", False),
+        ("SELECT (SELECT full_name FROM orders LIMIT 1) AS who", False),
+        ("SELECT 'x' AS who UNION SELECT full_name FROM orders", False),
+        ("WITH t(who) AS (SELECT full_name FROM orders) SELECT * FROM t", False),
+        ("SELECT p->'contact'->>'full_name' AS full_name, p->'contact' AS contact, p->>'city' FROM orders", True),
+        (
+            "SELECT o.full_name, count(full_name) AS n FROM orders o WHERE id IN (SELECT length(full_name)) GROUP BY 1",
+            True,
+        ),
+        (
+            "SELECT (SELECT upper(full_name) FROM orders) AS full_name, rank() OVER (ORDER BY full_name) FROM orders",
+            True,
+        ),
+    ],
+)
+def test_a_masked_field_keeps_its_name(sql, passes):
+    with nullcontext() if passes else pytest.raises(SqlRefused, match="keep its name"):
+        SqlScope(Dialect.POSTGRES, ["orders"]).admit(sql, fields=Fields(["full_name", "buyer.city"]))

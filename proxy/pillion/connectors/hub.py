@@ -32,7 +32,7 @@ from pillion.policy.listen import Listen
 from pillion.policy.policy import Policy
 from pillion.policy.proxied import ProxiedCapability
 from pillion.policy.secrets import Secrets
-from pillion.policy.served import ServedCapability
+from pillion.policy.served import ServedCapability, SqlCapability
 from pillion.protocols.http.request import HttpRequest
 from pillion.protocols.http.upgrades import Tunnel, WebSocketUpgrade
 from pillion.protocols.mcp.listings import all_tools, pin_of
@@ -40,7 +40,7 @@ from pillion.protocols.mcp.message import McpMessage
 from pillion.protocols.mcp.results import McpResponse
 from pillion.protocols.models.openai import reply_in
 from pillion.protocols.models.providers import reported_usage
-from pillion.sql.terms import Catalog
+from pillion.sql.terms import Catalog, Column
 from pillion.wire.documents import dig, text_of
 
 _MAX_FAILING_HOSTS = 4096
@@ -94,6 +94,21 @@ class Hub:
         if not isinstance(rule, ServedCapability) or not (slot := self.slots.get(rule.connector.first)):
             return None
         return slot.connector.offer_for(rule, await slot.current_offers(fresh=fresh))
+
+    async def tables_of(self, rule: SqlCapability, within: float, policy: Policy) -> Offer | None:
+        """Describes the tables that a rule allows, as its database now has them."""
+        from pillion.connectors.databases.database import Database  # which loads sqlglot
+        from pillion.sql.descriptions import describe_tables
+
+        slot, scope = self._slot(rule.connector.first, Effect.READ), rule.sql.scope
+        invocation, columns = internal_invocation(rule.name, {}, within, policy, "pillion"), list[Column]()
+
+        async def read() -> None:
+            assert isinstance(slot.connector, Database)
+            columns.extend(await slot.connector.details(scope, replace(invocation, rule=rule)))
+
+        await slot.run(read, invocation)
+        return Offer(rule.name, describe_tables(scope, columns)) if columns else None
 
     async def current_pin(self, call: Permitted, policy: Policy) -> str | None:
         """Asks the server of the call's tool how it now describes it. None if it does not list it exactly once."""

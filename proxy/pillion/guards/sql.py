@@ -1,13 +1,12 @@
 """Refuses a statement that is not one plain read of the tables that the rule allows, and narrows what it sees."""
 
 import threading
-from collections.abc import Mapping
-from typing import Any
 
 from pillion.core.refusal import Code, Refusal
 from pillion.core.verdict import Allow, Refuse, Verdict, refuse
 from pillion.guards.guard import Guard, GuardContext
 from pillion.guards.permitted import Permitted
+from pillion.masking.fields import Fields
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.policy.served import SqlCapability
@@ -43,7 +42,7 @@ class SqlGuard(Guard):
         # Pillion's own databases cut the rows as they read them, and know which columns a * stands for.
         is_ours = isinstance(call.capability, SqlCapability)
         try:
-            scoped = self._admitted(statement, call.attributes, schema if is_ours else None)
+            scoped = self._admitted(statement, call, schema if is_ours else None)
         except SqlRefused as refused:
             return refuse(Code.SQL_REFUSED, str(refused))
         if isinstance(schema.fault, Refusal):
@@ -55,15 +54,14 @@ class SqlGuard(Guard):
             call, "; ".join(f"{what} {', '.join(names)}" for what, names in limits.items() if names) or "passes"
         )
 
-    def _admitted(self, statement: str, attributes: Mapping[str, Any], schema: DatabaseSchema | None) -> str:
+    def _admitted(self, statement: str, call: Permitted, schema: DatabaseSchema | None) -> str:
         """Returns the statement to send. One that has lately passed under the same facts is not parsed again."""
-        scope = self._rule.scope
-        key = statement, repr({name: attributes[name] for name in scope.attributes & attributes.keys()})
+        scope, attributes, mask = self._rule.scope, call.attributes, call.capability.mask_of(call.agent.roles)
+        fields = mask.fields if mask else ()
+        key = statement, repr([fields, {name: attributes[name] for name in scope.attributes & attributes.keys()}])
         if (known := self._passed.get(key)) and known[0] == schema:
             return known[1]
-        scoped = scope.admit(
-            statement, attributes, schema and schema.columns, cap=not schema, comparable=schema and schema.comparable
-        )
+        scoped = scope.admit(statement, attributes, schema, Fields(fields))
         if len(scoped) + len(statement) <= _LONGEST_KEPT:
             with self._lock:
                 self._passed[key] = schema, scoped

@@ -1,4 +1,4 @@
-"""Hides columns. One that is plainly selected becomes '***' at its source; any other use of it is refused.
+"""Hides columns. One that is plainly selected becomes '***' at its source; a use that reads its value is refused.
 
 Pillion does not know the schema, so a name counts as the masked column wherever it could be. Following the mask
 onward, through aliases, CTEs and unions, adds no safety: it turns a query that would silently compare '***' into a
@@ -29,6 +29,13 @@ def loosely(name: str) -> str:
     return "".join(c for c in unicodedata.normalize("NFKD", name.casefold()) if not unicodedata.combining(c))
 
 
+def only_tests_for_null(node: exp.Expr) -> bool:
+    """Reports whether a value stands in `IS NULL` or `count`, which tell only whether it is there."""
+    if isinstance(node.parent, exp.Is):
+        return isinstance(node.parent.expression, exp.Null)
+    return isinstance(node.parent, exp.Anonymous) and node.parent.name.lower() == "count"
+
+
 class _Output(NamedTuple):
     name: str
     masked: bool
@@ -43,17 +50,25 @@ class _Source(NamedTuple):
     masked: frozenset[str]
     is_table: bool
     outputs: tuple[_Output, ...] = (_UNKNOWN,)
+    key: frozenset[str] = frozenset()
 
 
 class MaskedColumns:
     def __init__(
-        self, sql: str, dialect: Dialect, tables: Mapping[int, frozenset[str]], ctes: Mapping[int, exp.CTE]
+        self,
+        sql: str,
+        dialect: Dialect,
+        tables: Mapping[int, frozenset[str]],
+        ctes: Mapping[int, exp.CTE],
+        keys: Mapping[int, frozenset[str]],
     ) -> None:
         """Creates the checker.
 
-        `tables` and `ctes` say, by the `id` of a table's node, which columns it hides or which CTE it is.
+        `tables`, `ctes` and `keys` say, by the `id` of a table's node, which columns it hides, which CTE it is, and
+        what its primary key is. Keys are given only where the columns are hidden at their source.
         """
         self._sql, self._dialect, self._tables, self._ctes = sql, dialect, tables, ctes
+        self._keys = keys
         self._outputs: dict[int, list[_Output]] = {}
         self._sources: dict[int, list[_Source]] = {}
         self._everywhere: list[_Source] = []
@@ -91,6 +106,8 @@ class MaskedColumns:
                     )
         if not (holders := [source for source in sources if name in source.masked]):
             return
+        if self._is_harmless(column):
+            return
         item = _item_around(column)
         if not _is_selected(item):
             raise _probed(column.name)
@@ -98,6 +115,25 @@ class MaskedColumns:
             start, end = span(column.parts[0], column.this)
             alias = f" AS {self._sql[slice(*span(column.this))]}" if item is column else ""
             yield Splice(start, end, f" '***'{alias} " if alias else "('***')")
+
+    def _is_harmless(self, column: exp.Expr, group: exp.Expr | None = None) -> bool:
+        """Reports whether a use of a table's masked column tells nothing of its value, and has its true result."""
+        if not isinstance(column, exp.Column):
+            return False
+        holders = [source for source in self._sources_for(column) if loosely(column.name) in source.masked]
+        if len(holders) != 1 or not holders[0].is_table:
+            return False
+        if not isinstance(group := group or column.parent, exp.Group):
+            return only_tests_for_null(column)
+        # Beside its table's whole key, a column changes no group, so its stars do as well.
+        others = (_grouped(each) for each in group.expressions)
+        names = {
+            loosely(each.name)
+            for each in others
+            if isinstance(each, exp.Column) and loosely(each.table) in ("", holders[0].name)
+        }
+        is_plain = all(key == "expressions" or not value for key, value in group.args.items())
+        return is_plain and bool(holders[0].key) and holders[0].key <= names - holders[0].masked
 
     def _star(self, star: exp.Star) -> Iterator[Splice]:
         column = star.parent if isinstance(star.parent, exp.Column) else None
@@ -139,6 +175,10 @@ class MaskedColumns:
                 by_position = (
                     isinstance(node.parent, exp.Ordered | exp.Group) and node.is_int and node.name in positions
                 )
+                if isinstance(node.parent, exp.Group) and self._is_harmless(_grouped(node), node.parent):
+                    continue
+                if clause.arg_key == "where" and self._is_harmless(node):
+                    continue
                 if by_position or (isinstance(node, exp.Column) and not node.table and loosely(node.name) in masked):
                     raise _probed(masked[0])
 
@@ -218,7 +258,15 @@ class MaskedColumns:
             raise SqlRefused(
                 f"{table.name[:64]} has masked columns: give it a plain alias, and none to a join around it."
             )
-        return _Source(loosely(table.alias_or_name), self._tables[id(table)], is_table=True)
+        key = self._keys.get(id(table), frozenset())
+        return _Source(loosely(table.alias_or_name), self._tables[id(table)], is_table=True, key=key)
+
+
+def _grouped(key: exp.Expr) -> exp.Expr:
+    """Returns what an item of GROUP BY stands for, which may be given by its position."""
+    items: list[exp.Expr] = key.parent_select.expressions if key.parent_select else []
+    is_a_position = key.is_int and 0 < int(key.name) <= len(items) and not any(item.is_star for item in items)
+    return items[int(key.name) - 1].unalias() if is_a_position else key
 
 
 def _item_around(node: exp.Expr) -> exp.Expr:

@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from pillion.sql.splicing import span
 from pillion.sql.tables import folded
-from pillion.sql.terms import ComparableColumns, Dialect, TableName
+from pillion.sql.terms import Column, Dialect, TableName
 
 _OPERATORS: dict[type, str] = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _TYPED_CONSTANTS = frozenset({"DATE", "TIMESTAMP", "TIMESTAMPTZ", "UUID"})
@@ -34,9 +34,10 @@ def _conjuncts(condition: exp.Expr) -> Iterator[exp.Expr]:
 
 class PlainConditions:
     def __init__(
-        self, sql: str, tree: exp.Query, tables: Sequence[tuple[exp.Table, TableName]], columns: ComparableColumns
+        self, sql: str, tree: exp.Query, tables: Sequence[tuple[exp.Table, TableName]], columns: Sequence[Column]
     ) -> None:
-        self._sql, self._tree, self._columns = sql, tree, columns
+        self._sql, self._tree = sql, tree
+        self._families = {(each.table, each.name): each.family for each in columns if each.family}
         self._tables = {id(node): table for node, table in tables if not node.alias_column_names}
         # A name is followed only if it means the same table wherever it stands, so no scoping rule can mislead.
         self._meanings: dict[str, set[TableName | None]] = defaultdict(set)
@@ -125,7 +126,7 @@ class PlainConditions:
             self._meanings[_name(node.args["table"])] if node.table else {self._tables.get(id(self._holder_of(node)))}
         )
         table = next(iter(tables)) if len(tables) == 1 else None
-        return self._columns.get(table, {}).get(_name(node.this)) if table else None
+        return self._families.get((table, _name(node.this))) if table else None
 
     def _holder_of(self, column: exp.Column) -> exp.Expr | None:
         """Returns the table that a bare name in a WHERE belongs to. If two had it, the statement would not run."""
@@ -136,6 +137,4 @@ class PlainConditions:
         if any(each.args.get("using") or each.args.get("method") or each.this.args.get("joins") for each in clauses):
             return None
         tables = ((each.this, self._tables.get(id(each.this))) for each in clauses)
-        return next(
-            (node for node, table in tables if table and _name(column.this) in self._columns.get(table, ())), None
-        )
+        return next((node for node, table in tables if table and (table, _name(column.this)) in self._families), None)

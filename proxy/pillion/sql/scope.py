@@ -6,16 +6,18 @@ from typing import Any
 
 from sqlglot import exp
 
+from pillion.masking.fields import Fields
 from pillion.sql.functions import FULL_TEXT
 from pillion.sql.grammar import check_grammar
-from pillion.sql.masked_columns import MaskedColumns, loosely
+from pillion.sql.masked_columns import MaskedColumns, loosely, only_tests_for_null
 from pillion.sql.parsing import parse_read
 from pillion.sql.plain_conditions import PlainConditions
+from pillion.sql.renamed_fields import check_field_names
 from pillion.sql.row_cap import cap_rows
 from pillion.sql.row_filter import RowFilter, narrowed
 from pillion.sql.splicing import Splice, span, spliced
 from pillion.sql.tables import is_system, table_name, table_references
-from pillion.sql.terms import ComparableColumns, Dialect, SqlRefused, TableName
+from pillion.sql.terms import DatabaseSchema, Dialect, SqlRefused, TableName
 
 _TABLES_LISTED = 30
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
@@ -44,6 +46,7 @@ class SqlScope:
         self.dialect = dialect
         self.schema = dialect.name_parts(schema)[0] if schema else dialect.default_schema
         self._written = list(tables)
+        self.allows_any = "*" in self._written
         self.tables = {self._table(name) for name in self._written}
         self._functions = {name.lower() for name in functions}
         self.filters = {self._listed(name): RowFilter(condition, dialect) for name, condition in row_filter.items()}
@@ -70,15 +73,13 @@ class SqlScope:
         self,
         sql: str,
         attributes: Mapping[str, Any] = _NOTHING,
-        columns: Columns | None = None,
-        *,
-        cap: bool = True,
-        comparable: ComparableColumns | None = None,
+        schema: DatabaseSchema | None = None,
+        fields: Fields | None = None,
     ) -> str:
-        """Returns the statement to send.
+        """Returns the statement to send. Raises `SqlRefused` unless it is one plain read within this scope.
 
-        Raises `SqlRefused` unless it is one plain read within this scope. Given the `columns` of the masked tables, it
-        hides them at their source, so that `*` can be used. Conditions on `comparable` columns may use indexes.
+        `schema` is given for a database that Pillion holds. Masked columns are then hidden at their source, so that `*`
+        can be used, and rows are cut as they are read. `fields` are those that will be masked in the result.
         """
         tree, tokens = parse_read(sql, self.dialect)
         check_grammar(tree, self.dialect, self._functions)
@@ -86,22 +87,26 @@ class SqlScope:
         tables = [(node, table_name(node, self.dialect, self.schema)) for node, cte in references if not cte]
         for _, table in tables:
             self._check_table(table)
+        if fields:
+            check_field_names(tree, fields)
 
-        plain = PlainConditions(sql, tree, tables, comparable) if comparable else None
-        splices = list(self._narrowed(sql, tree, tables, attributes, columns or {}, plain))
+        splices = list(self._narrowed(sql, tree, tables, attributes, schema or DatabaseSchema({})))
         if masked := {id(node): self.masked[table] for node, table in tables if table in self.masked}:
-            if self.dialect is Dialect.SQLITE and columns is None:
+            if self.dialect is Dialect.SQLITE and not schema:
                 _check_full_text(tree, {table.name for _, table in tables if table in self.masked})
             ctes = {id(node): cte for node, cte in references if cte}
+            keys = {id(node): _key_of(table, schema) for node, table in tables} if schema else {}
             try:
-                splices += (MaskedColumns if columns is None else _HiddenAtSource)(
-                    sql, self.dialect, masked, ctes
-                ).splices(tree, tokens)
+                checker = (_HiddenAtSource if schema else MaskedColumns)(sql, self.dialect, masked, ctes, keys)
+                splices += checker.splices(tree, tokens)
             except RecursionError:
                 raise SqlRefused("The statement is too complex to check. Simplify it.") from None
-        if self._max_rows and cap:
+        if self._max_rows and not schema:
             splices += cap_rows(tree, tokens[0].start, tokens[-1].end + 1, self._max_rows)
         return spliced(sql, splices)
+
+    def allows(self, table: TableName) -> bool:
+        return table in self.tables or (self.allows_any and not is_system(table, self.dialect))
 
     def filter_probes(self, attributes: Mapping[str, Any]) -> list[str]:
         """Makes a statement that tries each row filter by itself.
@@ -115,12 +120,12 @@ class SqlScope:
         ]
 
     def _check_table(self, table: TableName) -> None:
-        if table in self.tables or ("*" in self._written and not is_system(table, self.dialect)):
+        if self.allows(table):
             return
         name = table.name if table.schema == self.schema else f"{table.schema}.{table.name}"
         if self.dialect is Dialect.POSTGRES and name in self._written:
             raise SqlRefused(f"""To scope the table "{name}", its rule must write that name in quotes. Report it.""")
-        allowed = "any but the system's" if "*" in self._written else ", ".join(self._written[:_TABLES_LISTED])
+        allowed = "any but the system's" if self.allows_any else ", ".join(self._written[:_TABLES_LISTED])
         raise SqlRefused(f"The table {name[:128]} is not allowed. Allowed tables: {allowed}.")
 
     def _narrowed(
@@ -129,22 +134,24 @@ class SqlScope:
         tree: exp.Query,
         tables: list[tuple[exp.Table, TableName]],
         attributes: Mapping[str, Any],
-        columns: Columns,
-        plain: PlainConditions | None,
+        schema: DatabaseSchema,
     ) -> Iterator[Splice]:
+        columns = schema.columns
         filtered = [(node, table) for node, table in tables if table in self.filters or table in columns]
         if not filtered:
             return
         cte_names = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
+        unmasked = [
+            each for each in schema.details if each.family and loosely(each.name) not in self.masked.get(each.table, ())
+        ]
+        plain = PlainConditions(sql, tree, tables, unmasked) if unmasked else None
+        tested = {loosely(column.name) for column in tree.find_all(exp.Column) if only_tests_for_null(column)}
         fenced = not (plain and plain.are_the_only_ones())
         for node, table in filtered:
             row_filter = self.filters.get(table)
             for name in row_filter.tables & cte_names if row_filter else ():
                 raise SqlRefused(f"A row filter reads the table {name}, so no CTE may take its name. Rename the CTE.")
-            shown = ", ".join(
-                "'***' AS " * (loosely(name) in self.masked[table]) + self.dialect.quoted(name)
-                for name in columns.get(table, ())
-            )
+            shown = ", ".join(self._shown(table, name, tested) for name in columns.get(table, ()))
             clause = (
                 row_filter.clause(attributes, plain.about(node) if plain else (), fenced=fenced) if row_filter else ""
             )
@@ -153,6 +160,17 @@ class SqlScope:
         for column in tree.find_all(exp.Column):
             if column.args.get("db") and column.table.lower() in names:  # a subquery's alias has no schema
                 yield Splice(span(column.parts[0])[0], span(column.args["table"])[0], "")
+
+    def _shown(self, table: TableName, name: str, tested_for_null: set[str]) -> str:
+        column = self.dialect.quoted(name)
+        if loosely(name) not in self.masked[table]:
+            return column
+        stars = f"CASE WHEN {column} IS NOT NULL THEN '***' END" if loosely(name) in tested_for_null else "'***'"
+        return f"{stars} AS {column}"
+
+
+def _key_of(table: TableName, schema: DatabaseSchema) -> frozenset[str]:
+    return frozenset(loosely(each.name) for each in schema.details if each.is_key and each.table == table)
 
 
 def _check_full_text(tree: exp.Query, masked_tables: set[str]) -> None:

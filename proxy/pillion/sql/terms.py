@@ -46,8 +46,12 @@ class Dialect(StrEnum):
         return [self.fold(double or back or bare, quoted=not bare) for double, back, bare in parts]
 
 
-# For each table, the columns that can be compared without any risk of an error, each with its family of types.
-ComparableColumns = Mapping[TableName, Mapping[str, str]]
+class Column(NamedTuple):
+    table: TableName
+    name: str
+    type: str
+    is_key: bool  # whether it is part of the primary key
+    family: str | None  # of the types that it can be compared with, at no risk of an error
 
 
 class DatabaseSchema(NamedTuple):
@@ -55,13 +59,13 @@ class DatabaseSchema(NamedTuple):
 
     columns: Mapping[TableName, Sequence[str]]  # of the tables that have masked columns
     fault: Exception | None = None  # why no statement can run: the scope does not fit, or the database is down
-    comparable: ComparableColumns | None = None
+    details: Sequence[Column] = ()  # of every listed table, as it lately was
 
 
 class Catalog(NamedTuple):
     columns: Mapping[TableName, Sequence[str]]
     views: Mapping[TableName, str]
-    comparable: ComparableColumns
+    details: Sequence[Column]
 
 
 def lacking(name: str) -> str:

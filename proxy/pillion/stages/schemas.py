@@ -12,7 +12,7 @@ from pillion.guards.permitted import Permitted
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.policy.served import SqlCapability
-from pillion.sql.terms import ComparableColumns, DatabaseSchema, TableName
+from pillion.sql.terms import Column, DatabaseSchema, TableName
 from pillion.sql.workers import off_the_loop
 from pillion.stages.stage import Journey, Stage
 from pillion.wire.values import replace
@@ -24,7 +24,7 @@ _TRUSTED_FOR = 1  # second
 class SchemaLoader(Stage):
     hub: Hub
     _checked_until: float = 0
-    _comparable: ComparableColumns | None = None
+    _details: Sequence[Column] = ()
 
     name = "schema"
     journeys = Journey.SENT
@@ -35,7 +35,7 @@ class SchemaLoader(Stage):
 
     async def __call__(self, call: Permitted) -> Result:
         try:
-            schema = DatabaseSchema(await self._columns(call), comparable=self._comparable)
+            schema = DatabaseSchema(await self._columns(call), details=self._details)
         except Refusal as refusal:  # the guard gives it, unless the statement has a fault of its own
             schema = DatabaseSchema({}, refusal)
         return await self.onward(replace(call, schema=schema))
@@ -56,7 +56,6 @@ class SchemaLoader(Stage):
                 detail = f"Nothing was read, since the rule does not fit the database: {gaps[0]}. Report it."
                 raise Refusal(Code.SQL_REFUSED, detail)
         if is_due:
-            comparable = catalogs[0].comparable
-            self._comparable = comparable if all(each.comparable == comparable for each in catalogs) else None
+            self._details = catalogs[0].details if all(each.details == catalogs[0].details for each in catalogs) else ()
             self._checked_until = time.monotonic() + _TRUSTED_FOR
         return catalogs[0].columns

@@ -14,7 +14,7 @@ from pillion.policy.operations import statement
 from pillion.policy.served import QueryCapability, SqlCapability, SubscribeCapability
 from pillion.sql.scope import SqlScope
 from pillion.sql.statements import Statement
-from pillion.sql.terms import Catalog, ComparableColumns, Dialect, SqlRefused, TableName
+from pillion.sql.terms import Catalog, Column, Dialect, SqlRefused, TableName
 from pillion.wire.documents import dig
 
 _DEFAULT_MAX_ROWS = 1000
@@ -106,6 +106,8 @@ class Database(EventSource):
     dialect: ClassVar[Dialect]
     grace: float = 2
     describes_itself = False
+    # Selects each column's schema, table, name, type, part in the key and family. `{}` is a condition on `listed`.
+    column_query: ClassVar[str]
 
     @abstractmethod
     async def run(self, job: Job) -> None:
@@ -115,8 +117,17 @@ class Database(EventSource):
     async def views(self, scope: SqlScope, run: Runner) -> dict[TableName, str]:
         """Reads the definition of each view."""
 
-    async def comparable_columns(self, scope: SqlScope, run: Runner) -> ComparableColumns:
-        return {}
+    async def details(self, scope: SqlScope, invocation: Invocation) -> list[Column]:
+        """Reads the columns of the tables that a scope allows."""
+        listed = "lower(listed) IN (:names)" if not scope.allows_any else "1 = 1"
+        names = sorted(table.name.lower() for table in scope.tables)
+        query = statement(self.column_query.format(listed), self.dialect)
+        job = await self._ran(*_bound(query, {"names": names, "schema": scope.schema}.get), invocation, 2**31)
+        found = (
+            Column(TableName(schema, self.dialect.fold(table, quoted=True)), name, kind, bool(is_key), family)
+            for schema, table, name, kind, is_key, family in job.rows
+        )
+        return [column for column in found if scope.allows(column.table)]
 
     async def catalog(self, invocation: Invocation, probes: list[str] | None) -> Catalog:
         """Reads the columns of the rule's masked tables. With `probes`, it runs those and reads the views too."""
@@ -131,8 +142,8 @@ class Database(EventSource):
         for probe in probes or ():
             await run(probe, ())
         if probes is None:
-            return Catalog(columns, {}, {})
-        return Catalog(columns, await self.views(scope, run), await self.comparable_columns(scope, run))
+            return Catalog(columns, {}, ())
+        return Catalog(columns, await self.views(scope, run), await self.details(scope, invocation))
 
     async def invoke(self, invocation: Invocation) -> Any:
         if isinstance(rule := invocation.rule, QueryCapability):

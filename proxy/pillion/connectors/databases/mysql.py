@@ -49,6 +49,12 @@ def _wants_tls(options: dict[str, str], names_files: bool) -> bool:
 
 class MySql(PooledDatabase):
     dialect = Dialect.MYSQL
+    column_query = """
+        SELECT IF(BINARY table_schema = DATABASE(), :schema, table_schema), listed, column_name, column_type,
+            column_key = 'PRI', NULL
+        FROM (SELECT c.*, table_name AS listed FROM information_schema.columns c) c
+        WHERE {} ORDER BY 1, BINARY listed, ordinal_position
+    """
 
     def __init__(self, config: ServerConfig, context: ConnectorContext) -> None:
         super().__init__(config, context)

@@ -20,9 +20,8 @@ from pillion.connectors.subscriptions import Inbox
 from pillion.policy.capability import Capability
 from pillion.policy.connectors import ServerConfig
 from pillion.policy.served import SubscribeCapability
-from pillion.sql.masked_columns import loosely
 from pillion.sql.scope import SqlScope
-from pillion.sql.terms import ComparableColumns, Dialect, TableName
+from pillion.sql.terms import Dialect, TableName
 from pillion.wire import exact_json
 
 _SETTINGS = {
@@ -52,15 +51,19 @@ _FIND_VIEWS = """
     FROM kin JOIN named a ON a.oid = one JOIN named b ON b.oid = other GROUP BY 1, 2
 """
 # A view's or a generated column's expression could fail, and so could text under two collations.
-_FIND_COMPARABLE = """
-    SELECT nspname::text, relname::text, attname::text,
-        CASE WHEN typname IN ('int2', 'int4', 'int8') THEN 'int'
-            WHEN typname = 'varchar' THEN 'text' ELSE typname::text END
-    FROM pg_catalog.pg_attribute JOIN pg_catalog.pg_class c ON c.oid = attrelid
-    JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace JOIN pg_catalog.pg_type t ON t.oid = atttypid
-    WHERE relname = ANY($1::text[]) AND relkind IN ('r', 'p', 'm') AND attnum > 0 AND attgenerated = ''
-        AND attcollation = typcollation AND typnamespace = 'pg_catalog'::regnamespace AND typname IN
-        ('int2', 'int4', 'int8', 'numeric', 'text', 'varchar', 'uuid', 'bool', 'date', 'timestamp', 'timestamptz')
+_FIND_COLUMNS = """
+    SELECT nspname::text, listed, attname::text, pg_catalog.format_type(atttypid, atttypmod),
+        EXISTS (SELECT 1 FROM pg_catalog.pg_index WHERE indrelid = c.oid AND indisprimary AND attnum = ANY(indkey))
+            AND NOT (relhassubclass AND relkind = 'r'),
+        CASE WHEN relkind NOT IN ('r', 'p', 'm') OR attgenerated <> '' OR attcollation <> typcollation
+                OR typnamespace <> 'pg_catalog'::regnamespace THEN NULL
+            WHEN typname IN ('int2', 'int4', 'int8') THEN 'int'
+            WHEN typname IN ('text', 'varchar') THEN 'text'
+            WHEN typname IN ('numeric', 'uuid', 'bool', 'date', 'timestamp', 'timestamptz') THEN typname::text END
+    FROM (SELECT *, relname::text AS listed FROM pg_catalog.pg_class) c
+    JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
+    JOIN pg_catalog.pg_attribute ON attrelid = c.oid JOIN pg_catalog.pg_type t ON t.oid = atttypid
+    WHERE {} AND relkind IN ('r', 'p', 'f', 'v', 'm') AND attnum > 0 ORDER BY 1, 2, attnum
 """
 _MAX_PREPARED = 100
 _CONFLICTS = ("40001", "40P01", "55P03")  # a failure to serialise, a deadlock, and a lock that was not to be had
@@ -100,6 +103,7 @@ class _Connection(asyncpg.Connection):  # type: ignore[misc]
 
 class Postgres(PooledDatabase):
     dialect = Dialect.POSTGRES
+    column_query = _FIND_COLUMNS
 
     def __init__(self, config: ServerConfig, context: ConnectorContext) -> None:
         super().__init__(config, context)
@@ -110,14 +114,6 @@ class Postgres(PooledDatabase):
 
     async def views(self, scope: SqlScope, run: Runner) -> dict[TableName, str]:
         return {TableName(schema, name): text for schema, name, text in (await run(_FIND_VIEWS, ())).rows}
-
-    async def comparable_columns(self, scope: SqlScope, run: Runner) -> ComparableColumns:
-        found: dict[TableName, dict[str, str]] = {}
-        names = [[table.name for table in scope.tables]]
-        for schema, name, column, family in (await run(_FIND_COMPARABLE, names)).rows if scope.filters else ():
-            if loosely(column) not in scope.masked.get(table := TableName(schema, name), ()):
-                found.setdefault(table, {})[column] = family
-        return found
 
     async def connect(self) -> Any:
         connection = await asyncpg.connect(

@@ -27,12 +27,20 @@ _QUOTES_NO_ROW = re.compile(
 
 def _only_reading(action: int, table: str | None, *_: Any) -> int:
     declares_a_function = action == sqlite3.SQLITE_UPDATE and table == "sqlite_master"  # json_each does, in name only
-    checks_an_index = action == sqlite3.SQLITE_PRAGMA and table == "data_version"  # FTS5 does
-    return sqlite3.SQLITE_OK if action in _READING or declares_a_function or checks_an_index else sqlite3.SQLITE_DENY
+    only_asks = action == sqlite3.SQLITE_PRAGMA and table in ("data_version", "table_info")  # FTS5 asks the former
+    return sqlite3.SQLITE_OK if action in _READING or declares_a_function or only_asks else sqlite3.SQLITE_DENY
 
 
 class Sqlite(Database):
     dialect = Dialect.SQLITE
+    # Only an INTEGER key is never NULL unless it says so.
+    column_query = """
+        SELECT 'main', listed, c.name, lower(c.type), c.pk AND NOT EXISTS (
+            SELECT 1 FROM pragma_table_info(listed) WHERE pk AND NOT "notnull" AND (pk > 1 OR type NOT LIKE 'integer')
+        ), NULL
+        FROM (SELECT name AS listed FROM sqlite_master WHERE type IN ('table', 'view')), pragma_table_info(listed) c
+        WHERE {} ORDER BY listed, c.cid
+    """
 
     def __init__(self, config: SqliteConfig | SpreadsheetConfig, _: ConnectorContext) -> None:
         self.path = config.path

@@ -10,7 +10,7 @@ from pillion.core.repeating import with_repeat_argument
 from pillion.pipeline import Pipeline
 from pillion.policy.capability import Capability
 from pillion.policy.rules import Agent
-from pillion.policy.served import PublishCapability
+from pillion.policy.served import PublishCapability, SqlCapability
 from pillion.protocols.mcp.listings import pin_of
 
 _WAIT_FOR_A_CONNECTOR = 5
@@ -34,9 +34,13 @@ class Tool:
 
 def described(rule: Capability, offer: Offer | None) -> Tool:
     schema = {"type": "object", "properties": {}, **(offer.parameters if offer else {})}
-    description = rule.description or (offer.description if offer and not rule.sql else "")
+    tables = offer.description if offer and isinstance(rule, SqlCapability) else ""
+    description = rule.description or (offer.description if offer and not tables else "")
     if rule.sql:
-        about = f"One {rule.sql.dialect} SELECT on: {offer.description if offer else ', '.join(rule.sql.tables)}."
+        about = f"One {rule.sql.dialect} SELECT on: {tables or ', '.join(rule.sql.tables)}."
+        if rule.sql.mask_columns:
+            about += f" These are masked, and cannot be compared or sorted: {', '.join(rule.sql.mask_columns)}."
+        description = description or about
         schema = {
             "type": "object",
             "properties": {rule.sql.field: {"type": "string", "description": about}},
@@ -63,7 +67,10 @@ async def tool_for(pipeline: Pipeline, rule: Capability) -> Tool | None:
     None for a tool that is gone, or not as pinned. A connector that is down costs its tools only their schemas.
     """
     try:
-        offer = await asyncio.wait_for(pipeline.hub.offer_for(rule, fresh=bool(rule.pinned_as)), _WAIT_FOR_A_CONNECTOR)
+        async with asyncio.timeout(_WAIT_FOR_A_CONNECTOR):
+            offer = await pipeline.hub.offer_for(rule, fresh=bool(rule.pinned_as))
+            if not offer and isinstance(rule, SqlCapability):
+                offer = await pipeline.hub.tables_of(rule, _WAIT_FOR_A_CONNECTOR, pipeline.policy)
     except (Refusal, TimeoutError):
         return described(rule, None)
     if not offer and rule.connector_kind in ("mcp", "grpc"):
