@@ -8,6 +8,7 @@ for name in sys.argv[1:] or (
     "calls",
     "queries",
     "row_filter",
+    "postgres",
     "growth",
     "fleet",
     "masking",

@@ -13,7 +13,7 @@ from pillion.policy.load import load
 from pillion.policy.policy import Policy
 from pillion.policy.rules import Agent, token_digest
 from pillion.policy.secrets import MissingSecret
-from pillion.runtime.environment import agent_environment
+from pillion.runtime.environment import agent_environment, postgres_environment
 
 _WITHHELD = "held-by-pillion"  # not unset, since an SDK may refuse to start without its key
 
@@ -72,9 +72,11 @@ def _variables(policy: Policy, agent: Agent, ids: Assertions) -> dict[str, str]:
     config = policy.config
     if not config.tls.bundle.exists():
         click.echo(f"Warning: {config.tls.bundle} is not there yet; `pillion run` writes it.", err=True)
-    return agent_environment(
-        config.listen, config.tls.bundle, agent.name, _token(policy, agent), tls=bool(config.tls.listener), ids=ids
+    token = _token(policy, agent)
+    proxy = agent_environment(
+        config.listen, config.tls.bundle, agent.name, token, tls=bool(config.tls.listener), ids=ids
     )
+    return proxy | (postgres_environment(config.postgres.listen, agent.name, token, ids) if config.postgres else {})
 
 
 def _token(policy: Policy, agent: Agent) -> str | None:

@@ -35,6 +35,7 @@ class Operation(ABC):
 
     is_tool_call: ClassVar[bool] = False  # a model writes it, and so cannot set a header
     is_long_lived: ClassVar[bool] = False
+    reads_the_catalogue: ClassVar[bool] = False  # it is SQL that may read a database's schema, and none of its data
     is_two_way: ClassVar[bool] = False  # the agent keeps sending on it, so nobody can tell that it only reads
 
     @property

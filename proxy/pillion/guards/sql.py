@@ -10,6 +10,7 @@ from pillion.masking.fields import Fields
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.policy.served import SqlCapability
+from pillion.sql.templates import template_of
 from pillion.sql.terms import DatabaseSchema, SqlRefused
 from pillion.wire.arguments import Arguments
 from pillion.wire.errors import Unreadable
@@ -55,19 +56,29 @@ class SqlGuard(Guard):
         )
 
     def _admitted(self, statement: str, call: Permitted, schema: DatabaseSchema | None) -> str:
-        """Returns the statement to send. One that has lately passed under the same facts is not parsed again."""
+        """Returns the statement to send. One like it that has lately passed, on the same facts, spares the parsing."""
         scope, attributes, mask = self._rule.scope, call.attributes, call.capability.mask_of(call.agent.roles)
+        if call.operation.reads_the_catalogue:
+            from pillion.sql.catalogue import admit_catalogue_query  # sqlglot loads with the first rule that needs it
+
+            return admit_catalogue_query(scope, statement)
         fields = mask.fields if mask else ()
-        key = statement, repr([fields, {name: attributes[name] for name in scope.attributes & attributes.keys()}])
+        template = template_of(statement)
+        key = template.text, repr([fields, {name: attributes[name] for name in scope.attributes & attributes.keys()}])
         if (known := self._passed.get(key)) and known[0] == schema:
-            return known[1]
-        scoped = scope.admit(statement, attributes, schema, Fields(fields))
-        if len(scoped) + len(statement) <= _LONGEST_KEPT:
+            return template.filled(known[1])
+        try:
+            scoped = scope.admit(template.text, attributes, schema, Fields(fields))
+        except SqlRefused:
+            if not template.constants:
+                raise
+            return scope.admit(statement, attributes, schema, Fields(fields))  # whose message has the true positions
+        if len(scoped) + len(template.text) <= _LONGEST_KEPT:
             with self._lock:
                 self._passed[key] = schema, scoped
                 if len(self._passed) > _KEPT:
                     del self._passed[next(iter(self._passed))]
-        return scoped
+        return template.filled(scoped)
 
     def _statement(self, call: Permitted) -> str:
         if self._rule.field:

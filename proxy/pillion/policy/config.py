@@ -27,7 +27,19 @@ from pillion.policy.schema import (
 from pillion.policy.secrets import HeaderName, HeaderValue, Secret, Variable, at_most_one, secret_of, secrets_in
 
 # The keys that are read once, at start. A change to any other takes effect on reload.
-NEED_A_RESTART = ("listen", "admin", "grpc", "data", "tls", "audit", "shared", "instance", "drain", "log_level")
+NEED_A_RESTART = (
+    "listen",
+    "admin",
+    "grpc",
+    "postgres",
+    "data",
+    "tls",
+    "audit",
+    "shared",
+    "instance",
+    "drain",
+    "log_level",
+)
 
 
 class KeyPair(Model):
@@ -94,6 +106,10 @@ class Grpc(Model):
     listen: Listener
 
 
+class PostgresPort(Model):
+    listen: Listener
+
+
 class Tls(Model):
     bundle: FilePath = Field(Path("ca-bundle.pem"), validate_default=True)
     upstream_ca: FilePath | None = None
@@ -134,6 +150,7 @@ class Config(Versioned):
     listen: Listener = Listen("127.0.0.1", 8118)
     admin: Admin = Field(default_factory=Admin)
     grpc: Grpc | None = None
+    postgres: PostgresPort | None = None
     rules: FilePath = Field(Path("rules"), validate_default=True)
     ceiling: FilePath | None = None
     flow_nodes: FilePath | None = None

@@ -66,7 +66,8 @@ class Policy:
 
     @cached_property
     def own_listeners(self) -> tuple[Listen, ...]:
-        return self.config.listen, self.config.admin.listen, *([self.config.grpc.listen] if self.config.grpc else [])
+        others = self.config.admin, self.config.grpc, self.config.postgres
+        return self.config.listen, *(each.listen for each in others if each)
 
     @cached_property
     def agents_given_masks(self) -> frozenset[str]:

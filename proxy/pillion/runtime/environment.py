@@ -1,5 +1,6 @@
 """The variables by which clients find a proxy and trust its CA. No two clients read the same ones."""
 
+import re
 from pathlib import Path
 from urllib.parse import quote
 
@@ -9,6 +10,16 @@ from pillion.policy.listen import Listen
 _PROXY = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
 _TRUST = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS")
 _EXCEPTIONS = ("NO_PROXY", "no_proxy")  # emptied: an inherited list would be a way round
+
+
+def postgres_environment(listen: Listen, agent: str, token: str | None, ids: Assertions) -> dict[str, str]:
+    host, _, port = str(listen.local).rpartition(":")
+    said = {"conversation": ids.conversation, "user": ids.user}
+    options = " ".join(
+        f"-c pillion.{name}=" + re.sub(r"([\s\\])", r"\\\1", value) for name, value in said.items() if value
+    )
+    login = {"PGHOST": host.strip("[]"), "PGPORT": port, "PGUSER": agent, "PGPASSWORD": token or NO_TOKEN}
+    return login | ({"PGOPTIONS": options} if options else {})
 
 
 def agent_environment(

@@ -5,6 +5,7 @@ import gc
 import logging
 import resource
 import signal
+import ssl
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -38,6 +39,7 @@ from pillion.storage.files import claimed
 
 if TYPE_CHECKING:
     from pillion.listeners.grpc import GrpcListener
+    from pillion.listeners.postgres.server import PostgresListener
 
 _COLLECT_EVERY = 3  # seconds: a closed connection is few objects to the collector, and holds much memory
 
@@ -113,6 +115,9 @@ async def running(files: Files, snapshot: Snapshot, loaded: Loaded) -> AsyncIter
         await start(serving(ProxyListener(current, lambda: keys.authority), agents, config.drain, keys.agents))
         if config.grpc:
             await start(_grpc_listener(current).serving(config))
+        if config.postgres:
+            port = stack.enter_context(bind(config.postgres.listen, "postgres.listen"))
+            await start(_postgres_listener(current, keys.agents).serving(port))
         stack.callback(draining.set)
         yield
 
@@ -128,6 +133,14 @@ def _grpc_listener(current: Callable[[], Pipeline]) -> "GrpcListener":
     except ImportError as missing:
         raise CannotListen(f"grpc.listen {missing_extra(missing, 'grpc')}") from None
     return GrpcListener(current)
+
+
+def _postgres_listener(current: Callable[[], Pipeline], tls: ssl.SSLContext | None) -> "PostgresListener":
+    try:
+        from pillion.listeners.postgres.server import PostgresListener
+    except ImportError as missing:
+        raise CannotListen(f"postgres.listen {missing_extra(missing, 'postgres')}") from None
+    return PostgresListener(current, tls)
 
 
 def _on_signal() -> asyncio.Event:

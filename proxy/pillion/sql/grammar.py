@@ -35,13 +35,15 @@ _NAMED: dict[type, str] = {
     exp.Lock: "Locking rows",
     exp.ObjectIdentifier: "A cast to a catalogue type",
 }
-_CATALOGUE_TYPE = re.compile(r"\b(?:reg(?:class|col|config|dict|name|oper|proc|role|type)|pg_)", re.IGNORECASE)
+_CATALOGUE_TYPE = re.compile(r"\b_?(?:reg(?:class|col|config|dict|name|oper|proc|role|type)|pg_)", re.IGNORECASE)
 _FUNCTION_COLUMNS = frozenset({"key", "value", "ordinality"})
 
 
-def check_grammar(tree: exp.Query, dialect: Dialect, more_functions: Collection[str]) -> None:
+def check_grammar(
+    tree: exp.Query, dialect: Dialect, more_functions: Collection[str], more_nodes: Collection[type] = ()
+) -> None:
     for node in tree.walk():
-        if type(node) not in _ALLOWED:
+        if type(node) not in _ALLOWED and type(node) not in more_nodes:
             what = _NAMED.get(type(node)) or re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(node).__name__).upper()
             raise SqlRefused(f"{what} is not allowed in a plain read. Leave it out.")
         if isinstance(node, exp.Anonymous):

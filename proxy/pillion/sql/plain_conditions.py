@@ -105,11 +105,15 @@ class PlainConditions:
         else:
             return "", []
         types = {self._type_of(each) for each in operands if self._constant(each) is None}
-        return (template, operands) if len(types) == 1 and None not in types else ("", [])
+        # A parameter can be given a floating type, to which a decimal may be too large to convert.
+        may_overflow = "numeric" in types and any(isinstance(each, exp.Parameter) for each in operands)
+        return (template, operands) if len(types) == 1 and None not in types and not may_overflow else ("", [])
 
     def _constant(self, node: exp.Expr) -> str | None:
         if isinstance(node, exp.Boolean):
             return node.sql()
+        if isinstance(node, exp.Parameter):
+            return f"${node.name}" if node.name.isdecimal() else None
         if isinstance(node, exp.Literal):
             text = self._sql[slice(*span(node))] if "start" in node.meta else ""
             return text if text in (node.name, "'" + node.name.replace("'", "''") + "'") and text else None

@@ -15,14 +15,17 @@ from pillion.connectors.connector import Delivery, Invocation
 from pillion.connectors.databases.database import Job, Rejected, RolledBack, Runner, Stopped
 from pillion.connectors.databases.libpq import read_url
 from pillion.connectors.databases.pool import PooledDatabase
+from pillion.connectors.databases.postgres_session import PostgresSession
 from pillion.connectors.kinds import ConnectorContext
 from pillion.connectors.subscriptions import Inbox
 from pillion.policy.capability import Capability
 from pillion.policy.connectors import ServerConfig
-from pillion.policy.served import SubscribeCapability
+from pillion.policy.served import SqlCapability, SubscribeCapability
+from pillion.protocols.postgres.queries import SqlQuery
 from pillion.sql.scope import SqlScope
 from pillion.sql.terms import Dialect, TableName
 from pillion.wire import exact_json
+from pillion.wire.documents import dig
 
 _SETTINGS = {
     "application_name": "pillion",
@@ -114,6 +117,24 @@ class Postgres(PooledDatabase):
 
     async def views(self, scope: SqlScope, run: Runner) -> dict[TableName, str]:
         return {TableName(schema, name): text for schema, name, text in (await run(_FIND_VIEWS, ())).rows}
+
+    async def invoke(self, invocation: Invocation) -> Any:
+        if not isinstance(query := invocation.operation, SqlQuery):
+            return await super().invoke(invocation)
+        return await query.run(dig(query.values, *(invocation.rule_as(SqlCapability).sql.field or "").split(".")))
+
+    async def open_session(self, rule: SqlCapability, agent: str, max_message: int) -> PostgresSession:
+        """Connects for one client. Its settings are the session's defaults, so no RESET undoes them."""
+        settings = self._settings | {
+            "IntervalStyle": "postgres",
+            "bytea_output": "hex",
+            "default_transaction_read_only": "on",
+            "search_path": self.dialect.quoted(rule.sql.scope.schema),
+            "statement_timeout": str(max(round(rule.timeout.read * 1000), 1)),
+            "pillion.agent": agent,
+        }
+        connection = await asyncpg.connect(self.url, timeout=rule.timeout.connect, server_settings=settings)
+        return PostgresSession(connection, max_message)
 
     async def connect(self) -> Any:
         connection = await asyncpg.connect(

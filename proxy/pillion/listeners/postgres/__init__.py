@@ -1,0 +1,1 @@
+"""The listener for ordinary PostgreSQL clients."""
