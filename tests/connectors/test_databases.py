@@ -475,3 +475,22 @@ async def test_a_tool_describes_only_its_own_tables(sidecar, db):
     assert "orders (id int" in tool["description"]
     assert "region text, phone text masked)" in tool["description"]
     assert "salaries" not in str(tool)
+
+
+async def test_a_path_in_a_json_column_is_masked_at_its_source(sidecar, db):
+    db.run("CREATE TABLE people (id INT, profile JSON)")
+    profiles = (
+        '{"contact": {"name": "Ada", "city": "Hull"}}',
+        '{"contact": [{"name": "Ada"}]}',
+        '[{"contact": "Ada"}]',
+        "{}",
+    )
+    db.run("INSERT INTO people VALUES " + ", ".join(f"({n}, '{each}')" for n, each in enumerate(profiles)))
+    paths = ["people.profile.contact.name", "people.profile.pin"]
+    await sidecar.start(ask=served("db", sql=db.scope | {"tables": ["people"], "mask_columns": paths}))
+    name = "profile->'contact'->>'name'" if db.kind == "postgres" else "json_extract(profile, '$.contact.name')"
+
+    whole = await sidecar.invoke("ask", sql=f"SELECT *, {name} AS who FROM people")
+
+    assert (len(rows(whole)), "Hull" in whole.text, "Ada" in whole.text) == (4, True, False)
+    assert rows(await sidecar.invoke("ask", sql=f"SELECT id FROM people WHERE {name} LIKE '%Ada%'")) == []

@@ -47,6 +47,10 @@ class Guard(ABC):
     @abstractmethod
     def decide(self, call: Permitted) -> Verdict[Permitted]: ...
 
+    def must_parse_sql(self, call: Permitted) -> bool:
+        """Reports whether deciding takes long enough to need a thread, however small the call is."""
+        return False
+
     def verdict_on(self, call: Permitted) -> Verdict[Permitted]:
         try:
             return self.decide(call)

@@ -1,6 +1,7 @@
 """Refuses a statement that is not one plain read of the tables that the rule allows, and narrows what it sees."""
 
 import threading
+from collections.abc import Sequence
 
 from pillion.core.refusal import Code, Refusal
 from pillion.core.verdict import Allow, Refuse, Verdict, refuse
@@ -10,7 +11,7 @@ from pillion.masking.fields import Fields
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.policy.served import SqlCapability
-from pillion.sql.templates import template_of
+from pillion.sql.templates import Template, template_of
 from pillion.sql.terms import DatabaseSchema, SqlRefused
 from pillion.wire.arguments import Arguments
 from pillion.wire.errors import Unreadable
@@ -32,6 +33,7 @@ class SqlGuard(Guard):
         self._rule = rule = context.capability.sql
         self._passed: dict[tuple[str, str], tuple[DatabaseSchema | None, str]] = {}
         self._lock = threading.Lock()  # statements are judged in threads
+        self._may_be_changed_first = any(mask.request for mask in context.capability.masks)
         self.yields_to_monitor = not (rule.mask_columns or rule.row_filter)
 
     @staticmethod
@@ -40,10 +42,8 @@ class SqlGuard(Guard):
 
     def decide(self, call: Permitted) -> Verdict[Permitted]:
         statement, rule, schema = self._statement(call), self._rule, call.schema or DatabaseSchema({})
-        # Pillion's own databases cut the rows as they read them, and know which columns a * stands for.
-        is_ours = isinstance(call.capability, SqlCapability)
         try:
-            scoped = self._admitted(statement, call, schema if is_ours else None)
+            scoped = self._admitted(statement, call)
         except SqlRefused as refused:
             return refuse(Code.SQL_REFUSED, str(refused))
         if isinstance(schema.fault, Refusal):
@@ -55,18 +55,31 @@ class SqlGuard(Guard):
             call, "; ".join(f"{what} {', '.join(names)}" for what, names in limits.items() if names) or "passes"
         )
 
-    def _admitted(self, statement: str, call: Permitted, schema: DatabaseSchema | None) -> str:
-        """Returns the statement to send. One like it that has lately passed, on the same facts, spares the parsing."""
-        scope, attributes, mask = self._rule.scope, call.attributes, call.capability.mask_of(call.agent.roles)
+    def must_parse_sql(self, call: Permitted) -> bool:
+        if call.operation.weight > _LONGEST_KEPT or call.operation.reads_the_catalogue or self._may_be_changed_first:
+            return True
+        try:
+            return self._earlier(template_of(self._statement(call)), call) is None
+        except Unreadable:
+            return True
+
+    def _key(self, template: Template, call: Permitted) -> tuple[str, str]:
+        read = {name: call.attributes[name] for name in self._rule.scope.attributes if name in call.attributes}
+        return template.text, repr([_fields_of(call), read])
+
+    def _earlier(self, template: Template, call: Permitted) -> str | None:
+        """Returns what a statement like this one lately passed as, on the same facts."""
+        known = self._passed.get(self._key(template, call))
+        return known[1] if known and known[0] == _schema_of(call) else None
+
+    def _admitted(self, statement: str, call: Permitted) -> str:
+        scope, attributes, schema, fields = self._rule.scope, call.attributes, _schema_of(call), _fields_of(call)
         if call.operation.reads_the_catalogue:
             from pillion.sql.catalogue import admit_catalogue_query  # sqlglot loads with the first rule that needs it
 
             return admit_catalogue_query(scope, statement)
-        fields = mask.fields if mask else ()
-        template = template_of(statement)
-        key = template.text, repr([fields, {name: attributes[name] for name in scope.attributes & attributes.keys()}])
-        if (known := self._passed.get(key)) and known[0] == schema:
-            return template.filled(known[1])
+        if earlier := self._earlier(template := template_of(statement), call):
+            return template.filled(earlier)
         try:
             scoped = scope.admit(template.text, attributes, schema, Fields(fields))
         except SqlRefused:
@@ -75,7 +88,7 @@ class SqlGuard(Guard):
             return scope.admit(statement, attributes, schema, Fields(fields))  # whose message has the true positions
         if len(scoped) + len(template.text) <= _LONGEST_KEPT:
             with self._lock:
-                self._passed[key] = schema, scoped
+                self._passed[self._key(template, call)] = schema, scoped
                 if len(self._passed) > _KEPT:
                     del self._passed[next(iter(self._passed))]
         return template.filled(scoped)
@@ -90,3 +103,12 @@ class SqlGuard(Guard):
         if not call.operation.body or any(map(in_query.find, _NAMES_FOR_SQL)):
             raise Unreadable("send it as the whole body, and nowhere else")
         return unambiguous_text(call.operation.content(self._max_body), MediaType.of(call.operation.headers))
+
+
+def _schema_of(call: Permitted) -> DatabaseSchema | None:
+    """Returns None for a database that Pillion does not hold."""
+    return call.schema or DatabaseSchema({}) if isinstance(call.capability, SqlCapability) else None
+
+
+def _fields_of(call: Permitted) -> Sequence[str]:
+    return mask.fields if (mask := call.capability.mask_of(call.agent.roles)) else ()

@@ -15,7 +15,9 @@ def describe_tables(scope: SqlScope, columns: Iterable[Column]) -> str:
     for table, of_it in groupby((each for each in columns if scope.allows(each.table)), lambda each: each.table):
         masked, name = scope.masked.get(table, ()), _written(scope, *table[table.schema == scope.schema :])
         listed = ", ".join(
-            f"{_written(scope, each.name)} {each.type}".strip() + " masked" * (loosely(each.name) in masked)
+            f"{_written(scope, each.name)} {each.type}".strip()
+            + " partly" * ((table, loosely(each.name)) in scope.json_paths)
+            + " masked" * (loosely(each.name) in masked)
             for each in of_it
         )
         size += len(name) + len(listed)

@@ -1,5 +1,6 @@
 """Checks a statement against one rule, and narrows the rows and columns that it sees."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -9,6 +10,7 @@ from sqlglot import exp
 from pillion.masking.fields import Fields
 from pillion.sql.functions import FULL_TEXT
 from pillion.sql.grammar import check_grammar
+from pillion.sql.json_paths import JsonPath, without_paths
 from pillion.sql.masked_columns import MaskedColumns, loosely, only_tests_for_null
 from pillion.sql.parsing import parse_read
 from pillion.sql.plain_conditions import PlainConditions
@@ -51,9 +53,11 @@ class SqlScope:
         self._functions = {name.lower() for name in functions}
         self.filters = {self._listed(name): RowFilter(condition, dialect) for name, condition in row_filter.items()}
         self.masked: dict[TableName, frozenset[str]] = {}
-        for table, _, column in (name.rpartition(".") for name in mask_columns):
-            key = self._listed(table)
-            self.masked[key] = self.masked.get(key, frozenset()) | {loosely(column.strip('"` '))}
+        paths: dict[tuple[TableName, str], list[JsonPath]] = {}
+        for table, column, path in map(self._masked_part, mask_columns):
+            self.masked[table] = self.masked.get(table, frozenset()) | {column}
+            paths.setdefault((table, column), []).append(path)
+        self.json_paths = {column: each for column, each in paths.items() if all(each)}  # of those masked only in part
         self._max_rows = max_rows
         if dialect is Dialect.POSTGRES:  # `Invoice` in a rule also means the table that was created as "Invoice"
             unscoped = (name for name in self._written if self._table(name) not in {*self.filters, *self.masked})
@@ -63,6 +67,18 @@ class SqlScope:
 
     def _table(self, dotted: str) -> TableName:
         return TableName(*[self.schema, *self.dialect.name_parts(dotted)][-2:])
+
+    def _masked_part(self, dotted: str) -> tuple[TableName, str, JsonPath]:
+        """Reads `table.column`, after which a path into JSON may follow."""
+        names = dotted.split(".")
+        listed = (n for n in (2, 1) if n < len(names) and self._table(".".join(names[:n])) in self.tables)
+        column, *path = names[(length := next(listed, len(names) - 1)) :]
+        if not all(re.fullmatch(r"[\w -]+", key) for key in path):
+            raise SqlRefused(f"has the JSON path {dotted}, whose keys may hold only letters, digits, _, - and spaces")
+        return self._listed(".".join(names[:length])), loosely(column.strip('"` ')), tuple(path)
+
+    def _refused_columns(self, table: TableName, schema: DatabaseSchema | None) -> frozenset[str]:
+        return frozenset(name for name in self.masked[table] if not (schema and (table, name) in self.json_paths))
 
     def _listed(self, dotted: str) -> TableName:
         if (table := self._table(dotted)) not in self.tables:
@@ -91,7 +107,7 @@ class SqlScope:
             check_field_names(tree, fields)
 
         splices = list(self._narrowed(sql, tree, tables, attributes, schema or DatabaseSchema({})))
-        if masked := {id(node): self.masked[table] for node, table in tables if table in self.masked}:
+        if masked := {id(node): self._refused_columns(table, schema) for node, table in tables if table in self.masked}:
             if self.dialect is Dialect.SQLITE and not schema:
                 _check_full_text(tree, {table.name for _, table in tables if table in self.masked})
             ctes = {id(node): cte for node, cte in references if cte}
@@ -165,6 +181,8 @@ class SqlScope:
         column = self.dialect.quoted(name)
         if loosely(name) not in self.masked[table]:
             return column
+        if paths := self.json_paths.get((table, loosely(name))):
+            return f"{without_paths(column, paths, self.dialect)} AS {column}"
         stars = f"CASE WHEN {column} IS NOT NULL THEN '***' END" if loosely(name) in tested_for_null else "'***'"
         return f"{stars} AS {column}"
 

@@ -27,7 +27,7 @@ class Deciding(Stage):
 
     async def __call__(self, call: Permitted) -> Result:
         rule, work = call.capability, partial(decide, self.guards, call, is_monitored=call.is_monitored)
-        if rule.sql:
+        if rule.sql and any(guard.must_parse_sql(call) for guard in self.guards):
             decision = await off_the_loop(work)
         else:
             decision = await offload_if_large(call.operation.weight * (16 if rule.graphql else 1), work)
