@@ -190,7 +190,13 @@ async def test_a_statement_can_be_cancelled(db):
 async def test_psql_sees_only_the_permitted_tables(db):
     [(hidden,)] = db.direct("SELECT 'salaries_pkey'::regclass::oid")
     guesses = f"SELECT '{hidden}'::regclass, pg_get_indexdef({hidden}), format_type({hidden} - 1, NULL)"
-    commands = r"\dt", r"\d orders", "SELECT * FROM information_schema.columns", "SELECT relname FROM pg_class", guesses
+    commands = (
+        r"\dt+",
+        r"\d+ orders",
+        "SELECT * FROM information_schema.columns",
+        "SELECT relname FROM pg_class",
+        guesses,
+    )
 
     ran = await run("psql", "-X", db.url, *(f"--command={each}" for each in commands))
 
@@ -232,6 +238,35 @@ async def test_monitor_mode_cannot_turn_off_read_only_mode(client, db, sidecar):
 
 async def test_only_harmless_settings_can_be_read(client):
     assert await ask(client, "SELECT current_setting('TimeZone'), current_setting('data_directory')") == [("UTC", None)]
+
+
+async def test_the_catalogue_tells_nothing_of_hidden_rows_columns_or_types(client, db):
+    db.direct("CREATE TYPE band AS ENUM ('low'); ALTER TABLE salaries ADD band band; ANALYZE orders")
+    asked = "reltuples, pg_get_serial_sequence('salaries', 'none'), to_regclass('salaries'), to_regclass('orders')"
+
+    assert await ask(client, f"SELECT {asked} FROM pg_class WHERE relname = 'orders'") == [(-1, None, None, "orders")]
+    assert await ask(client, "SELECT enumlabel FROM pg_enum") == []
+
+
+async def test_a_field_in_json_stays_masked(client, db, sidecar):
+    db.direct("""ALTER TABLE orders ADD meta jsonb DEFAULT '{"buyer": "Ada", "city": "Hull"}'""")
+    await sidecar.reload(ask=db.rule() | {"mask": {"fields": ["buyer"]}})
+    one = "FROM orders WHERE id = 1"
+
+    assert await ask(client, f"SELECT meta, meta->>%s {one}", "city") == [({"buyer": "***", "city": "Hull"}, "Hull")]
+    assert ("buyer", "***") in await ask(client, f"SELECT * FROM jsonb_each_text((SELECT meta {one}))")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege, match="buyer is masked"):
+        await ask(client, f"SELECT meta->>%s {one}", "buyer")
+
+
+async def test_a_repeated_statement_follows_its_table(client, db, sidecar):
+    await sidecar.reload(ask=db.rule(row_filter={}, mask_columns=[]))
+    await client.execute(f"/* as LangChain does */ SET search_path TO '{db.schema}'")
+    [before] = await ask(client, "SELECT * FROM orders LIMIT 1")
+
+    db.direct("ALTER TABLE orders ADD extra int")
+
+    assert await ask(client, "SELECT * FROM orders LIMIT 1") == [(*before, None)]
 
 
 async def test_a_limit_and_a_condition_apply(client, db, sidecar):

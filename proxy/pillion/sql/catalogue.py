@@ -26,31 +26,38 @@ _CLUE = re.compile(r"pg_|information_schema|version|current_|session_user", re.I
 # The rows that are shown of each table. {tables} are the rule's own, and {relations} are those and their indexes.
 _BY_NAME = "(table_schema, table_name) IN {names}"
 _SHOWN = {
-    "pg_class": "oid IN {relations}",
+    "pg_class": "pg_class.oid IN {relations}",
     "pg_namespace": "oid IN {schemas}",
     "pg_attribute": "attrelid IN {relations}",
     "pg_attrdef": "adrelid IN {tables}",
     "pg_index": "indrelid IN {tables}",
-    "pg_constraint": "contypid <> 0 OR conrelid IN {tables} AND (confrelid = 0 OR confrelid IN {tables})",
+    "pg_constraint": "contypid IN {types} OR conrelid IN {tables} AND (confrelid = 0 OR confrelid IN {tables})",
     "pg_inherits": "inhrelid IN {tables} AND inhparent IN {tables}",
     "pg_description": "classoid = 'pg_catalog.pg_class'::pg_catalog.regclass AND objoid IN {relations}",
     "pg_type": "oid IN {types}",
+    "pg_enum": "enumtypid IN {types}",
+    "pg_sequence": "seqrelid IN (SELECT objid FROM pg_catalog.pg_depend WHERE refobjid IN {tables})",
     "pg_tables": "(schemaname, tablename) IN {names}",
     "pg_indexes": "(schemaname, tablename) IN {names}",
-    **dict.fromkeys("pg_am pg_collation pg_enum pg_opclass pg_range pg_tablespace".split(), "true"),
+    **dict.fromkeys("pg_am pg_collation pg_opclass pg_range pg_tablespace".split(), "true"),
     # Clients ask about these for every table. They would tell of other tables, or of code.
     **dict.fromkeys("pg_policy pg_publication pg_publication_namespace pg_publication_rel pg_rewrite".split(), "false"),
-    **dict.fromkeys("pg_roles pg_sequence pg_statistic_ext pg_trigger pg_depend".split(), "false"),
+    **dict.fromkeys("pg_roles pg_statistic_ext pg_trigger pg_depend".split(), "false"),
     **{f"information_schema.{name}": _BY_NAME for name in ("tables", "columns", "key_column_usage")},
     **{f"information_schema.{name}": _BY_NAME for name in ("table_constraints", "constraint_column_usage")},
     "information_schema.schemata": "pg_catalog.to_regnamespace(pg_catalog.quote_ident(schema_name)) IN {schemas}",
 }
+# These would tell how many rows the filter hides.
+_WITHOUT_COUNTS = (
+    """, pg_catalog.jsonb_populate_record(pg_class, '{"reltuples": -1, "relpages": 0, "relallvisible": 0}') shown"""
+)
 # These take an object's number, which can be guessed. Each gets NULL unless the object is shown in this table.
 _BY_NUMBER = {
     **dict.fromkeys(("pg_get_indexdef", "obj_description", "col_description", "regclass"), "pg_class"),
     **dict.fromkeys(("pg_table_is_visible", "pg_partition_ancestors", "pg_relation_is_publishable"), "pg_class"),
     **dict.fromkeys(("format_type", "regtype", "pg_type_is_visible"), "pg_type"),
     **dict.fromkeys(("pg_get_statisticsobjdef_columns",), "pg_statistic_ext"),
+    **dict.fromkeys(("pg_get_viewdef", "pg_table_size"), "pg_rewrite"),  # which shows nothing
     "pg_get_constraintdef": "pg_constraint",
     "pg_get_triggerdef": "pg_trigger",
     "pg_get_userbyid": "pg_roles",
@@ -60,6 +67,7 @@ _FUNCTIONS = {
     *_BY_NUMBER,
     *"current_database current_schema current_schemas version pg_advisory_unlock_all generate_subscripts".split(),
     *"pg_get_expr pg_get_serial_sequence pg_collation_is_visible quote_ident to_regtype current_setting".split(),
+    *"to_regclass pg_size_pretty".split(),
 }
 _OPERATOR = re.compile(r"OPERATOR\(pg_catalog\.(!?~\*?)\)")
 _OF_THE_SESSION = exp.CurrentSchema, exp.CurrentUser, exp.SessionUser, exp.ObjectIdentifier
@@ -97,7 +105,8 @@ def admit_catalogue_query(scope: SqlScope, sql: str) -> str:
         name = ".".join(table_name(node, Dialect.POSTGRES, scope.schema)).removeprefix("pg_catalog.")
         if name not in _SHOWN:
             raise SqlRefused(f"The table {name[:128]} is not allowed. Look in information_schema.columns instead.")
-        splices.append(narrowed(sql, node, "*", f" WHERE {_SHOWN[name].format_map(sets)} OFFSET 0"))
+        columns, edited = ("shown.*", _WITHOUT_COUNTS) if name == "pg_class" else ("*", "")
+        splices.append(narrowed(sql, node, columns, f"{edited} WHERE {_SHOWN[name].format_map(sets)} OFFSET 0"))
     for column in tree.find_all(exp.Column):
         if column.args.get("db"):  # a subquery's alias has no schema
             splices.append(Splice(span(column.parts[0])[0], span(column.args["table"])[0], ""))
@@ -121,9 +130,10 @@ def _sets_of(scope: SqlScope) -> dict[str, str]:
         ),
         "relations": f"({tables} UNION SELECT indexrelid FROM pg_catalog.pg_index WHERE indrelid IN {tables})",
         "types": (
-            "(SELECT t.oid FROM pg_catalog.pg_type t LEFT JOIN pg_catalog.pg_type e ON e.oid = t.typelem "
-            "LEFT JOIN pg_catalog.pg_class r ON r.oid = coalesce(e.typrelid, t.typrelid) "
-            f"WHERE r.oid IS NULL OR r.relkind = 'c' OR r.oid IN {tables})"
+            f"(WITH used AS (SELECT atttypid FROM pg_catalog.pg_attribute WHERE attrelid IN {tables}) "
+            "SELECT unnest(ARRAY[t.oid, typarray, typelem, typbasetype]) FROM pg_catalog.pg_type t "
+            "WHERE typnamespace = 'pg_catalog'::regnamespace OR typtype = 'b' AND typelem = 0 "
+            f"OR t.oid IN (TABLE used) OR typrelid IN {tables} EXCEPT SELECT 0::oid)"
         ),
     }
 
@@ -145,9 +155,14 @@ def _numbers_checked(sql: str, tree: exp.Query, tokens: list[Token], sets: dict[
             start, end = tokens[index + 2].start, _end_of_argument(tokens, index + 2)
             yield Splice(start, start, "(SELECT asked FROM (SELECT lower(")
             yield Splice(end, end, f") AS asked) AS asked WHERE asked IN ({', '.join(map(_literal, OPEN_SETTINGS))}))")
-        elif token.text.lower() == "to_regtype":
+        elif token.text.lower() == "pg_get_serial_sequence" and tokens[index + 1].token_type is TokenType.L_PAREN:
+            start, end = tokens[index + 2].start, _end_of_argument(tokens, index + 2)
+            yield Splice(start, start, "(SELECT asked FROM (SELECT (")
+            yield Splice(end, end, f")::text AS asked) AS asked WHERE to_regclass(asked) IN {sets['tables']})")
+        elif (name := token.text.lower()) in ("to_regtype", "to_regclass"):
             start = tokens[index - 2].start if tokens[index - 1].token_type is TokenType.DOT else token.start
-            yield from checked(start, _end_of_argument(tokens, index + 2) + 1, "pg_type")
+            yield from checked(start, end := _end_of_argument(tokens, index + 2) + 1, _BY_NUMBER[name[3:]], name)
+            yield Splice(end, end, f"::{name[3:]}")
     for kind in tree.find_all(exp.ObjectIdentifier):
         operand, table = (
             kind.parent.this if isinstance(kind.parent, exp.Cast) else None,

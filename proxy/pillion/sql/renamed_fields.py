@@ -17,12 +17,26 @@ _NOT_SHOWN = exp.Where | exp.Having | exp.Order | exp.Exists
 
 
 def check_field_names(tree: exp.Query, fields: Fields) -> None:
+    for source in tree.find_all(exp.Table, exp.Lateral, exp.Unnest, exp.Values):
+        is_computed = not isinstance(source.this, exp.Identifier | exp.Query) and not source.find_ancestor(
+            exp.Where, exp.Exists
+        )
+        for field in filter(None, map(fields.cover, _paths_in(source))) if is_computed else ():
+            raise SqlRefused(f"The field {field} is masked, so it must keep its name. Do not compute on it in FROM.")
+    rows = {
+        source.alias_or_name.lower()
+        for source in tree.find_all(exp.Table, exp.Subquery)
+        if not isinstance(source.this, exp.Anonymous)
+    }
+    for cast in tree.find_all(exp.Cast):
+        if isinstance(row := cast.this, exp.Column) and not row.table and row.name.lower() in rows:
+            raise SqlRefused("A masked field must keep its name, which a row as text loses. Select its columns.")
     for select in tree.find_all(exp.Select):
         if select.find_ancestor(exp.Where, exp.Having, exp.Order, exp.Exists):
             continue
         names = _output_names(select)
         for position, item in enumerate(select.expressions):
-            field = next(filter(None, map(fields.cover, _paths_in(item))), None)
+            field = next(filter(None, map(fields.cover, _paths_in(item))), "")
             name = names[position] if position < len(names) else ""
             if field and not fields.cover([name]) and not _is_a_whole_subquery(select):
                 raise SqlRefused(f"The field {field} is masked, so it must keep its name. Select it AS {field}.")

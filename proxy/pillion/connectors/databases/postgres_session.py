@@ -121,6 +121,8 @@ class PostgresSession:
                 pass
 
     def _preparing(self, text: str, types: bytes) -> tuple[str, bytes]:
+        if "*" in text.replace("(*)", ""):  # a kept one would fail as soon as its table got another column
+            return "", message(b"P", "", text, types)
         name = self._prepared.pop((text, types), "")
         parse = b"" if name else message(b"P", name := f"pillion_{secrets.token_hex(8)}", text, types)
         self._prepared[text, types] = name

@@ -17,6 +17,7 @@ class Kind(Enum):
     EMPTY = auto()
     HARMLESS = auto()
     TIME_SETTING = auto()
+    SEARCH_PATH = auto()
     DEALLOCATE = auto()
     CLOSE = auto()
     DECLARE = auto()
@@ -37,7 +38,8 @@ _TO = r"(?: to |\s*=\s*)"
 _VALUE = r"(?:[\w.-]{1,64}|'[\w .,:/+@()-]{0,64}')"
 _SET = r"set (?:session |local )?"
 _FORMS = (
-    (Kind.EMPTY, r"(?:--.*)?"),
+    (Kind.EMPTY, ""),
+    (Kind.SEARCH_PATH, rf"{_SET}search_path{_TO}(?P<quote>'?){_NAME}(?P=quote)"),
     (Kind.HARMLESS, rf"(?:begin(?: work| transaction)?|start transaction){_MODES}"),
     (Kind.HARMLESS, r"(?:commit|end|rollback|abort)(?: work| transaction)?"),
     (Kind.HARMLESS, rf"(?:savepoint|(?:release|rollback to)(?: savepoint)?) {_NAME}"),
@@ -59,16 +61,19 @@ _COMPILED = [(kind, re.compile(form, re.IGNORECASE | re.ASCII)) for kind, form i
 _DECLARE = re.compile(
     rf"\s*+declare\s+{_NAME}\s+(?:no\s+scroll\s+)?cursor\s+(?:without\s+hold\s+)?for\s", re.IGNORECASE | re.ASCII
 )
+_LEADING_COMMENTS = re.compile(r"\A(?:\s*+(?:--[^\r\n]*+|/\*[^*]*+\*/))++")
 _LONGEST_COMMAND = 256
 
 
 def command_in(text: str) -> Command:
     if declared := _DECLARE.match(text):
         return Command(Kind.DECLARE, text[declared.end() :], _name_in(declared))
-    if len(text) <= _LONGEST_COMMAND:
-        plain = text.strip(" \t\r\n;")
+    if len(text) <= _LONGEST_COMMAND and (text[:6].lower() != "select" or "'jit'" in text):
+        plain = _LEADING_COMMENTS.sub("", text).strip(" \t\r\n;")
         for kind, form in _COMPILED:
             if found := form.fullmatch(plain):
+                if kind is Kind.SEARCH_PATH:  # so that the name which is checked is the one that is set
+                    plain = f"SET search_path = {Dialect.POSTGRES.quoted(_name_in(found))}"
                 return Command(kind, plain, _name_in(found), found.groupdict().get("rows") or "1")
     return Command(Kind.QUERY, text)
 

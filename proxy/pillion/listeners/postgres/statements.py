@@ -72,8 +72,7 @@ class Statements:
     def execute(self, portal: Portal, limit: int) -> Chunks:
         """Yields a portal's description, and then its next rows. A `limit` of 0 asks for all of them."""
         kind = portal.command.kind
-        # A time zone could move a row filter on dates, so the guard is left to refuse it.
-        if kind is Kind.HARMLESS or (kind is Kind.TIME_SETTING and not self._rule_now().sql.row_filter):
+        if self._is_harmless(portal.command):
             return _framed(self._sent(portal, portal.command.text, 0, sync=True))
         if portal.passed_as is not None and (kind is Kind.DECLARE or not portal.name):
             raise DatabaseError("55000", "that portal has run to its end")
@@ -87,6 +86,13 @@ class Statements:
     def close(self, portal: Portal | None) -> None:
         if portal and portal.name:
             self._database.close_portal(portal.name)
+
+    def _is_harmless(self, command: Command) -> bool:
+        if command.kind is Kind.TIME_SETTING:
+            return not self._rule_now().sql.row_filter  # it could move a filter on dates
+        if command.kind is Kind.SEARCH_PATH:
+            return command.name == self._rule.sql.scope.schema
+        return command.kind is Kind.HARMLESS
 
     def _described(self, portal: Portal, requests: tuple[Request, ...]) -> Chunks:
         def send(text: str) -> Messages:

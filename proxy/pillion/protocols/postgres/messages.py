@@ -113,10 +113,10 @@ class Binding(NamedTuple):
     """The parameters and formats of a Bind, as the client wrote them."""
 
     written: bytes = bytes(6)
-    has_parameters: bool = False
+    parameters: Sequence[bytes | None] = ()
 
     @classmethod
     def read(cls, written: bytes) -> Self:
         body = Body(written)
         _, values, _ = body.formats(), body.values(), body.formats()
-        return cls(written, bool(values))
+        return cls(written, values)

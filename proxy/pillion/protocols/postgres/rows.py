@@ -56,11 +56,22 @@ class _RowMasker:
             if kind == b"T":
                 self._columns = columns_in(body)
             if kind == b"D":
-                cells = zip(self._columns, Body(body).values(), strict=True)
+                values = Body(body).values()
+                cells = zip(self._named_by_a_key(values), values, strict=True)
                 written.append(data_row([value and self._cell(column, value) for column, value in cells]))
             else:
                 written.append(message(kind, body))
         return b"".join(written)
+
+    def _named_by_a_key(self, values: list[bytes | None]) -> list[ColumnType]:
+        """Gives a column called `value` the name in the column `key`, as `jsonb_each` pairs them."""
+        if not (
+            key := next((value for each, value in zip(self._columns, values, strict=True) if each.name == "key"), None)
+        ):
+            return self._columns
+        name = key[:128].decode(errors="replace")
+        is_renamed = "value" if not self._masker.fields.cover(["value"]) else None
+        return [each._replace(name=name) if each.name == is_renamed else each for each in self._columns]
 
     def _cell(self, column: ColumnType, value: bytes) -> bytes | None:
         """Masks text in place. Stars would not fit any other type, so a hidden value of one is NULL."""
@@ -84,7 +95,7 @@ class _RowMasker:
     def _texts_in(self, column: ColumnType, value: bytes) -> list[str]:
         is_composite = column.oid >= _FIRST_OWN_TYPE and (b"\0" in value or value.startswith((b"(", b'{"(')))
         if (column.oid in _RECORDS or is_composite) and (self._masker.fields or column.is_binary):
-            raise Unreadable(f"the column {column.name} has a composite type; select its fields, or cast it to text")
+            raise Unreadable(f"the column {column.name} has a composite type; select its fields, or to_jsonb() of it")
         if column.oid == _BYTES and not column.is_binary:
             value = bytes.fromhex(value[2:].decode())
         elif column.is_binary and column.oid in _INTEGERS:
