@@ -25,7 +25,7 @@ drill: $(VENV)/.dev
 
 # FUZZ_SECONDS for each parser, and then the direct routes.
 fuzz: $(VENV)/.dev $(FUZZERS)/bin/schemathesis
-	for target in target patterns events masking; do \
+	for target in target patterns events masking postgres; do \
 		$(FUZZERS)/bin/python -m drills.fuzz.parsers $$target -max_total_time=$(FUZZ_SECONDS) -max_len=160 -len_control=0 -timeout=2 \
 			-artifact_prefix=$(FUZZERS)/ || exit; done
 	$(BIN)/python -m drills.fuzz.routes $(FUZZERS)/bin/schemathesis
@@ -40,7 +40,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 	$(BIN)/hadolint Dockerfile
 
-# Needs wrk, nginx, socat and squid on the PATH, and Python 3.12 or later for mitmproxy. ONLY=name runs one benchmark.
+# Needs wrk, nginx, socat, squid and pgbouncer on the PATH, and Python 3.12 or later for mitmproxy. ONLY=name runs one benchmark.
 bench: $(VENV)/.dev $(PEERS)/bin/mitmdump
 	$(BIN)/python -m benchmarks $(ONLY)
 

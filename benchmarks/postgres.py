@@ -1,9 +1,10 @@
-"""pgbench through the PostgreSQL listener, beside a direct connection. Needs POSTGRES_URL."""
+"""pgbench through the PostgreSQL listener, beside a direct connection and PgBouncer. Needs POSTGRES_URL."""
 
 import os
 import re
 import subprocess
 import time
+from urllib.parse import urlsplit
 
 import psycopg
 
@@ -16,6 +17,17 @@ SCRIPT = "\\set aid random(1, 1000000)\nSELECT abalance FROM pillion_bench WHERE
 def per_second(url, mode, script):
     command = [program("pgbench"), "-n", "-c8", f"-T{SECONDS}", f"-M{mode}", f"-f{script}", url]
     return float(re.search(r"tps = ([\d.]+)", subprocess.check_output(command, text=True))[1])
+
+
+def pgbouncer(bench, direct):
+    target, port = urlsplit(direct), free_port()
+    (config := bench.folder / "pgbouncer.ini").write_text(
+        f"[databases]\ndb = host={target.hostname} port={target.port} dbname={target.path[1:]} user={target.username}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nauth_type = any\nunix_socket_dir =\n"
+    )
+    as_user = ["-u", "nobody"] if os.geteuid() == 0 else []  # it refuses to run as root
+    bench.start([program("pgbouncer"), *as_user, config], port)
+    return f"postgresql://bot@127.0.0.1:{port}/db"
 
 
 def main():
@@ -31,9 +43,8 @@ def main():
             time.sleep(1)  # this listener opens just after the one that the rig waits for
             guarded, script = f"postgresql://bot:{TOKEN}@127.0.0.1:{port}/db", bench.folder / "select.sql"
             script.write_text(SCRIPT)
-            rates = {
-                mode: [per_second(url, mode, script) for url in (direct, guarded)] for mode in ("prepared", "simple")
-            }
+            urls = direct, pgbouncer(bench, direct), guarded
+            rates = {mode: [per_second(url, mode, script) for url in urls] for mode in ("prepared", "simple")}
             before, started = proxy.peak_mb, time.perf_counter()
             with psycopg.connect(guarded) as client:
                 count = len(client.execute("SELECT * FROM pillion_bench").fetchall())
@@ -41,7 +52,7 @@ def main():
         finally:
             connection.execute("DROP TABLE pillion_bench")
     table(
-        ["8 clients, statements/s", "direct", "guarded", "share"],
-        [[m, *r, f"{r[1] / r[0]:.1%}"] for m, r in rates.items()],
+        ["8 clients, statements/s", "direct", "PgBouncer", "guarded", "share"],
+        [[m, *r, f"{r[2] / r[0]:.1%}"] for m, r in rates.items()],
     )
     print(f"\n{count:,} rows took {seconds:.1f} s, and {growth:.0f} MB more memory.")

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 import atheris
 
 with atheris.instrument_imports(
-    include=["pillion.wire", "pillion.masking", "pillion.policy.patterns", "pillion.policy.index"]
+    include=["pillion.wire", "pillion.masking", "pillion.policy.patterns", "pillion.policy.index", "pillion.protocols"]
 ):
     from pillion.masking import styles
     from pillion.masking.bodies import mask_body
@@ -20,6 +20,7 @@ with atheris.instrument_imports(
     from pillion.masking.streams.body import BodyStream
     from pillion.policy.index import matches
     from pillion.policy.patterns import UrlPattern
+    from pillion.protocols.postgres.messages import Binding, Body, columns_in, data_row, message, split
     from pillion.wire import exact_json
     from pillion.wire.errors import Unreadable
     from pillion.wire.events import EventSplitter, data_of, with_data
@@ -134,7 +135,18 @@ def masking(data):
             assert b"13912345678" not in b"".join([*pieces, stream.feed(b"", final=True)]), (body, size)
 
 
-atheris.Setup(
-    [sys.argv[0], *sys.argv[2:]], {each.__name__: each for each in (target, patterns, events, masking)}[sys.argv[1]]
-)
+def postgres(data):
+    """It fails only by refusing, and what it reads is written back the same."""
+    with suppress(Unreadable):
+        found, size = split(data)
+        assert b"".join(message(*each) for each in found) == data[:size]
+    for read in Binding.read, columns_in:
+        with suppress(Unreadable):
+            read(data)
+    with suppress(Unreadable):
+        assert data.startswith(data_row(Body(data).values())[5:])
+
+
+TARGETS = {each.__name__: each for each in (target, patterns, events, masking, postgres)}
+atheris.Setup([sys.argv[0], *sys.argv[2:]], TARGETS[sys.argv[1]])
 atheris.Fuzz()

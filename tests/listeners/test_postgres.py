@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import sys
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
@@ -20,6 +21,7 @@ from pillion.listeners.postgres.commands import command_in, statements_in
 from pillion.protocols.postgres.messages import Binding, columns_in, split
 from pillion.wire.errors import Unreadable
 from tests.support.databases import scratch_database
+from tests.support.needs import node_package, program
 from tests.support.sidecar import TOKENS, free_port, run, served
 
 SET_UP = """
@@ -304,3 +306,42 @@ def test_any_bytes_are_read_or_refused(data):
         with suppress(Unreadable):
             assert read(data) is not None
     assert all(map(command_in, statements_in(data.decode(errors="replace"))))
+
+
+async def test_pandas_and_langchain_read_what_the_rule_leaves(db):
+    script = (
+        "import sys, pandas; from langchain_community.utilities import SQLDatabase;"
+        "print(pandas.read_sql('SELECT * FROM orders ORDER BY id', sys.argv[1]).to_csv());"
+        "print(SQLDatabase.from_uri(sys.argv[1]).get_table_info())"
+    )
+
+    ran = await run(sys.executable, "-c", script, db.url.replace(":", "+psycopg:", 1))
+
+    assert ran.out.count("call 138****8000") == 2 and "CREATE TABLE orders" in ran.out, ran.err
+    assert not any(hidden in ran.out for hidden in ("private", "west", "salaries"))
+
+
+async def test_node_postgres(db):
+    script = """
+        const client = new (require(process.argv[1]).Client)(process.argv[2]);
+        client.connect().then(async () => {
+            const refused = await client.query("DELETE FROM orders").catch((error) => error.code);
+            const { rows } = await client.query("SELECT id, ssn FROM orders WHERE id < $1", [3]);
+            console.log(JSON.stringify([refused, rows]));
+            await client.end();
+        });
+    """
+
+    ran = await run("node", "-e", script, node_package("pg"), db.url)
+
+    assert ran.out.strip() == '["42501",[{"id":1,"ssn":"***"}]]', ran.err
+
+
+@pytest.mark.parametrize("mode", ["simple", "extended", "prepared"])
+async def test_each_of_pgbenchs_statements_is_audited(db, sidecar, tmp_path, mode):
+    (script := tmp_path / "select.sql").write_text("\\set id random(1, 3)\nSELECT total FROM orders WHERE id = :id;")
+
+    ran = await run(program("pgbench"), "-n", "-c2", "-t10", f"-M{mode}", f"-f{script}", db.url)
+
+    assert "processed: 20/20" in ran.out, ran.err
+    assert sum("SELECT total" in (each["request"] or "") for each in sidecar.records()) == 20

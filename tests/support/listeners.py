@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 import grpc
+import psycopg
 from aiohttp import web
 
 from pillion.core.refusal import Code
@@ -12,6 +13,8 @@ from pillion.listeners.grpc import SERVICE, GrpcListener
 from tests.support.sidecar import TOKENS, eventually, free_port, rule, served
 
 LISTENERS = ["proxy", "chunked", "tls", "to", "invoke", "mcp", "proxied mcp", "grpc", "flow"]
+TO_A_DATABASE = ["invoke", "mcp", "grpc", "flow", "postgres"]
+_ON_A_PORT = "grpc", "postgres"
 RESULT = {"phone": "13800138000"}
 _ARGUMENTS = {name: {"required": False} for name in ("n", "to", "sql")}
 
@@ -28,7 +31,7 @@ class Reply(NamedTuple):
 class Through:
     def __init__(self, listener, sidecar, upstream):
         self.listener, self.sidecar, self.upstream, self.result = listener, sidecar, upstream, RESULT
-        self._grpc_port = free_port()
+        self._own_port = free_port()
 
     def capability(self, name="act", **keys):
         self.upstream.on(f"/{name}", self._respond)
@@ -41,7 +44,7 @@ class Through:
 
     async def start(self, others=None, **keys):
         """`keys` are those of `act`; `others` has more capabilities' keys by their names."""
-        grpc_listener = {"grpc": {"listen": f"127.0.0.1:{self._grpc_port}"}} if self.listener == "grpc" else {}
+        grpc_listener = {"grpc": {"listen": f"127.0.0.1:{self._own_port}"}} if self.listener == "grpc" else {}
         self.sidecar.configure(connectors={"shop": {"type": "http", "base_url": self.upstream.origin}}, **grpc_listener)
         rules = {name: self.capability(name, **its) for name, its in {"act": keys, **(others or {})}.items()}
         flows = {
@@ -91,6 +94,25 @@ class Through:
             ).text
         )
 
+    async def query(self, sql):
+        """Sends a statement to the `sql` capability `act`."""
+        if self.listener != "postgres":
+            return await self.call(sql=sql)
+        try:
+            url = f"postgresql://bot:{TOKENS['bot']}@127.0.0.1:{self._own_port}/act"
+            async with await psycopg.AsyncConnection.connect(url, autocommit=True) as client:
+                return Reply(str(await (await client.execute(sql)).fetchall()))
+        except psycopg.Error as error:
+            return Reply(str(error).rpartition("FATAL:  ")[2])
+
+    async def start_on_a_database(self, schema, sql=None, **keys):
+        port = {self.listener: {"listen": f"127.0.0.1:{self._own_port}"}} if self.listener in _ON_A_PORT else {}
+        self.sidecar.configure(connectors={"db": {"type": "postgres", "url_env": "POSTGRES_URL"}}, **port)
+        step = {"type": "call", "capability": "act", "args": {"sql": "{{ args.sql }}"}}
+        flow = {"roles": "support", "params": {"sql": {"type": "string"}}, "nodes": {"step": step}}
+        rule = served("db", sql={"schema": schema, "tables": ["t"], **(sql or {})}, **keys)
+        await self.sidecar.start({"flows": {"act_flow": flow}}, act=rule)
+
     async def until_decided(self, *given, **arguments):
         async def has_an_outcome():
             return (reply := await self.call(*given, **arguments)).code != "approval_pending" and reply
@@ -99,7 +121,7 @@ class Through:
 
     async def _over_grpc(self, name, arguments, headers):
         types = GrpcListener(None)
-        async with grpc.aio.insecure_channel(f"127.0.0.1:{self._grpc_port}") as channel:
+        async with grpc.aio.insecure_channel(f"127.0.0.1:{self._own_port}") as channel:
             invoke = channel.unary_unary(
                 f"/{SERVICE}/Invoke", types._request.SerializeToString, types._response.FromString
             )

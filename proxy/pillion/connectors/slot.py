@@ -141,7 +141,7 @@ class ConnectorSlot:
     async def _take_a_place(self) -> None:
         pool = self.config.pool
         try:
-            async with asyncio.timeout(pool.wait):
+            async with asyncio.timeout(pool.wait if self._places.locked() else None):
                 await self._places.acquire()
         except TimeoutError:
             detail = (
