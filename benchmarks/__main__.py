@@ -10,6 +10,7 @@ for name in sys.argv[1:] or (
     "row_filter",
     "postgres",
     "growth",
+    "console",
     "fleet",
     "masking",
     "masking_cost",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pillion.alerts.degradations import Degradations
 from pillion.alerts.windows import Windows
 from pillion.audit.log import AuditLog
+from pillion.audit.rule_archive import RuleArchive
 from pillion.connectors.hub import Hub
 from pillion.conversations.registry import Conversations
 from pillion.identity.key_sets import KeySets
@@ -16,6 +17,7 @@ from pillion.stages.rates import Rates
 from pillion.stages.streaks import Streaks
 from pillion.stages.user_requests import UserRequests
 from pillion.tasks.ledger import Ledger
+from pillion.tasks.runs import RunStore
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class SharedState:
     rates: Rates
     budgets: Budgets
     conversations: Conversations
+    runs: RunStore
+    archive: RuleArchive
     windows: Windows = field(default_factory=Windows)
     streaks: Streaks = field(default_factory=Streaks)
     requests: UserRequests = field(default_factory=UserRequests)

@@ -1,109 +1,155 @@
+"""Calls, conversations, runs and status in the console, on a desk and on a phone."""
+
 import csv
-import os
-from pathlib import Path
+import re
+import signal
+from datetime import datetime, timedelta
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
+from tests.support.browser import HOSTILE
 from tests.support.models import calls
-from tests.support.needs import program
-from tests.support.sidecar import TOKENS, rule, served
-
-HOSTILE = '<img src=x onerror="document.title=1">'
+from tests.support.sidecar import TOKENS, context, free_port, rule, served
 
 
-@pytest.fixture
-async def page(sidecar):
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=program("chromium"))
-        page = await browser.new_page(viewport={"width": 1360, "height": 800})
-        page.faults, page.console = [], f"http://127.0.0.1:{sidecar.admin_port}/"
-        page.on("pageerror", lambda error: page.faults.append(error))
-        page.on("console", lambda said: "Content Security" in said.text and page.faults.append(said.text))
-        yield page
-        await browser.close()
-
-
-async def sign_in(page, token, at=""):
-    await page.goto(page.console + at)
-    await page.get_by_label("Operator's token").fill(token)
-    await page.get_by_role("button", name="Sign in").click()
-
-
-async def shot(page, name):
-    if folder := os.environ.get("SCREENSHOTS"):
-        await page.screenshot(path=Path(folder) / f"{name}.png")
-
-
-async def test_an_operator_searches_exports_approves_and_degrades(sidecar, shop, page):
-    sidecar.configure(connectors={"crm": {"type": "http", "base_url": shop.origin}})
-    probing = {"metric": "refusals", "above": 1}
+async def test_calls_are_found_by_the_times_shown_and_exported_whole(console, sidecar, shop):
     agent = await sidecar.start(
-        {"alerts": {"probing": probing}},
-        order=rule(shop.url("/orders/{id}"), "GET"),
-        refund=rule(shop.url("/refunds"), "POST"),
+        order=rule(shop.url("/orders/{id}"), "GET"), pay=rule(shop.url("/pay"), approval="none")
     )
-    await agent.get(shop.url("/orders/7"))
-    await agent.post(shop.url("/nowhere"), content=HOSTILE)
-    await agent.post(shop.url("/nowhere"), content="=cmd|'/c calc'!A1")
-    held = await agent.post(
-        shop.url("/refunds"), json={"amount": 12345678901234567891, "why": {"text": HOSTILE + "\u202e\ufe0f"}}
+    for number in range(60):
+        await agent.get(shop.url(f"/orders/{number}"))
+    for body in HOSTILE, "=cmd|'/c calc'!A1", "退款":
+        await agent.post(shop.url("/nowhere"), content=body)
+    for _ in range(2):
+        await agent.post(shop.url("/pay"), json={})
+    await sidecar.reload(order=rule(shop.url("/purchases/{id}"), "GET"))
+
+    await console.sign_in("calls")
+    await console.shows("65 calls, 3 refused or held")
+    await expect(console.rows.first).to_contain_text("replay")
+    await console.review("calls")
+    shown = await console.rows.first.get_by_role("link").inner_text()
+    assert shown == f"{datetime.fromisoformat(sidecar.records()[-1]['time']) + timedelta(hours=8):%F %T}"
+    await console.page.get_by_text("Filters").click()
+    for until in shown, shown[:10]:
+        await console.page.get_by_label("Until (UTC+8)").fill(until)
+        async with console.page.expect_response(re.compile(r"audit\?until")) as found:
+            await console.page.keyboard.press("Enter")
+        assert (await (await found.value).json())["total"] == 65
+    async with console.page.expect_download() as download:
+        await console.button("Export CSV").click()
+    text = (await (await download.value).path()).read_text()
+    rows = list(csv.DictReader(text.splitlines()))
+    assert text[0] == "\ufeff" and len(rows) == 65
+    assert [row["request"][:4] for row in rows[60:63]] == ["<img", "'=cm", "退款"]
+
+    await console.search("ORDERS/59")
+    await expect(console.rows).to_have_count(1)
+    await console.rows.first.click()
+    await expect(console.panel.locator("pre")).to_contain_text("/orders/{id}")
+    await console.shows("as it stood then")
+    await console.review("call")
+
+
+async def test_a_conversation_shows_where_it_gained_a_label(console, sidecar, shop):
+    sidecar.let_bot_assert()
+    agent = await sidecar.start(
+        mail=rule(shop.url("/mail"), "GET", labels=["untrusted"]), ping=rule(shop.url("/"), "GET")
     )
+    for path in "/", "/mail", "/mail":
+        await agent.get(shop.url(path), headers=context("chat-7", "ann"))
 
-    await sign_in(page, TOKENS["bot"])
-    await expect(page.get_by_role("alert")).to_contain_text("not accepted")
-    await sign_in(page, TOKENS["lead"])
-    await expect(page.get_by_text("4 calls, 3 refused", exact=True)).to_be_visible()
-    await page.get_by_role("row", name="/orders/7").click()
-    await expect(page.locator("pre")).to_contain_text("/orders/{id}")
-    await shot(page, "calls")
-    await page.get_by_label("Verdict").select_option("refuse")
-    await expect(page.locator("tbody tr")).to_have_count(3)
-    await page.get_by_role("row", name="/nowhere").last.click()
-    await expect(page.locator("pre")).to_have_text(HOSTILE)
-    async with page.expect_download() as download:
-        await page.get_by_role("button", name="Export CSV").click()
-    exported = list(csv.DictReader((await (await download.value).path()).read_text().splitlines()))
-    assert [row["request"][:4] for row in exported] == ["<img", "'=cm", '{"am']
+    await console.sign_in("conversations?q=untrusted")
+    await console.rows.first.click()
 
-    await page.goto(f"{page.console}#inbox/{held.json()['task_id']}")
-    await expect(page.locator("dl").last).to_have_text(
-        f"amount12345678901234567891why.text{HOSTILE}\\u{{202e}}\\u{{fe0f}}"
-    )
-    await page.get_by_label("Note").fill("Checked with the customer.")
-    await shot(page, "inbox")
-    await page.get_by_role("button", name="Approve").click()
-    await expect(page.get_by_text("succeeded")).to_be_visible()
-    assert len(shop.received("/refunds")) == 1
+    await expect(console.panel.get_by_role("listitem")).to_have_count(3)
+    await expect(console.panel.locator("li.marked")).to_have_count(1)
+    await expect(console.panel.get_by_role("listitem").nth(1)).to_contain_text("gained untrusted")
+    await console.review("conversation")
 
-    await page.get_by_role("link", name="Agents").click()
-    row = page.get_by_role("row", name="bot support")
-    await row.locator("[name=to]").select_option("block")
-    await row.get_by_role("button", name="Degrade").click()
-    await expect(row.get_by_role("button", name="Restore")).to_be_visible()
-    await expect(row.get_by_role("button", name="Degrade")).to_be_visible()
-    await shot(page, "agents")
-    assert (await agent.get(shop.url("/orders/7"))).json()["code"] == "agent_degraded"
 
+async def test_each_run_has_one_row_and_its_true_state(console, sidecar, shop, model):
+    nodes = {
+        "pick": {
+            "type": "tool_call",
+            "tools": "order",
+            "next": {"func_call_success": "explain", "func_no_match": "talk"},
+        },
+        "explain": {"type": "chat"},
+        "talk": {"type": "chat"},
+    }
+    sidecar.configure(connectors={**model.connectors, "shop": {"type": "http", "base_url": shop.origin}})
+    flows = {"help": {"roles": ["support"], "model": "chat", "reflect": "none", "nodes": nodes}}
+    rules = {"chat": served("llm"), "order": served("shop", request={"method": "POST", "path": "/order"})}
+    await sidecar.start({"flows": flows}, **rules)
+    model.says(calls("order"))
+    for _ in range(12):
+        await sidecar.invoke("help", question=HOSTILE)
+
+    await console.sign_in("flows")
+    await expect(console.rows).to_have_text([re.compile("paused")])
+    await console.review("flows")
+    await console.rows.first.click()
+    await console.page.get_by_role("link", name="the task that it waits for").click()
+    shop.answers("/order", status=500)
+    await console.button("Approve").click()
+    await console.shows("may have happened")
+    await sidecar.reload({"flows": {"help": flows["help"] | {"nodes": {"only": {"type": "chat"}}}}}, **rules)
+    await console.page.go_back()
+
+    await expect(console.panel.get_by_role("heading", level=2)).to_have_text(re.compile("help (failed|interrupted)"))
+    await expect(console.panel.locator(".node")).to_have_count(3)
+    await expect(console.panel.locator(".node.failed")).to_contain_text("pick")
+    await console.shows("failed 500")
+    await console.review("run")
+
+
+async def test_alerts_connectors_and_a_refused_edit_say_what_is_wrong(console, sidecar, shop):
+    gone = {"type": "http", "base_url": f"http://127.0.0.1:{free_port()}", "breaker": {"failures": 1}}
+    sidecar.configure(connectors={"crm": gone})
+    probing = {"metric": "refusals", "above": 1, "description": "An agent tries doors."}
+    agent = await sidecar.start({"alerts": {"probing": probing}}, look=served("crm", request={"path": "/"}))
+    await sidecar.invoke("look")
+    for _ in range(2):
+        await agent.get(shop.url("/"))
     await sidecar.reload("version: 1\ncapabilitys: {}")
-    for name, text in ("Connectors", "crm"), ("Alerts", "bot set off probing"), ("Rules", "did you mean"):
-        await page.get_by_role("link", name=name).click()
-        await expect(page.locator("main")).to_contain_text(text)
-        await shot(page, name.lower())
-    actions = [each["notes"]["action"] for each in sidecar.records(event="operator", operator="lead")]
-    assert actions == ["sign in", "export", "show", "approve", "degrade to block"]
-    assert not page.faults and await page.title() == "Pillion"
+
+    await console.sign_in("connectors")
+    await expect(console.rows).to_have_text([re.compile(r"Since \d{4}-.*: .+down$")])
+    await console.review("connectors")
+    await console.page.get_by_role("link", name="Last edit refused").click()
+    await console.shows("did you mean")
+    await console.review("rules")
+    await console.go("alerts")
+    await expect(console.rows).to_contain_text(["An agent tries doors."])
+    await console.review("alerts")
+    await console.page.get_by_role("link", name="Its calls").click()
+    await console.shows("3 records")
 
 
-async def test_an_auditor_cannot_decide_and_sees_arguments_masked(sidecar, shop, page):
-    agent = await sidecar.start(refund=rule(shop.url("/refunds"), "POST"))
-    held = await agent.post(shop.url("/refunds"), json={"phone": "13800138000"})
+@pytest.mark.parametrize("screen", ["desk"])
+async def test_a_hung_or_stopped_sidecar_is_shown_as_that(console, sidecar):
+    await sidecar.spawn()
+    await console.go("")
+    await console.page.get_by_label("Operator's token").fill(TOKENS["bot"])
+    await console.button("Sign in").click()
+    await console.shows("not accepted")
+    await console.review("sign-in")
+    await console.sign_in()
 
-    await sign_in(page, TOKENS["clerk"], f"#inbox/{held.json()['task_id']}")
-
-    await expect(page.locator("pre")).to_contain_text("138****8000")
-    await expect(page.get_by_role("button", name="Approve")).to_have_count(0)
-    assert (await sidecar.operator_client("clerk").post("/agents/bot/degrade", json={"to": "block"})).status_code == 403
+    sidecar.process.send_signal(signal.SIGSTOP)
+    try:
+        await console.shows("Not responding")
+    finally:
+        sidecar.process.send_signal(signal.SIGCONT)
+    await console.shows("Live")
+    await console.page.get_by_text("lead").click()
+    await console.button("Sign out").click()
+    await console.page.get_by_label("Operator's token").fill(TOKENS["lead"])
+    await sidecar.kill()
+    await console.button("Sign in").click()
+    await console.shows("The sidecar did not answer")
 
 
 @pytest.mark.parametrize(
@@ -114,43 +160,27 @@ async def test_no_cross_site_request_gets_through(sidecar, headers):
 
     assert (await sidecar.operator.post("/agents/bot/restore", headers=headers)).status_code == 403
     assert "default-src 'none'" in (await sidecar.operator.get("/", headers=headers)).headers["content-security-policy"]
-    for route in "/agents", "/alerts", "/audit/chart", "/rules/source", "/hub/discover":
-        assert (await sidecar.operator_client(None).get(route)).status_code == 401
+    for route in "agents alerts audit/chart rules/source hub/discover overview runs runs/1 timeline".split():
+        assert (await sidecar.operator_client(None).get(f"/{route}")).status_code == 401
 
 
-async def test_the_first_of_two_approvers_is_not_asked_again(sidecar, shop, page):
-    agent = await sidecar.start(refund=rule(shop.url("/refunds"), "POST", approval={"approvers": 2}))
-    held = await agent.post(shop.url("/refunds"), json={})
-    await sign_in(page, TOKENS["lead"], f"#inbox/{held.json()['task_id']}")
+async def test_a_fleets_console_shows_and_decides_another_sidecars_work(console, fleet, shop):
+    one, console.sidecar = await fleet(2, {"refund": rule(shop.url("/refunds"), "POST")})
+    for who in "Zoë", "Ravi", "100%":
+        await one.agent.post(shop.url("/refunds"), json={"for": who}, headers=context("chat-7"))
 
-    await page.get_by_role("button", name="Approve").click()
+    await console.sign_in("inbox?q=ravi")
+    await expect(console.rows).to_have_count(1)
+    await console.rows.first.click()
+    await console.button("Approve").click()
+    await console.shows("succeeded", console.panel)
+    await console.go("calls?q=%25")
+    await console.shows("1 call, 1 refused or held", console.page.locator(".axis"))
+    await console.rows.first.click()
 
-    await expect(page.get_by_text("you approved")).to_be_visible()
-    await expect(page.get_by_role("button", name="Approve")).to_have_count(0)
-
-
-async def test_a_flow_is_drawn_and_a_run_is_shown_step_by_step(sidecar, shop, model, page):
-    nodes = {
-        "pick": {
-            "type": "tool_call",
-            "tools": "device",
-            "next": {"func_call_success": "explain", "func_no_match": "talk", "error": "sorry"},
-        },
-        "explain": {"type": "chat", "next": {"error": "sorry"}},
-        "talk": {"type": "chat"},
-        "sorry": {"type": "template", "value": "Sorry."},
-    }
-    sidecar.configure(connectors={**model.connectors, "shop": {"type": "http", "base_url": shop.origin}})
-    flows = {"help": {"roles": ["support"], "model": "chat", "nodes": nodes}}
-    await sidecar.start({"flows": flows}, chat=served("llm"), device=served("shop", request={"path": "/device"}))
-    model.says(calls("device"))
-    await sidecar.invoke("help", question=HOSTILE)
-
-    await sign_in(page, TOKENS["lead"], "#flows")
-    await expect(page.get_by_role("img", name="The flow help").locator("rect")).to_have_count(4)
-    await page.get_by_role("row", name="pick → explain").click()
-
-    await expect(page.locator("g.taken")).to_have_count(2)
-    await expect(page.locator("tbody td:nth-child(3)")).to_have_text(["chat", "device", "chat"])
-    await shot(page, "run")
-    assert not page.faults
+    await expect(console.panel).to_contain_text("on pod0")
+    await expect(console.panel.locator("pre").last).to_contain_text("refund:")
+    for route in "/runs", "/conversations?q=x", "/alerts", "/audit?format=csv&limit=all":
+        assert (await console.sidecar.operator.get(route)).status_code == 200
+    first = (await one.operator.get("/audit?limit=2")).json()
+    assert (await one.operator.get("/audit", params={"after": first["next"]})).json()["next"] is None

@@ -33,10 +33,13 @@ class Denied(Exception):
         return JSONResponse(body, self.status, headers, media_type="application/problem+json")
 
 
+def credentials_of(request: Request, token: str | None) -> Credentials:
+    return Credentials(token, source=request.client.host if request.client else "")
+
+
 async def operator_of(request: Request, pipeline: Pipeline) -> Operator:
     token = bearer_token(request.headers.get("authorization", ""))
-    caller = Credentials(token, source=request.client.host if request.client else "")
-    if not (operator := token and await pipeline.identities.operator(caller)):
+    if not (operator := token and await pipeline.identities.operator(credentials_of(request, token))):
         raise Denied(401, "unknown_operator", "This needs an operator's token, as Authorization: Bearer TOKEN.")
     return operator
 

@@ -28,8 +28,9 @@ class Agents:
         self._context = context
 
     async def listed(self, request: Request) -> Response:
-        await operator_of(request, pipeline := self._context.current())
-        names = dict.fromkeys([*pipeline.policy.agents, *pipeline.degradations.by_agent])
+        operator = await operator_of(request, pipeline := self._context.current())
+        known = dict.fromkeys([*pipeline.policy.agents, *pipeline.degradations.by_agent])
+        names = (name for name in known if operator.sees(pipeline.policy.agents.get(name)))
         return JSONResponse({"agents": [_view(name, pipeline) for name in names]})
 
     async def degrade(self, request: Request) -> Response:
@@ -50,7 +51,7 @@ class Agents:
 async def _cleared(request: Request, pipeline: Pipeline, action: str, note: str) -> tuple[str, str]:
     operator = await operator_of(request, pipeline)
     agent, recorder = request.path_params["name"], pipeline.recorder
-    if not pipeline.identities.may_be_an_agent(agent):
+    if not (pipeline.identities.may_be_an_agent(agent) and operator.sees(pipeline.policy.agents.get(agent))):
         raise Denied(404, "not_found", "There is no such agent.")
     try:
         require_role(operator, RESPONDERS)

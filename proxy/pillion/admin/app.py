@@ -16,26 +16,36 @@ from pillion.admin.browsers import for_browsers
 from pillion.admin.context import Context
 from pillion.admin.conversations import ConversationRoutes
 from pillion.admin.hub import HubRoutes
-from pillion.admin.records import Records
+from pillion.admin.records import RecordRoutes
+from pillion.admin.runs import RunRoutes
+from pillion.admin.sign_in import SignInRoutes
+from pillion.admin.slack import SlackRoutes
 from pillion.admin.status import Status
 from pillion.admin.tasks import Tasks
 from pillion.storage.files import StoreError
+from pillion.storage.paging import BadCursor
 
 MAX_BODY = 64 * 1024
 
 
 def admin_app(context: Context) -> ASGIApp:
-    handlers: dict[Any, Any] = {Denied: _denied, StoreError: _denied}
+    handlers: dict[Any, Any] = dict.fromkeys((Denied, StoreError, BadCursor), _denied)
     return for_browsers(Starlette(routes=admin_routes(context), exception_handlers=handlers, max_body_size=MAX_BODY))
 
 
 def admin_routes(context: Context) -> list[Route | Mount]:
-    status, records, tasks, hub = Status(context), Records(context), Tasks(context), HubRoutes(context)
+    status, records, tasks, hub = Status(context), RecordRoutes(context), Tasks(context), HubRoutes(context)
     agents, conversations, console = Agents(context), ConversationRoutes(context), Path(__file__).parent / "console"
+    sign_in, runs = SignInRoutes(context), RunRoutes(context)
     return [
         Route("/", lambda _: FileResponse(console / "index.html")),
         Mount("/console", StaticFiles(directory=console)),
-        Route("/session", status.sign_in, methods=["POST"]),
+        Route("/session", sign_in.with_a_token, methods=["POST"]),
+        Route("/session/providers", sign_in.providers),
+        Route("/session/start", sign_in.start, methods=["POST"]),
+        Route("/session/finish", sign_in.finish, methods=["POST"]),
+        Route("/slack", SlackRoutes(context).pressed, methods=["POST"]),
+        Route("/overview", status.overview),
         Route("/healthz", status.alive),
         Route("/readyz", status.ready),
         Route("/actuator/health", status.ready),
@@ -43,6 +53,9 @@ def admin_routes(context: Context) -> list[Route | Mount]:
         Route("/rules", status.rules),
         Route("/rules/source", status.source),
         Route("/flows", status.flows),
+        Route("/runs", runs.listed),
+        Route("/runs/{id}", runs.show),
+        Route("/timeline", conversations.timeline),
         Route("/audit", records.search),
         Route("/audit/chart", records.chart),
         Route("/alerts", records.alerts),
@@ -57,6 +70,7 @@ def admin_routes(context: Context) -> list[Route | Mount]:
         Route("/hub/heartbeat", hub.heartbeat, methods=["POST"]),
         Route("/hub/leave", hub.leave, methods=["POST"]),
         Route("/tasks", tasks.listed),
+        Route("/tasks/decide", tasks.several, methods=["POST"]),
         Route("/tasks/{id}", tasks.show),
         Route("/tasks/{id}/approve", tasks.approve, methods=["POST"]),
         Route("/tasks/{id}/reject", tasks.reject, methods=["POST"]),
@@ -65,4 +79,6 @@ def admin_routes(context: Context) -> list[Route | Mount]:
 
 
 async def _denied(_: Request, error: Exception) -> Response:
+    if isinstance(error, BadCursor):
+        error = Denied(400, "bad_request", str(error))
     return (error if isinstance(error, Denied) else Denied(503, "store_unavailable", str(error))).response()

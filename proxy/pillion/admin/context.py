@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry
 
-from pillion.audit.search import Query
 from pillion.pipeline import Pipeline
+from pillion.storage.paging import Query
 from pillion.tasks.task import Task
 
 

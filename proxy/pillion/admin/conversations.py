@@ -1,46 +1,55 @@
 """Lets an operator list conversations, look at one, and end it. Looking and ending are audited."""
 
+from dataclasses import replace
 from typing import Any
 
-from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from pillion.admin.access import AUDITOR, RESPONDERS, Denied, operator_of, require_role
 from pillion.admin.context import Context
-from pillion.admin.inputs import Input, Noted, from_body, from_query
+from pillion.admin.inputs import Noted, Paged, from_body, from_query, listing
 from pillion.audit.ids import stored_forms
 from pillion.audit.record import timestamp_at
-from pillion.audit.search import Query, Search, newest
+from pillion.audit.search import Search, newest, page
 from pillion.conversations.store import Head
 from pillion.core.call import AuditDraft
 from pillion.pipeline import Pipeline
+from pillion.policy.rules import Operator
+from pillion.storage.paging import Query, Where
 
 MAX_CALLS_SHOWN = 50
 _READERS = (AUDITOR, *RESPONDERS)
-_OF_A_CALL = ("time", "call_id", "capability", "method", "url", "decision", "code", "status")
+_OF_A_CALL = ("time", "call_id", "capability", "method", "url", "decision", "code", "status", "task_id")
+_OF_ITS_NOTES = ("gained", "replayed", "would_refuse", "tool_error", "fact")
 
 
-class _Query(Input):
+class _Query(Paged):
     agent: str | None = None
     conversation: str | None = None
     user: str | None = None
-    limit: int = Field(100, ge=1, le=10_000)
+
+
+class _Timeline(Paged):
+    id: str
 
 
 async def calls_in(
     records: Query, agent: str, name: str | None, user: str | None, *, until: float | None = None
 ) -> list[dict[str, Any]]:
-    """Finds the last calls of a conversation in audit, oldest first. Without a name, it is the user's own."""
-    of_user = (user,) if user else None if name else ()
-    search = Search(
-        agent, conversation=(name,) if name else (), user=of_user, until=timestamp_at(until) if until else None
-    )
+    """Finds the last calls of a conversation in audit, oldest first."""
+    search = replace(_search_for(agent, name, user), until=timestamp_at(until) if until else None)
     return [each for each in await newest(records, search, MAX_CALLS_SHOWN) if "fact" not in each["notes"]]
 
 
+def _search_for(agent: str, name: str | None, user: str | None) -> Search:
+    """A conversation without a name is its user's own."""
+    return Search(agent, conversation=(name,) if name else (), user=(user,) if user else None if name else ())
+
+
 def summary_of(record: dict[str, Any]) -> dict[str, Any]:
-    return {name: record[name] for name in _OF_A_CALL}
+    notes = {name: record["notes"][name] for name in _OF_ITS_NOTES if name in record["notes"]}
+    return {name: record[name] for name in _OF_A_CALL} | {"notes": notes}
 
 
 class ConversationRoutes:
@@ -48,14 +57,21 @@ class ConversationRoutes:
         self._context = context
 
     async def listed(self, request: Request) -> Response:
-        require_role(await operator_of(request, pipeline := self._context.current()), _READERS)
-        query, conversations = from_query(_Query, request), pipeline.state.conversations
-        name, user = (stored_forms(each, lambda: pipeline.ledger.key) for each in (query.conversation, query.user))
-        agent = [query.agent] if query.agent else []
-        heads = await conversations.store.newest(
-            await conversations.active_since(), query.limit, agent=agent, name=name, end_user=user
-        )
-        return JSONResponse({"conversations": list(map(_view, heads))})
+        require_role(operator := await operator_of(request, pipeline := self._context.current()), _READERS)
+        query = from_query(_Query, request)
+        where = (await _open_to(operator, pipeline)).equal(agent=query.agent)
+        for column, given in ("name", query.conversation), ("end_user", query.user):
+            where.among(column, stored_forms(given, lambda: pipeline.ledger.key) or None)
+        words = query.q and pipeline.recorder.redactor.words(query.q)
+        found = await pipeline.state.conversations.store.page(where, words, query.limit, query.after)
+        return JSONResponse(listing("conversations", found, _view))
+
+    async def timeline(self, request: Request) -> Response:
+        require_role(operator := await operator_of(request, pipeline := self._context.current()), _READERS)
+        head = await _find((query := from_query(_Timeline, request)).id, operator, pipeline)
+        search = _search_for(head.agent, head.name, None if head.name else head.end_user)
+        found = await page(self._context.records, search, query.limit, query.after)
+        return JSONResponse(listing("calls", found, summary_of) | _view(head))
 
     async def show(self, request: Request) -> Response:
         head = await _cleared(request, pipeline := self._context.current(), "show conversation", _READERS)
@@ -80,7 +96,7 @@ async def _cleared(request: Request, pipeline: Pipeline, action: str, roles: tup
     """Finds the conversation that a request names, and audits the operator's action on it."""
     operator, recorder = await operator_of(request, pipeline), pipeline.recorder
     require_role(operator, _READERS)
-    head = await _find(request.path_params["id"], pipeline)
+    head = await _find(request.path_params["id"], operator, pipeline)
     about = AuditDraft(agent=head.agent, conversation=head.name, user=head.end_user)
     try:
         require_role(operator, roles)
@@ -91,14 +107,18 @@ async def _cleared(request: Request, pipeline: Pipeline, action: str, roles: tup
     return head
 
 
-async def _find(given: str, pipeline: Pipeline) -> Head:
+async def _open_to(operator: Operator, pipeline: Pipeline) -> Where:
+    where = Where().add("active >= ?", await pipeline.state.conversations.active_since())
+    return where.among("agent", pipeline.policy.seen_by(operator))
+
+
+async def _find(given: str, operator: Operator, pipeline: Pipeline) -> Head:
     """Takes Pillion's id for a conversation, or the agent's if only one conversation has that."""
-    conversations, found = pipeline.state.conversations, list[Head]()
+    store, found = pipeline.state.conversations.store, list[Head]()
     if given and given.isprintable():
-        since, names = await conversations.active_since(), stored_forms(given, lambda: pipeline.ledger.key)
-        found = await conversations.store.newest(since, 1, id=[given]) or await conversations.store.newest(
-            since, 2, name=names
-        )
+        for column, values in ("id", (given,)), ("name", stored_forms(given, lambda: pipeline.ledger.key)):
+            where = (await _open_to(operator, pipeline)).among(column, values)
+            found = found or (await store.page(where, None, 2)).items
     if not found:
         raise Denied(404, "not_found", "There is no such conversation: it has ended, or nothing was kept of it.")
     if len(found) > 1:

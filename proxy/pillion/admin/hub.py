@@ -12,6 +12,7 @@ from starlette.responses import JSONResponse, Response
 from pillion.admin.access import Denied, operator_of
 from pillion.admin.context import Context
 from pillion.admin.inputs import Input, from_body
+from pillion.audit.record import timestamp_at
 from pillion.connectors.connector import Offer
 from pillion.connectors.remote import Registration, RemoteConnector
 from pillion.connectors.slot import ConnectorSlot
@@ -111,6 +112,14 @@ class HubRoutes:
         )
 
 
+def _health(slot: ConnectorSlot) -> dict[str, Any]:
+    health, problem, since = slot.health, slot.problem, slot.since
+    if slot.circuit.is_open and not problem:  # it passes its health check, and fails its calls
+        health, since = "down", slot.circuit.failing_since
+        problem = f"its last {slot.circuit.failures} calls failed, so calls are paused"
+    return {"health": health, "problem": problem or None, "since": timestamp_at(since)}
+
+
 def _view(slot: ConnectorSlot, policy: Policy) -> dict[str, Any]:
     registration = slot.connector.registration if isinstance(slot.connector, RemoteConnector) else None
     return {
@@ -119,7 +128,7 @@ def _view(slot: ConnectorSlot, policy: Policy) -> dict[str, Any]:
         "asset": _ASSETS.get(slot.config.type),
         "model": getattr(slot.config, "model", None),
         "labels": (registration.labels if registration else {}) | slot.config.labels,
-        "health": slot.health,
+        **_health(slot),
         "circuit": "open" if slot.circuit.is_open else "closed",
         "pool": {"max_size": slot.config.pool.max_size, "in_use": slot.in_use, "subscribers": slot.subscribers},
         "offers": list(slot.offers),

@@ -1,11 +1,13 @@
-"""Validates the parameters and bodies of admin requests."""
+"""Validates the parameters and bodies of admin requests, and shapes a page of a list."""
 
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.requests import Request
 
 from pillion.admin.access import Denied
+from pillion.storage.paging import Page
 
 
 class Input(BaseModel):
@@ -14,6 +16,12 @@ class Input(BaseModel):
 
 class Noted(Input):
     note: str = Field("", max_length=1000)
+
+
+class Paged(Input):
+    q: str | None = Field(None, max_length=200)
+    after: str | None = None
+    limit: int = Field(100, ge=1, le=10_000)
 
 
 M = TypeVar("M", bound=Input)
@@ -34,6 +42,10 @@ async def from_body(model: type[M], request: Request) -> M:
         return model.model_validate_json(await request.body() or b"{}")
     except ValidationError as invalid:
         raise _denied(invalid) from None
+
+
+def listing(name: str, page: Page[Any], view: Callable[[Any], Any] = lambda item: item) -> dict[str, Any]:
+    return {name: list(map(view, page.items)), "total": page.total, "next": page.next}
 
 
 def _denied(invalid: ValidationError) -> Denied:

@@ -1,8 +1,7 @@
 """Probes, metrics, and the rules in force."""
 
+from contextlib import suppress
 from dataclasses import asdict
-from itertools import takewhile
-from textwrap import dedent
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.requests import Request
@@ -10,7 +9,15 @@ from starlette.responses import JSONResponse, Response
 
 from pillion.admin.access import Denied, operator_of
 from pillion.admin.context import Context
-from pillion.core.call import AuditDraft
+from pillion.admin.inputs import Input, from_query
+from pillion.admin.tasks import waiting_for
+from pillion.audit.record import timestamp
+from pillion.storage.files import StoreError
+
+
+class _Source(Input):
+    at: str
+    version: str | None = None
 
 
 class Status:
@@ -30,9 +37,18 @@ class Status:
     async def metrics(self, _: Request) -> Response:
         return Response(generate_latest(self._context.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
+    async def overview(self, request: Request) -> Response:
+        """Returns the little that every page of the console shows."""
+        operator = await operator_of(request, pipeline := self._context.current())
+        policy, waiting = pipeline.policy, {}
+        with suppress(StoreError):
+            waiting = await waiting_for(operator, pipeline)
+        about = {"instance": policy.config.instance, "version": policy.version, "time": timestamp()}
+        monitored = [each.name for each in policy.monitored if operator.sees(each)]
+        return JSONResponse(about | waiting | {"error": self._context.rules.error, "monitored": monitored})
+
     async def rules(self, request: Request) -> Response:
-        pipeline = self._context.current()
-        await operator_of(request, pipeline)
+        operator = await operator_of(request, pipeline := self._context.current())
         policy = pipeline.policy
         capabilities = {
             name: {"description": rule.description, "calls": rule.summary, "roles": rule.roles, "rule": str(rule.place)}
@@ -42,6 +58,7 @@ class Status:
                 "held": bool(rule.may_write and rule.approval),
             }
             for name, rule in policy.capabilities.items()
+            if operator.sees(rule)
         }
         return JSONResponse(
             {
@@ -49,14 +66,14 @@ class Status:
                 "instance": policy.config.instance,
                 **asdict(self._context.rules),
                 "files": [file.name for file in policy.files],
-                "monitored": [each.name for each in policy.monitored],
-                "agents": {name: {"roles": agent.roles} for name, agent in policy.agents.items()},
+                "monitored": [each.name for each in policy.monitored if operator.sees(each)],
+                "agents": {name: {"roles": each.roles} for name, each in policy.agents.items() if operator.sees(each)},
                 "capabilities": capabilities,
             }
         )
 
     async def flows(self, request: Request) -> Response:
-        await operator_of(request, pipeline := self._context.current())
+        operator = await operator_of(request, pipeline := self._context.current())
         flows = [
             {
                 "name": name,
@@ -65,25 +82,16 @@ class Status:
                 "nodes": pipeline.flows[name].outline(),
             }
             for name, rule in pipeline.policy.flows.items()
+            if operator.sees(rule)
         ]
         return JSONResponse({"flows": flows})
 
     async def source(self, request: Request) -> Response:
-        """Returns the YAML of a capability or a deny rule. Entries of agents and operators are never shown."""
+        """Returns the YAML of an entry that can decide a call, as it stands or as it stood in a version."""
         await operator_of(request, pipeline := self._context.current())
-        policy, at = pipeline.policy, request.query_params.get("at")
-        place = next(
-            (each.place for each in (*policy.capabilities.values(), *policy.deny) if str(each.place) == at), None
-        )
-        if not place:
-            raise Denied(404, "not_found", "No rule in force stands there.")
-        content = next(file.content for file in policy.files if file.name == place.file)
-        first, *rest = content.decode("utf-8-sig", "replace").splitlines()[place.line - 1 :] or [""]
-        indent = len(first) - len(first.lstrip())
-        text = dedent("\n".join([first, *takewhile(lambda line: not line[: indent + 1].strip(), rest)])).strip()
-        return JSONResponse({"version": policy.version, "text": text if "token_sha256" not in text else ""})
-
-    async def sign_in(self, request: Request) -> Response:
-        operator = await operator_of(request, pipeline := self._context.current())
-        await pipeline.recorder.operator(operator.name, "sign in", AuditDraft(), allowed=True)
-        return JSONResponse({"name": operator.name, "roles": operator.roles})
+        asked = from_query(_Source, request)
+        version = asked.version or pipeline.policy.version
+        for rules in await pipeline.state.archive.find(version):
+            if (text := rules.text_at(asked.at)) is not None:
+                return JSONResponse({"version": version, "text": text, "in_force": version == pipeline.policy.version})
+        raise Denied(404, "not_found", "No rule stands there, or that version of the rules was not kept.")

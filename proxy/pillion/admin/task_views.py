@@ -1,43 +1,45 @@
 """A task as operators see it."""
 
 import base64
+import hashlib
 import json
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl
 
+from pillion.admin.decisions import approvals_needed, is_held_up
 from pillion.audit.record import timestamp_at
 from pillion.core.operation import Operation
 from pillion.masking.fields import Fields
 from pillion.pipeline import Pipeline
 from pillion.tasks.holds import HoldContext
-from pillion.tasks.task import Task
+from pillion.tasks.summaries import TaskSummary, leaves
+from pillion.tasks.task import State, Task
 from pillion.wire import exact_json
 from pillion.wire.codings import decoded
 from pillion.wire.errors import Unreadable
-from pillion.wire.headers import Headers, MediaType
+from pillion.wire.headers import Headers, MediaType, parameter
+from pillion.wire.multipart import Multipart, Part
 from pillion.wire.text import as_text
 
 _SHOWN = ("state", "reason", "agent", "capability", "method", "url", "status", "attempts", "decided_by", "note")
 _TIMES = ("created", "sent", "ended", "approve_by")
+_LONGEST_PART = 100_000
 _CREDENTIALS = Fields(credentials=True)
-
-
-def approvals_needed(task: Task, pipeline: Pipeline) -> int:
-    rule = pipeline.policy.capabilities.get(task.capability)
-    return rule.approval.approvers if rule and rule.approval else 1
 
 
 def task_view(task: Task, pipeline: Pipeline) -> dict[str, Any]:
     times = {name: (at := getattr(task, name)) and timestamp_at(at) for name in _TIMES}
-    approvers = task.approvers.split()
+    approvers, summary = task.approvers.split(), TaskSummary.unpacked(task.summary)
     return {
         "task_id": task.id,
         **{name: getattr(task, name) for name in _SHOWN},
         "conversation": task.conversation,
         "user": task.end_user,
         "error": task.error and json.loads(task.error),
+        "key_arguments": summary.arguments,
+        "reasons": summary.reasons,
+        "agent_degraded": task.state is State.PENDING and is_held_up(task, pipeline),
         "approvers": approvers,
         "approvals_missing": max(approvals_needed(task, pipeline) - len(approvers), 1) * task.awaits_approval,
         **times,
@@ -84,7 +86,11 @@ def request_view(call: Operation, pipeline: Pipeline, *, whole: bool) -> dict[st
         "headers": headers,
     }
     try:
-        text = as_text(decoded(call.headers, call.body, pipeline.policy.config.max_body))
+        content = decoded(call.headers, call.body, pipeline.policy.config.max_body)
+        if (media := MediaType.of(call.headers)).is_multipart:
+            parts = list(map(_part_view, Multipart.parse(content, media).parts))
+            return view | {"parts": parts, "arguments": _arguments(call, "")}
+        text = as_text(content)
         return view | {"body": text, "arguments": _arguments(call, text)}
     except Unreadable:
         return view | {"body_base64": base64.b64encode(call.body).decode()}
@@ -94,18 +100,21 @@ def _arguments(call: Operation, text: str) -> list[tuple[str, str]]:
     """Formats the arguments as JSON text. A browser's own JSON would round long numbers and drop a repeated key."""
     pairs = parse_qsl(call.query or "", keep_blank_values=True)
     with suppress(Unreadable, RecursionError):
-        return [*pairs, *_leaves(exact_json.loads(text), "")]
+        return [*pairs, *leaves(exact_json.loads(text))]
     if MediaType.of(call.headers).is_form:
         return pairs + parse_qsl(text, keep_blank_values=True)
     return [*pairs, ("(the body)", text)] if text else pairs
 
 
-def _leaves(value: Any, path: str) -> Iterator[tuple[str, str]]:
-    if value and isinstance(value, dict):
-        for name, item in exact_json.pairs_of(value):
-            yield from _leaves(item, f"{path}.{name}" if path else name)
-    elif value and isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from _leaves(item, f"{path}[{index}]")
-    elif path or value:
-        yield path, value if isinstance(value, str) else exact_json.dumps(value)
+def _part_view(part: Part) -> dict[str, Any]:
+    view = {
+        "name": part.name,
+        "filename": parameter(part.headers.get("content-disposition", ""), "filename"),
+        "type": part.headers.get("content-type"),
+        "bytes": len(part.content),
+        "sha256": hashlib.sha256(part.content).hexdigest(),
+    }
+    with suppress(Unreadable):
+        text = as_text(part.plain_content())
+        view |= {} if "\0" in text else {"text": text[:_LONGEST_PART], "is_cut": len(text) > _LONGEST_PART}
+    return view

@@ -1,45 +1,102 @@
-"""Operators' decisions on held and unknown writes. Each is audited before it takes effect."""
+"""The routes that list, show and decide on tasks."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import replace
+from collections import Counter
+from contextlib import suppress
 from typing import Any, Literal
 
 from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from pillion import clock
 from pillion.admin.access import AUDITOR, AsciiResponse, Denied, has_role, operator_of, require_role
 from pillion.admin.context import Context
 from pillion.admin.conversations import calls_in, summary_of
-from pillion.admin.inputs import Input, Noted, from_body, from_query
-from pillion.admin.task_views import approvals_needed, hold_view, request_view, task_view
-from pillion.core.call import AuditDraft, Call
+from pillion.admin.decisions import Action, OperatorDecision, about, decide, deciding_roles, visible
+from pillion.admin.inputs import Input, Noted, Paged, from_body, from_query, listing
+from pillion.admin.task_views import hold_view, request_view, task_view
+from pillion.audit.ids import stored_forms
+from pillion.core.call import Call
 from pillion.core.caller import Principal
 from pillion.pipeline import Pipeline
+from pillion.policy.rules import Operator
+from pillion.storage.files import StoreError
+from pillion.storage.paging import Where, count
 from pillion.tasks.packing import unpack_call
-from pillion.tasks.task import Reason, State, Task
+from pillion.tasks.summaries import TaskSummary
+from pillion.tasks.task import State, Task
 
 _WAIT_FOR_OUTCOME = 2
+MAX_AT_ONCE = 200
 
 
-class _Query(Input):
-    state: State | None = None
+class _Query(Paged):
+    state: State | Literal["held"] | None = None
+    agent: str | None = None
+    capability: str | None = None
+    conversation: str | None = None
+    user: str | None = None
     limit: int = Field(200, ge=1, le=10_000)
 
 
-class _Resolution(Noted):
+class _Showing(Input):
+    brief: bool = False
+
+
+class _Decision(Noted):
+    private_note: str = Field("", max_length=1000)
+    as_of: str | None = None
+
+
+class _Resolution(_Decision):
     outcome: Literal["succeeded", "failed"] = Field(alias="as")
 
 
-def _deciding_roles(task: Task, pipeline: Pipeline) -> list[str]:
-    return _roles_for(task.capability, task.approver_roles, pipeline)
+class _Several(Noted):
+    action: Literal["approve", "reject"]
+    private_note: str = Field("", max_length=1000)
+    tasks: dict[str, str | None] = Field(min_length=1, max_length=MAX_AT_ONCE)  # each id, with its `as_of`
 
 
-def _roles_for(name: str, stored_roles: str, pipeline: Pipeline) -> list[str]:
-    capability = pipeline.policy.capabilities.get(name)
-    return list(capability.approval.roles) if capability and capability.approval else stored_roles.split()
+async def waiting_for(operator: Operator, pipeline: Pipeline) -> dict[str, int]:
+    """Counts the held and the unknown writes that an operator can see."""
+    execute = pipeline.ledger.store.execute
+    return {
+        state: await count(execute, "tasks", await _visible_to(operator, pipeline, state))
+        for state in ("held", "unknown")
+    }
+
+
+async def _visible_to(operator: Operator, pipeline: Pipeline, state: str | None) -> Where:
+    where = Where().among("agent", pipeline.policy.seen_by(operator))
+    if state == "held":
+        where.add("state = 'pending' AND approve_by > ?", clock.now())
+    elif state == State.PENDING:  # one that has just expired is not yet stored as that
+        where.add("state = 'pending' AND (approve_by IS NULL OR approve_by > ?)", clock.now())
+    else:
+        where.equal(state=state)
+    if has_role(operator, [AUDITOR]):
+        return where
+    kinds = await pipeline.ledger.store.kinds(where)
+    own = [" ".join(each) for each in kinds if has_role(operator, deciding_roles(*each, pipeline))]
+    return where.among("capability || ' ' || approver_roles", own)
+
+
+async def _summarise_the_rest(pipeline: Pipeline) -> None:
+    """Summarises the writes that were not held, and whose outcome is unknown, and those of an earlier version."""
+    store = pipeline.ledger.store
+
+    async def summarise(task: Task) -> None:
+        summary, rule = TaskSummary(), pipeline.policy.capabilities.get(task.capability)
+        with suppress(StoreError):  # its key may have been retired
+            if packed := await store.content(task.id, "call"):
+                operation, reasons = unpack_call(packed, task).operation, (await store.hold_context(task.id)).reasons
+                summary = TaskSummary.of(operation, rule, reasons, pipeline.recorder.redactor)
+        await store.keep_summary(task, summary.packed())
+
+    for each in await store.lacking_a_summary():
+        await summarise(each)
 
 
 class Tasks:
@@ -48,15 +105,16 @@ class Tasks:
 
     async def listed(self, request: Request) -> Response:
         pipeline = self._context.current()
-        operator, query = await operator_of(request, pipeline), from_query(_Query, request)
-
-        def is_visible(capability: str, stored_roles: str) -> bool:
-            return has_role(operator, [AUDITOR, *_roles_for(capability, stored_roles, pipeline)])
-
-        visible = map(pipeline.ledger.current, await pipeline.ledger.store.newest(query.state, query.limit, is_visible))
-        return JSONResponse(
-            {"tasks": [task_view(task, pipeline) for task in visible if query.state in (None, task.state)]}
+        operator, query, ledger = await operator_of(request, pipeline), from_query(_Query, request), pipeline.ledger
+        await _summarise_the_rest(pipeline)
+        where = (await _visible_to(operator, pipeline, query.state)).equal(
+            agent=query.agent, capability=query.capability
         )
+        for column, given in ("conversation", query.conversation), ("end_user", query.user):
+            where.among(column, stored_forms(given, lambda: ledger.key) or None)
+        words = query.q and pipeline.recorder.redactor.words(query.q)
+        page = await ledger.store.page(where, words, query.limit, query.after)
+        return AsciiResponse(listing("tasks", page, lambda task: task_view(ledger.current(task), pipeline)))
 
     async def show(self, request: Request) -> Response:
         """Returns one task.
@@ -64,21 +122,23 @@ class Tasks:
         Only one who may decide on a task sees its request unmasked: nobody can approve what is hidden.
         """
         pipeline = self._context.current()
-        operator, task = await operator_of(request, pipeline), await self._find(request, pipeline)
-        roles = _deciding_roles(task, pipeline)
+        operator, is_brief = await operator_of(request, pipeline), from_query(_Showing, request).brief
+        async with pipeline.ledger.holding(request.path_params["id"]) as held:
+            task = visible(held, operator, pipeline)
+        roles = deciding_roles(task.capability, task.approver_roles, pipeline)
         require_role(operator, [*roles, AUDITOR])
         rule = pipeline.policy.capabilities.get(task.capability)
         view = task_view(task, pipeline) | {
             "may_decide": has_role(operator, roles),
             "description": rule and rule.description,
         }
-        if packed := await pipeline.ledger.store.content(task.id, "call"):
+        if not is_brief and (packed := await pipeline.ledger.store.content(task.id, "call")):
             whole = has_role(operator, roles) and task.state in (State.PENDING, State.UNKNOWN)
             if whole:
-                await pipeline.recorder.operator(operator.name, "show", _draft(task), allowed=True)
-            call, held = unpack_call(packed, task), await pipeline.ledger.store.hold_context(task.id)
+                await pipeline.recorder.operator(operator.name, "show", about(task), allowed=True)
+            call, context = unpack_call(packed, task), await pipeline.ledger.store.hold_context(task.id)
             view["request"] = await asyncio.to_thread(request_view, call.operation, pipeline, whole=whole)
-            view |= await asyncio.to_thread(hold_view, held, pipeline, whole=whole)
+            view |= await asyncio.to_thread(hold_view, context, pipeline, whole=whole)
             view["earlier_calls"] = await self._earlier_calls(task, call, pipeline)
         return AsciiResponse(view)
 
@@ -91,65 +151,39 @@ class Tasks:
         return [summary_of(each) for each in calls if each["notes"].get("subject", "") == subject]
 
     async def approve(self, request: Request) -> Response:
-        pipeline = self._context.current()
-        async with self._deciding(request, pipeline, "approve") as (task, _):
-            approvers = [*task.approvers.split(), task.decided_by or ""]
-            is_cleared = len(approvers) >= approvals_needed(task, pipeline)
-            task = replace(task, approvers=" ".join(approvers), approve_by=None if is_cleared else task.approve_by)
-            await pipeline.ledger.store.save(task)
-        self._context.dispatch(task)
-        task = await pipeline.ledger.until_ended(task, _WAIT_FOR_OUTCOME if is_cleared else 0)
-        return JSONResponse(task_view(task, pipeline))
+        return await self._one(request, "approve")
 
     async def reject(self, request: Request) -> Response:
-        pipeline = self._context.current()
-        async with self._deciding(request, pipeline, "reject") as (task, _):
-            return JSONResponse(task_view(await pipeline.ledger.close(task, State.CANCELED, Reason.REJECTED), pipeline))
+        return await self._one(request, "reject")
 
     async def resolve(self, request: Request) -> Response:
-        pipeline = self._context.current()
-        async with self._deciding(request, pipeline, "resolve") as (task, outcome):
-            return JSONResponse(task_view(await pipeline.ledger.close(task, State(outcome), Reason.RESOLVED), pipeline))
+        await operator_of(request, self._context.current())
+        happened = (await from_body(_Resolution, request)).outcome == "succeeded"
+        return await self._one(request, "resolve as succeeded" if happened else "resolve as failed", _Resolution)
 
-    async def _find(self, request: Request, pipeline: Pipeline) -> Task:
-        async with pipeline.ledger.holding(request.path_params["id"]) as task:
-            return _found(task)
+    async def _one(self, request: Request, action: Action, body: type[_Decision] = _Decision) -> Response:
+        operator = await operator_of(request, pipeline := self._context.current())
+        asked = await from_body(body, request)
+        decision = OperatorDecision(action, asked.note, asked.private_note, asked.as_of)
+        task = await decide(pipeline, self._context.dispatch, operator, request.path_params["id"], decision)
+        if action == "approve" and not task.awaits_approval:
+            task = await pipeline.ledger.until_ended(task, _WAIT_FOR_OUTCOME)
+        return AsciiResponse(task_view(task, pipeline))
 
-    @asynccontextmanager
-    async def _deciding(self, request: Request, pipeline: Pipeline, action: str) -> AsyncIterator[tuple[Task, str]]:
-        """Yields the locked task, signed by an operator who may take this action on it now."""
-        operator, recorder = await operator_of(request, pipeline), pipeline.recorder
-        decision = await from_body(_Resolution if action == "resolve" else Noted, request)
-        outcome = getattr(decision, "outcome", "")
-        action += f" as {outcome}" if outcome else ""
-        async with pipeline.ledger.holding(request.path_params["id"]) as held:
-            task = _found(held)
+    async def several(self, request: Request) -> Response:
+        """Decides on like writes together. Each is checked and audited by itself, and one that fails stops no other."""
+        operator = await operator_of(request, pipeline := self._context.current())
+        asked, store, failed = await from_body(_Several, request), pipeline.ledger.store, {}
+        tasks = filter(None, await asyncio.gather(*map(store.by_id, asked.tasks)))
+        if len(Counter((task.agent, task.capability) for task in tasks)) > 1:
+            raise Denied(400, "bad_request", "Only writes of one agent and one capability can be decided together.")
+
+        async def one(task_id: str, as_of: str | None) -> None:
+            decision = OperatorDecision(asked.action, asked.note, asked.private_note, as_of, "several at once")
             try:
-                require_role(operator, _deciding_roles(task, pipeline))
-                if not (task.state is State.UNKNOWN if outcome else task.awaits_approval):
-                    stands = "already approved" if task.state is State.PENDING and task.approvers else task.state
-                    because = f" ({task.reason})" if task.reason else ""
-                    raise Denied(409, "wrong_state", f"Cannot {action}: the task is {stands}{because}.")
-                if action == "approve" and operator.name in task.approvers.split():
-                    raise Denied(409, "wrong_state", "You have approved it already; it needs another operator.")
-            except Denied as denied:
-                await recorder.operator(operator.name, action, _draft(task), allowed=False, note=denied.detail)
-                raise
-            await recorder.operator(operator.name, action, _draft(task), allowed=True, note=decision.note)
-            yield replace(task, decided_by=operator.name, note=recorder.redactor.text(decision.note) or None), outcome
+                await decide(pipeline, self._context.dispatch, operator, task_id, decision)
+            except (Denied, StoreError) as error:
+                failed[task_id] = str(error)
 
-
-def _found(task: Task | None) -> Task:
-    if not task:
-        raise Denied(404, "not_found", "There is no such task, or it has been forgotten.")
-    return task
-
-
-def _draft(task: Task) -> AuditDraft:
-    return AuditDraft(
-        agent=task.agent,
-        conversation=task.conversation,
-        user=task.end_user,
-        capability=task.capability,
-        task_id=task.id,
-    )
+        await asyncio.gather(*(one(*each) for each in asked.tasks.items()))
+        return JSONResponse({"decided": len(asked.tasks) - len(failed), "failed": failed})

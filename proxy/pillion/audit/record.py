@@ -67,6 +67,10 @@ MIGRATIONS = (
     CREATE INDEX records_by_conversation ON records (conversation, time) WHERE conversation IS NOT NULL;
     CREATE INDEX records_by_user ON records (user, time) WHERE user IS NOT NULL
     """,
+    """
+    CREATE INDEX records_by_call ON records (call_id);
+    CREATE INDEX records_by_task ON records (task_id) WHERE task_id IS NOT NULL
+    """,
 )
 
 

@@ -59,6 +59,7 @@ class Recorder:
     def operator(
         self, operator: str, action: str, about: AuditDraft, *, allowed: bool, note: str = ""
     ) -> Awaitable[None]:
+        """Records an operator's action. Whatever `about` has in its notes must already be masked."""
         return self.log.append(
             Record(
                 time=timestamp(),
@@ -72,7 +73,7 @@ class Recorder:
                 decision="allow" if allowed else "refuse",
                 rules_version=self._policy.version,
                 detail=self.redactor.text(note) or None,
-                notes=json.dumps({"action": action}),
+                notes=json.dumps({"action": action, **about.notes}),
                 conversation=about.conversation,
                 user=about.user,
             )

@@ -1,5 +1,6 @@
 """Makes a call's text safe to keep: masked with every kind and the capability's fields, then cut."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -47,6 +48,10 @@ class Redactor:
     def text(self, text: str) -> str:
         masked = mask_plain(self._masker.without_fields, text[:_READ_AHEAD])
         return _cut(masked, len(text) > _READ_AHEAD)
+
+    def words(self, search: str) -> str:
+        """Masks what someone searches for, so that an address or a number finds the records that hold it masked."""
+        return " ".join(word if re.fullmatch("[0-9a-f]{24,}", word) else self.text(word) for word in search.split())
 
     def body(self, headers: Headers, body: bytes) -> str:
         media = MediaType.of(headers)

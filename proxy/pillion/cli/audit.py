@@ -14,7 +14,7 @@ from pillion.audit import verify as chain
 from pillion.audit.chain import Checkpoint, public_key_path, read_public_key
 from pillion.audit.ids import stored_forms
 from pillion.audit.record import FILE_NAME, Event
-from pillion.audit.search import Search, local, moment, newest
+from pillion.audit.search import Search, last_moment, local, moment, newest
 from pillion.cli.options import config_option, json_option
 from pillion.cli.output import print_rows, printable
 from pillion.policy.load import ConfigFile
@@ -45,7 +45,8 @@ def audit() -> None:
 @click.option("--trace", metavar="ID", help="A call's id: shows the steps of its flow, or its facts.")
 @click.option("--event", type=click.Choice([*map(str, Event), "all"]), default="call", show_default=True)
 @click.option("--since", type=moment, metavar="TIME", help="2026-12-01T09:30Z, or 15m for that long ago.")
-@click.option("--until", type=moment, metavar="TIME")
+@click.option("--until", type=last_moment, metavar="TIME", help="A date includes that day.")
+@click.option("--find", "q", metavar="WORDS", help="In the URL, the masked request, or any name or id.")
 @click.option("--limit", type=click.IntRange(1, 2**62), default=100, metavar="N", help="The newest N.  [default: 100]")
 @_shared_option
 @json_option

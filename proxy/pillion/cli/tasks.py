@@ -1,4 +1,5 @@
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -13,7 +14,7 @@ from pillion.tasks.task import State
 _COLUMNS = ("task_id", "state", "reason", "agent", "capability", "created", "method", "url")
 
 _id_argument = click.argument("task_id", metavar="ID")
-_note_option = click.option("--note", default="", help="Kept in audit. After a rejection, the agent sees it.")
+_note_option = click.option("--note", default="", help="Kept in audit.")
 
 
 @click.group()
@@ -28,8 +29,15 @@ def tasks() -> None:
 def listed(state: str | None, as_json: bool, path: Path) -> None:
     """List the writes that wait for an operator."""
     states = [""] if state == "all" else [state] if state else [State.PENDING, State.UNKNOWN]
-    found = (ask(path, "GET", "/tasks", params={"state": each, "limit": 10_000})["tasks"] for each in states)
-    print_rows((task for group in found for task in group), _COLUMNS, as_json=as_json)
+    print_rows((task for each in states for task in _all_tasks(path, each)), _COLUMNS, as_json=as_json)
+
+
+def _all_tasks(path: Path, state: str) -> Iterator[dict[str, Any]]:
+    after: str | None = ""
+    while after is not None:
+        page = ask(path, "GET", "/tasks", params={"state": state, "limit": 1000, "after": after})
+        yield from page["tasks"]
+        after = page["next"]
 
 
 @tasks.command()
@@ -42,7 +50,7 @@ def show(task_id: str, as_json: bool, path: Path) -> None:
     if as_json:
         click.echo(json.dumps(task))
         return
-    request = task.pop("request", {})
+    request, _ = task.pop("request", {}), task.pop("key_arguments")
     request.pop("arguments", None)
     headers = [f"{name}: {value}" for name, value in request.pop("headers", ())]
     lines = {
@@ -70,11 +78,12 @@ def approve(task_id: str, note: str, path: Path) -> None:
 
 @tasks.command()
 @_id_argument
-@_note_option
+@click.option("--note", default="", help="The reason, which the agent is told.")
+@click.option("--private-note", default="", help="Kept in audit only.")
 @config_option
-def reject(task_id: str, note: str, path: Path) -> None:
+def reject(task_id: str, note: str, private_note: str, path: Path) -> None:
     """Refuse a held write."""
-    _decide(path, task_id, "reject", {"note": note})
+    _decide(path, task_id, "reject", {"note": note, "private_note": private_note})
 
 
 @tasks.command()

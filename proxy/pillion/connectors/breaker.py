@@ -11,6 +11,7 @@ UNHEALTHY_STATUSES = (502, 503, 504)
 class Circuit:
     def __init__(self) -> None:
         self.failures = 0  # in a row
+        self.failing_since = 0.0
         self._open_until = 0.0
 
     @property
@@ -29,4 +30,6 @@ class Circuit:
 
     def note(self, rule: Breaker | None, *, failed: bool) -> None:
         self.failures = self.failures + 1 if failed else 0
+        if self.failures == 1:
+            self.failing_since = time.time()
         self._open_until = time.monotonic() + rule.pause if rule and self.failures >= rule.failures else 0

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, contextmanager, suppress
@@ -34,7 +35,7 @@ class ConnectorSlot:
     def __init__(self, name: str, config: ConnectorConfig, secrets: Secrets, connector: Connector) -> None:
         self.name, self.config, self.secrets, self.connector = name, config, secrets, connector
         self.circuit = Circuit()
-        self.health = "unknown"
+        self.health, self.problem, self.since = "unknown", "", time.time()
         self.in_use = self.subscribers = 0
         self.offers: Mapping[str, Offer] = {}
         self._offers_until = 0.0
@@ -91,12 +92,13 @@ class ConnectorSlot:
         try:
             await asyncio.wait_for(self.connector.health(), _CHECK_WITHIN)
             await self.current_offers()
-            health = "up"
+            health, self.problem = "up", ""
         except Exception as error:
-            health = getattr(error, "state", "down")
+            health, self.problem = getattr(error, "state", "down"), _cause_of(error)
         if health != self.health and (self.health, health) != ("unknown", "up"):
             logger.warning("a connector's health has changed", extra={"connector": self.name, "health": health})
-        self.health = health
+        if health != self.health:
+            self.health, self.since = health, time.time()
 
     async def retire(self) -> None:
         """Closes it once its last call has ended."""
@@ -173,3 +175,12 @@ class ConnectorSlot:
         except Exception as error:
             logger.warning("a connector failed", exc_info=error, extra={"connector": self.name})
             raise failures.broken(f"failed with {type(error).__name__}") from None  # its message may quote data
+
+
+def _cause_of(error: Exception) -> str:
+    """Says why a health check failed. Only Pillion's own messages are shown, since a driver's may quote a secret."""
+    if isinstance(error, Unavailable | Refusal):
+        return str(error)
+    if isinstance(error, TimeoutError):
+        return f"it did not answer within {_CHECK_WITHIN} s"
+    return os.strerror(error.errno) if isinstance(error, OSError) and error.errno else type(error).__name__

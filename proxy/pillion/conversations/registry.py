@@ -73,14 +73,18 @@ class Conversations:
         async with self._lock(conversation):
             return (await self._refreshed(conversation)).state
 
-    async def add(self, principal: Principal, change: Change) -> None:
-        """Commits what a change adds to a principal's conversation. Raises `StoreError`."""
+    async def add(self, principal: Principal, change: Change) -> list[str]:
+        """Commits what a change adds to a principal's conversation, and returns the labels that are new to it.
+
+        Raises `StoreError`.
+        """
         if not change:
-            return
+            return []
         state = await self.state_of(conversation := id_of(principal))
         news, summary = state.news_in(change)
         if news or summary != state.summary:
             await asyncio.shield(self._add(conversation, principal, change))  # half a commit must not stand
+        return list(news.labels)
 
     def is_due_a_touch(self, principal: Principal) -> bool:
         conversation, now = id_of(principal), time.monotonic()

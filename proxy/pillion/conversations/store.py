@@ -1,7 +1,7 @@
 """Stores each conversation as one head row, and encrypted entries for the changes since its last snapshot."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, dataclass, fields
 from typing import Any
@@ -10,6 +10,7 @@ from pillion.conversations.state import Change, Summary
 from pillion.storage.database import Database, Statement
 from pillion.storage.files import StoreError
 from pillion.storage.keys import DataKey
+from pillion.storage.paging import Page, Where, page_of
 
 FILE_NAME = "conversations.db"
 MIGRATIONS = (
@@ -107,13 +108,16 @@ class ConversationStore:
         sql = "SELECT * FROM conversations WHERE size > 0 ORDER BY active LIMIT 500"
         return list(map(_head, await self._database().execute(sql)))
 
-    async def newest(self, active_since: float, limit: int, **wanted: Sequence[str]) -> list[Head]:
-        """Lists the most recently active conversations. Each keyword is a column, with the values that it may have."""
-        given = {column: values for column, values in wanted.items() if values}
-        where = "".join(f" AND {column} IN ({', '.join('?' * len(values))})" for column, values in given.items())
-        sql = f"SELECT * FROM conversations WHERE active >= ?{where} ORDER BY active DESC LIMIT ?"
-        values = [value for each in given.values() for value in each]
-        return list(map(_head, await self._database().execute(sql, [active_since, *values, limit])))
+    async def page(self, where: Where, words: str | None, limit: int, after: str | None = None) -> Page[Head]:
+        """Lists the conversations that fit, the most recently active first."""
+        where, order = (
+            where.finding(words, ("id", "agent", "name", "end_user", "summary")),
+            {"active": float, "id": str},
+        )
+        rows, total, following = await page_of(
+            self._database().execute, "*", "conversations", where, order, limit, after
+        )
+        return Page(list(map(_head, rows)), total, following)
 
     def _opened(self, content: bytes, conversation: str) -> Change | None:
         try:

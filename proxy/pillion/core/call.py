@@ -32,11 +32,16 @@ class ResumedTask(NamedTuple):
     began_as_a_read: bool
 
 
+def _new_call_id() -> str:
+    """Makes an id that is unique, and no secret. It starts with the time, so that audit's index grows at its end."""
+    return f"{time.time_ns() >> 20:012x}{random.getrandbits(80):020x}"
+
+
 @dataclass(slots=True)
 class AuditDraft:
     """Collects a call's audit record. Steps only write to it; the recorder, the metrics and the alerts read it."""
 
-    call_id: str = field(default_factory=lambda: random.randbytes(16).hex())  # unique, and no secret
+    call_id: str = field(default_factory=_new_call_id)
     started: float = field(default_factory=time.perf_counter)
     agent: str | None = None
     roles: tuple[str, ...] = ()

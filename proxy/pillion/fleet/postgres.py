@@ -20,14 +20,13 @@ from pillion.storage.files import StoreError
 _WITHIN = 3
 _SLOW_QUERY = _LONGEST_QUEUE = 30
 _STILL_SILENT = 0.25
-_TABLES = re.compile(
-    r"\b(FROM|INTO|UPDATE|JOIN) (tasks|idempotency_keys|spending|records|conversations|conversation_entries)\b"
-)
+_NAMES = "tasks idempotency_keys spending records conversations conversation_entries flow_runs rule_versions"
+_TABLES = re.compile(rf"\b(FROM|INTO|UPDATE|JOIN) ({_NAMES.replace(' ', '|')})\b")
 
 
 @lru_cache(maxsize=256)
 def _translated(sql: str) -> str:
-    numbers = count(1)
+    numbers, sql = count(1), sql.replace(" LIKE ? ESCAPE", " ILIKE ? ESCAPE")  # SQLite's LIKE ignores letter case
     return re.sub(r"\?(\d*)", lambda mark: f"${mark[1] or next(numbers)}", _TABLES.sub(r"\1 pillion_\2", sql))
 
 

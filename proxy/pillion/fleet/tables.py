@@ -64,4 +64,20 @@ MIGRATIONS = (
         PRIMARY KEY (conversation, version)
     )
     """,
+    """
+    ALTER TABLE pillion_tasks ADD COLUMN summary TEXT;
+    CREATE INDEX ON pillion_tasks (state, approve_by);
+    CREATE INDEX ON pillion_records (call_id);
+    CREATE INDEX ON pillion_records (task_id) WHERE task_id IS NOT NULL;
+    CREATE TABLE pillion_flow_runs (
+        id TEXT PRIMARY KEY, flow TEXT NOT NULL, agent TEXT NOT NULL, conversation TEXT, end_user TEXT,
+        rules_version TEXT NOT NULL, task_id TEXT, state TEXT NOT NULL, started FLOAT8 NOT NULL,
+        updated FLOAT8 NOT NULL, deadline FLOAT8 NOT NULL, steps TEXT NOT NULL, at_node TEXT, waits_for TEXT, error TEXT
+    );
+    CREATE INDEX ON pillion_flow_runs (started, id);
+    CREATE INDEX ON pillion_flow_runs (state);
+    CREATE TABLE pillion_rule_versions (
+        id TEXT PRIMARY KEY, version TEXT NOT NULL, in_force FLOAT8 NOT NULL, content BYTEA NOT NULL
+    )
+    """,
 )

@@ -15,6 +15,7 @@ from pillion.core.result import Result
 from pillion.flows.calls import Calls, Held
 from pillion.flows.journal import Journal
 from pillion.flows.node import Node, Step
+from pillion.flows.progress import Progress
 from pillion.guards.expressions import user_variable
 from pillion.guards.permitted import Permitted
 from pillion.pipeline import Pipeline
@@ -22,6 +23,7 @@ from pillion.policy.flows import Flow
 from pillion.protocols.http.response import HttpResponse
 from pillion.protocols.served import ServedCall
 from pillion.tasks import messages
+from pillion.tasks.runs import RunState
 
 ERROR = "error"
 
@@ -53,13 +55,20 @@ class Assembled:
         self._check_unchanged(journal)
         values = {"args": arguments, "agent": call.agent.profile, "user": user_variable(call), "nodes": journal.values}
         call.audit.notes |= {"trace": journal.trace, "steps": journal.steps}
+        progress = Progress(pipeline, call, journal)
         try:
-            result = await self._to_the_end(Calls(pipeline, self.flow, call, journal), values)
+            result = await self._to_the_end(Calls(pipeline, self.flow, call, journal), values, progress)
+        except asyncio.CancelledError:
+            progress.report(RunState.INTERRUPTED)
+            raise
         except Held as held:
+            progress.report(RunState.PAUSED, waits_for=held.task_id)
             raise messages.paused(held.task_id, journal.packed()) from None
         except Refusal as refusal:
+            progress.stopped_by(refusal)
             refusal.wrote_nothing = not journal.writes
             raise _after(refusal, journal.writes) from None
+        progress.report(RunState.SUCCEEDED)
         return replace(HttpResponse.of_json(result), wrote_nothing=not journal.writes)
 
     def _digest(self, name: str) -> str:
@@ -75,12 +84,13 @@ class Assembled:
             detail = f"{self.flow.name} was changed while it was paused, and cannot go on. Its writes so far stand."
             raise Refusal(Code.NOT_ALLOWED, detail, sent=True)
 
-    async def _to_the_end(self, calls: Calls, values: Mapping[str, Any]) -> Any:
+    async def _to_the_end(self, calls: Calls, values: Mapping[str, Any], progress: Progress) -> Any:
         journal, name, seconds = calls.journal, next(iter(self.nodes)), self.flow.timeout.read
         try:
             async with asyncio.timeout(seconds):
                 while True:
                     if name not in journal.values:
+                        progress.reached(name)
                         await self._take(Step(name, values, calls), journal)
                     branch = next(each["branch"] for each in journal.steps if each["node"] == name)
                     if branch not in self.nodes[name].next:
@@ -101,7 +111,8 @@ class Assembled:
             failure = as_refusal(error)
             value, branch = {ERROR: {"code": failure.code.value, "detail": failure.detail}}, ERROR
         journal.values[step.name], journal.calls = value, {}
-        journal.steps.append({"node": step.name, "branch": branch, "ms": round((time.perf_counter() - started) * 1000)})
+        taken = {"node": step.name, "branch": branch, "ms": round((time.perf_counter() - started) * 1000)}
+        journal.steps.append(taken | ({"code": failure.code.value} if failure else {}))
         if failure and ERROR not in linked.next:
             failure.detail = f"{self.flow.name} stopped at {step.name}. {failure.detail}"
             raise failure

@@ -76,7 +76,7 @@ class Identities:
             )
         if not agent:
             raise Refusal(Code.UNKNOWN_AGENT, "These credentials belong to no agent. Check the agent's name and token.")
-        if agent.allowed_sources and isinstance(caller, Credentials) and not _may_call_from(agent, caller.source):
+        if agent.allowed_sources and isinstance(caller, Credentials) and not may_call_from(agent, caller.source):
             raise Refusal(Code.UNKNOWN_AGENT, f"{agent.name} may not call from {caller.source} (allowed_sources).")
         return agent, Principal(agent.name, claims)
 
@@ -84,7 +84,7 @@ class Identities:
         await self.prepare(caller)
         with suppress(Refusal):
             operator, _ = self._bearer(caller.token or "", self._policy.operators)
-            return operator if operator and _may_call_from(operator, caller.source) else None
+            return operator if operator and may_call_from(operator, caller.source) else None
         return None
 
     def may_be_an_agent(self, name: str) -> bool:
@@ -101,6 +101,6 @@ class Identities:
         return self.jwts.holder(token, holders) if self.jwts else (None, None)
 
 
-def _may_call_from(holder: TokenHolder, source: str) -> bool:
+def may_call_from(holder: TokenHolder, source: str) -> bool:
     address = literal_address(source.removeprefix("::ffff:"))
     return not holder.allowed_sources or any(address and address in each for each in holder.allowed_sources)

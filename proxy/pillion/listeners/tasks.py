@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import parse_qs
 
@@ -17,7 +18,9 @@ from pillion.policy.rules import Agent
 from pillion.policy.schema import seconds
 from pillion.protocols.http.request import HttpRequest
 from pillion.protocols.http.response import HttpResponse
+from pillion.tasks import messages
 from pillion.tasks.packing import unpack_call
+from pillion.tasks.repeats import Repeat
 from pillion.tasks.task import Reason, State, Task, subject_digest
 from pillion.wire.headers import preferences
 
@@ -56,7 +59,8 @@ async def view(pipeline: Pipeline, call: Call, task: Task, agent: Agent, princip
     if task.reason is not Reason.ANSWERED or not (packed := await pipeline.ledger.store.content(task.id, "call")):
         if task.error and (rule := pipeline.policy.capabilities.get(task.capability)):  # it may quote the upstream
             await pipeline.state.conversations.add(principal, Change(labels=pipeline.policy.labels_of(rule)))
-        return _view(task)
+        is_rejected = task.reason is Reason.REJECTED
+        return replace(_view(task), on_delivered=partial(pipeline.ledger.mark_delivered, task) if is_rejected else None)
     reply = await pipeline.fetch(replace(unpack_call(packed, task), audit=call.audit), agent, principal)
     result = (await outcome_of(reply, pipeline)).result
     return replace(_view(task, result), on_delivered=lambda: pipeline.ledger.mark_delivered(task))
@@ -79,5 +83,8 @@ def _own(task: Task | None, principal: Principal, call: Call) -> Task:
 
 def _view(task: Task, result: Any = None) -> Result:
     error = {"error": json.loads(task.error)} if task.error and task.has_ended else {}
+    if task.reason is Reason.REJECTED:
+        refusal = messages.refusal_for(Repeat.REJECTED, task)
+        error = {"note": task.note, "error": {"code": refusal.code, "detail": refusal.detail, "retryable": False}}
     about = {"task_id": task.id, "state": task.state, "reason": task.reason, "status": task.status}
     return HttpResponse.of_json(about | {"result": result} | error)

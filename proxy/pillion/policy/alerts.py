@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from pillion.policy.capability import Roles
 from pillion.policy.connectors import AnyUrl
 from pillion.policy.problems import suggestion
 from pillion.policy.schema import AnyCase, Count, Duration, FilePath, Model, Name, NamedEntry, OneOrMore, key_error
-from pillion.policy.secrets import Signed, Variable, at_most_one
+from pillion.policy.secrets import Secret, Variable, at_most_one
 
 FACTS = ("event", "text", "link", "agent", "capability", "method", "url", "task_id", "alert", "degraded", "instance")
 HOLE = re.compile(r"\{(\w+)\}")
@@ -62,15 +62,27 @@ class Alert(NamedEntry):
         return self
 
 
-class Webhook(NamedEntry, Signed):
+class Webhook(NamedEntry):
+    optional_secrets = frozenset({"secret"})
+
+    slack: StrictBool = False
+    secret_env: Variable | None = None
+    secret_file: FilePath | None = None
     url: AnyUrl | None = None
     url_env: Variable | None = None  # a chat tool's URL is itself a secret
     url_file: FilePath | None = None
     template: Any = None
 
+    @property
+    def signing_key(self) -> Secret | None:
+        return Secret.named(self.secret_env, self.secret_file)
+
     @model_validator(mode="after")
     def _can_be_sent(self) -> Self:
         at_most_one(self, "url", "url_env", "url_file", required=True)
+        at_most_one(self, "secret_env", "secret_file", required=not self.slack)
+        if self.slack and self.template:
+            raise key_error("template", "cannot have both slack and a template")
         for name in _holes(self.template):
             if name not in FACTS:
                 raise key_error("template", f"has no fact {{{name}}} for its template{suggestion(name, FACTS)}")

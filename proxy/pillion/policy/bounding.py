@@ -13,6 +13,7 @@ from pillion.policy.problems import Problem
 from pillion.policy.proxied import ProxiedCapability
 from pillion.policy.rules import Agent
 from pillion.policy.schema import NamedEntry
+from pillion.policy.secrets import secrets_in
 from pillion.policy.served import HttpCapability
 
 
@@ -49,7 +50,9 @@ def _forbidden_secrets(policy: Policy, ceiling: Ceiling) -> Iterator[tuple[Named
     central = {policy.connector_places[""].file, *(each.place.file for each in policy.operators.values())}
     central |= {policy.issuers[name].place.file for name in ceiling.issuers}
     operators = (each.secret for each in policy.operators.values() if each.secret)
-    reserved = {each.env or os.path.realpath(each.file or "") for each in (*operators, *policy.config.shared.secrets())}
+    signing_in = (secret for each in ceiling.issuers.values() for secret in secrets_in(each.sign_in))
+    own = *operators, *signing_in, *policy.config.shared.secrets(), *secrets_in(policy.config.slack)
+    reserved = {each.env or os.path.realpath(each.file or "") for each in own}
     for entry, secret in policy.secrets():
         if entry.place.file in central:
             continue

@@ -96,6 +96,17 @@ class Shared(Model):
         yield from (*secrets_in(self.redis), *secrets_in(self.postgres), *filter(None, [self.key]))
 
 
+class Slack(Model):
+    signing_secret_env: Variable | None = None
+    signing_secret_file: FilePath | None = None
+    team_id: str  # members' IDs are unique only within a workspace
+
+    @model_validator(mode="after")
+    def _has_a_secret(self) -> Self:
+        secret_of(self, "signing_secret")
+        return self
+
+
 class Admin(Model):
     tls: KeyPair | None = None
     listen: Listener = Listen("127.0.0.1", 8119)
@@ -149,6 +160,7 @@ class ConversationLimits(Model):
 class Config(Versioned):
     listen: Listener = Listen("127.0.0.1", 8118)
     admin: Admin = Field(default_factory=Admin)
+    slack: Slack | None = None
     grpc: Grpc | None = None
     postgres: PostgresPort | None = None
     rules: FilePath = Field(Path("rules"), validate_default=True)
@@ -183,5 +195,5 @@ class Config(Versioned):
 
     def secrets(self) -> Iterator[Secret]:
         yield from (header.secret for header in self.audit.otlp.headers.values()) if self.audit.otlp else ()
-        yield from (*self.shared.secrets(), *secrets_in(self.upstream_proxy))
+        yield from (*self.shared.secrets(), *secrets_in(self.upstream_proxy), *secrets_in(self.slack))
         yield from (secret for each in self.client_certs for secret in each.secrets())

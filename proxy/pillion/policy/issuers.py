@@ -9,10 +9,21 @@ from pillion.policy.capability import Roles
 from pillion.policy.connectors import AnyUrl
 from pillion.policy.match import Globs
 from pillion.policy.schema import Duration, FilePath, Model, Name, NamedEntry, OneOrMore
-from pillion.policy.secrets import HeaderName, HeaderValue, at_most_one
+from pillion.policy.secrets import HeaderName, HeaderValue, Variable, at_most_one
 
 Claims = Mapping[str, Any]
 Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
+
+
+class SignIn(Model):
+    """The console as a client of an OpenID provider."""
+
+    optional_secrets = frozenset({"client_secret"})
+
+    client_id: str
+    client_secret_env: Variable | None = None
+    client_secret_file: FilePath | None = None
+    scope: str = "openid email profile"
 
 
 class Issuer(NamedEntry):
@@ -23,10 +34,13 @@ class Issuer(NamedEntry):
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
     algorithms: OneOrMore[Algorithm] = ("RS256", "ES256")
     refresh: Duration = 300
+    sign_in: SignIn | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         at_most_one(self, "jwks_url", "jwks_file", required=True)
+        if self.sign_in and self.sign_in.client_id not in self.audience:
+            raise ValueError("needs sign_in's client_id in its audience, since an ID token is addressed to that")
         return self
 
 

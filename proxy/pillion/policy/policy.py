@@ -148,6 +148,10 @@ class Policy:
         entry = self.operators.get(operator.partition(":")[0])
         return bool(entry and not entry.possible_roles.isdisjoint(roles))
 
+    def seen_by(self, operator: Operator) -> tuple[str, ...] | None:
+        """Names the only agents whose calls a team's operator may see. None for an operator of the whole fleet."""
+        return tuple(name for name, each in self.agents.items() if operator.sees(each)) if operator.team else None
+
     def held_by(self, agent: Agent) -> Iterator[Capability]:
         return filter(agent.holds, self.capabilities.values())
 

@@ -96,9 +96,15 @@ class Agent(TokenHolder):
 
 class Operator(TokenHolder):
     roles: Roles = ()
+    slack_user: Annotated[str, matching(r"[UW][A-Z0-9]+", "a Slack member ID, like U024BE7LH")] | None = None
+
+    def sees(self, entry: NamedEntry | None) -> bool:
+        return not self.team or bool(entry and entry.team == self.team)
 
     @model_validator(mode="after")
     def _has_a_token(self) -> Self:
+        if self.slack_user and self.jwt:
+            raise ValueError("stands for many people, so it cannot have one slack_user; give that person an entry")
         at_most_one(self, "token_env", "token_file", "token_sha256", "jwt", required=True)
         if not self.possible_roles:
             raise ValueError('needs the key "roles"')

@@ -49,9 +49,10 @@ class Model(BaseModel):
 class NamedEntry(Model):
     """An entry that knows what it is called and where it is written."""
 
-    filled_in = frozenset({"name", "place"})
+    filled_in = frozenset({"name", "place", "team"})
     name: str = ""
     place: SkipJsonSchema[Place] = Place()
+    team: SkipJsonSchema[str] = ""  # that owns it, under a ceiling with teams
 
     def is_equivalent_to(self, other: "NamedEntry") -> bool:
         return all(getattr(self, key) == getattr(other, key) for key in type(self).model_fields if key != "place")

@@ -41,7 +41,7 @@ class Dispatcher:
         await call_back(self._current())
 
     def _put_off(self, task: Task) -> None:
-        """Backs off from a task whose fact cannot be fetched, since each try is audited and loads the source."""
+        """Backs off from a task that cannot be sent for now, since each try is audited and may load a fact's source."""
         pause = min(self._put_off_until.get(task.id, (0, 0.25))[1] * 2, _LONGEST_PAUSE)
         self._put_off_until[task.id] = time.monotonic() + pause, pause
 
@@ -71,7 +71,9 @@ class Dispatcher:
                     if isinstance(body := (await pipeline.handle(call)).body, Stream):
                         await body.aclose()  # the ledger reads on
                 except Refusal as refusal:
-                    if refusal.code is Code.FACT_UNAVAILABLE:
+                    if refusal.code is Code.FACT_UNAVAILABLE or (
+                        refusal.code is Code.AGENT_DEGRADED and task.approvers
+                    ):
                         self._put_off(task)
                     elif not refusal.retryable and refusal.code is not Code.APPROVAL_PENDING:
                         await _give_up(pipeline, task.id, refusal)

@@ -127,6 +127,7 @@ class Reloader:
 
     def _announce(self, loaded: Loaded) -> None:
         policy = loaded.policy
+        self._state.archive.add(policy, {name: flow.outline() for name, flow in loaded.flows.items()})
         self._version.clear()
         self._version.labels(policy.version).set(1)
         logger.info("rules are in force", extra={"version": policy.version, "capabilities": len(policy.capabilities)})

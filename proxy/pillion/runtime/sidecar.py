@@ -16,9 +16,11 @@ from typing import TYPE_CHECKING
 import uvloop
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
 
+from pillion import clock
 from pillion.admin.app import admin_app
 from pillion.admin.context import Context
 from pillion.audit.log import AuditLog
+from pillion.audit.rule_archive import RuleArchive
 from pillion.connectors.dialer import upstream_trust
 from pillion.connectors.hub import Hub
 from pillion.connectors.kinds import missing_extra
@@ -36,6 +38,7 @@ from pillion.runtime.stores import open_stores
 from pillion.runtime.upkeep import audit_upkeep, every, in_background
 from pillion.state import SharedState
 from pillion.storage.files import claimed
+from pillion.tasks.runs import RunStore
 
 if TYPE_CHECKING:
     from pillion.listeners.grpc import GrpcListener
@@ -97,6 +100,8 @@ async def running(files: Files, snapshot: Snapshot, loaded: Loaded) -> AsyncIter
             stores.rates,
             stores.budgets,
             stores.conversations,
+            RunStore(ledger.store.database),
+            RuleArchive(ledger.store.database),
         )
         reloader = Reloader(files, snapshot, loaded, state, registry)
         dispatcher = Dispatcher(current := reloader.current)
@@ -108,6 +113,8 @@ async def running(files: Files, snapshot: Snapshot, loaded: Loaded) -> AsyncIter
             every(3 if ledger.is_shared else 1, dispatcher.sweep),
             every(1, partial(_sweep_conversations, current)),
             every(2, hub.upkeep),
+            every(0.5, partial(state.archive.upkeep, max_age := config.audit.retention.max_age)),
+            every(60, lambda: state.runs.forget(clock.now() - max_age), after=60),
             every(1, keys.refresh),
             every(1, lambda: current().identities.refresh()),
         )

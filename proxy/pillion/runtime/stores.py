@@ -13,7 +13,7 @@ from pillion import clock
 from pillion.alerts.degradations import Degradations
 from pillion.audit.ids import stored_form
 from pillion.audit.log import AuditLog
-from pillion.audit.search import Query, local
+from pillion.audit.search import local
 from pillion.connectors.kinds import missing_extra
 from pillion.conversations import store as conversation_store
 from pillion.conversations.registry import Conversations
@@ -24,6 +24,7 @@ from pillion.stages.rates import Rates
 from pillion.storage.database import Database, LocalDatabase
 from pillion.storage.files import StoreError
 from pillion.storage.keys import DataKey
+from pillion.storage.paging import Query
 from pillion.tasks import store as tasks
 from pillion.tasks.ledger import LEASE, Ledger
 from pillion.tasks.spending import Spending, StoredSpending

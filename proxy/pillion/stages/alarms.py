@@ -68,4 +68,5 @@ class Alarms:
         with suppress(StoreError):
             if degrade:
                 await degradations.impose(agent, degrade.to, degrade.lasts, degrade.qps, by)
-            await self._recorder.operator(by, "alert", AuditDraft(agent=agent), allowed=True, note=text)
+            about = AuditDraft(agent=agent, notes={"description": alert.description, "window": alert.window})
+            await self._recorder.operator(by, "alert", about, allowed=True, note=text)

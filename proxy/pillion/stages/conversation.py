@@ -59,7 +59,8 @@ class ConversationUpdate(Stage):
         try:
             with unreadable_as(Code.BAD_REQUEST, "Nothing was sent: this request must be read, and cannot be"):
                 weight = changes.call.original.weight * _COST_PER_BYTE * changes.read_arguments
-                await self.conversations.add(call.principal, await offload_if_large(weight, changes.before_sending))
+                change = await offload_if_large(weight, changes.before_sending)
+                _note_gain(call, await self.conversations.add(call.principal, change))
         except StoreError:
             raise unsent_for_want_of_a_store() from None
         result = await self.onward(call)
@@ -168,5 +169,11 @@ class StoredResultLabels(Stage):
                 )
         return result
 
-    def _label(self, call: Permitted) -> Awaitable[None]:
-        return self.conversations.add(call.principal, Change(labels=self.context.policy.labels_of(call.capability)))
+    async def _label(self, call: Permitted) -> None:
+        change = Change(labels=self.context.policy.labels_of(call.capability))
+        _note_gain(call, await self.conversations.add(call.principal, change))
+
+
+def _note_gain(call: Permitted, labels: list[str]) -> None:
+    if labels:
+        call.audit.notes["gained"] = labels

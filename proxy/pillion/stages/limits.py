@@ -36,14 +36,19 @@ class RateLimits(Stage):
         key = f"{agent.name}/{capability.name}{user_part(call, capability.limit)}"
         agents_key = agent.name + user_part(call, agent.limit)
         if own and (await rates.window(agents_key, *own.window))[1] >= own.window[0]:
-            enforce(call, await self._refusal(agents_key, own, f"{agent.name} may make"))
+            await self._enforce_the_agents(call, agents_key, own)
         elif capability.limit and not await rates.spend(key, *capability.limit.window):
             enforce(call, await self._refusal(key, capability.limit, f"{capability.name} allows"))
         elif agent.limit and not await rates.spend(agents_key, *agent.limit.window):
-            enforce(call, await self._refusal(agents_key, agent.limit, f"{agent.name} may make"))
+            await self._enforce_the_agents(call, agents_key, agent.limit)
         if rates.has_fallen_back:
             call.audit.notes["limits"] = "local"
         return await self.onward(call)
+
+    async def _enforce_the_agents(self, call: Permitted, key: str, limit: Limit) -> None:
+        if not call.is_monitored:
+            call.audit.rule = str(call.agent.place)
+        enforce(call, await self._refusal(key, limit, f"{call.agent.name} may make"))
 
     async def _refusal(self, key: str, limit: Limit, lead: str) -> Refusal:
         oldest, _ = await self.rates.window(key, *limit.window)

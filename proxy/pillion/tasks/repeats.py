@@ -55,7 +55,7 @@ def decide(earlier: Task, retry: Retry | None, *, same_key: bool, wrote_since: b
         return Repeat.EXHAUSTED if recent else Repeat.NEW
     if undelivered or (succeeded and same_key):
         return Repeat.REPLAY
-    if earlier.reason is Reason.REJECTED and recent:
+    if earlier.reason is Reason.REJECTED and (recent or not earlier.given):
         return Repeat.REJECTED
     if not succeeded or not recent or earlier.is_read or earlier.method in _IDEMPOTENT_METHODS:
         return Repeat.NEW

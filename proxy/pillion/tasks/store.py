@@ -1,11 +1,12 @@
 """Where tasks are kept. A commit reaches the disk before it returns: an intent must survive a machine's crash."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any, Literal
 
 from pillion.storage.database import Database
 from pillion.storage.keys import DataKey
+from pillion.storage.paging import Page, Where, page_of
 from pillion.tasks.credentials import UpstreamCredential
 from pillion.tasks.holds import HoldContext
 from pillion.tasks.packing import unpack_call
@@ -52,9 +53,24 @@ MIGRATIONS = (
     ALTER TABLE tasks ADD COLUMN end_user TEXT;
     ALTER TABLE tasks ADD COLUMN context BLOB
     """,
+    """
+    ALTER TABLE tasks ADD COLUMN summary TEXT;
+    CREATE INDEX tasks_by_deadline ON tasks (state, approve_by);
+    CREATE TABLE flow_runs (
+        id TEXT PRIMARY KEY, flow TEXT NOT NULL, agent TEXT NOT NULL, conversation TEXT, end_user TEXT,
+        rules_version TEXT NOT NULL, task_id TEXT, state TEXT NOT NULL, started REAL NOT NULL, updated REAL NOT NULL,
+        deadline REAL NOT NULL, steps TEXT NOT NULL, at_node TEXT, waits_for TEXT, error TEXT
+    );
+    CREATE INDEX flow_runs_by_start ON flow_runs (started, id);
+    CREATE INDEX flow_runs_by_state ON flow_runs (state);
+    CREATE TABLE rule_versions (
+        id TEXT PRIMARY KEY, version TEXT NOT NULL, in_force REAL NOT NULL, content BLOB NOT NULL
+    )
+    """,
 )
 _COLUMNS = [field.name for field in fields(Task)]
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM tasks"
+_SEARCHED = ("id", "agent", "capability", "url", "conversation", "end_user", "summary", "decided_by")
 _SAVE = f"""
     INSERT INTO tasks AS task ({", ".join(_COLUMNS)}, call, answer, context)
     VALUES ({", ".join("?" * (len(_COLUMNS) + 3))})
@@ -132,25 +148,35 @@ class TaskStore:
         )
         return replace(task, credential=credential.digests[0], credential_holder=credential.holder)
 
-    async def newest(self, state: State | None, limit: int, is_visible: Callable[[str, str], bool]) -> list[Task]:
-        """Returns the newest tasks that fit.
+    async def kinds(self, where: Where) -> list[tuple[str, str]]:
+        """Lists each capability among the tasks that fit, with the approvers' roles that were stored with them."""
+        sql = f"SELECT DISTINCT capability, approver_roles FROM tasks WHERE {where}"
+        return [(capability, roles) for capability, roles in await self.execute(sql, where.values)]
 
-        `is_visible` takes a capability and the approvers' roles that were stored with a task.
-        """
-        where = f"state {'=' if state else '<>'} ?"
-        kinds = await self.execute(
-            f"SELECT DISTINCT capability, approver_roles FROM tasks WHERE {where}", [state or ""]
-        )
-        visible = [f"{capability} {roles}" for capability, roles in kinds if is_visible(capability, roles)]
-        where += f" AND capability || ' ' || approver_roles IN ({_marks(visible)}) ORDER BY rowid DESC LIMIT ?"
-        return await self._select(where, state or "", *visible, limit) if visible else []
+    async def page(self, where: Where, words: str | None, limit: int, after: str | None) -> Page[Task]:
+        """Returns the tasks that fit, newest first."""
+        columns, where = f"rowid, {', '.join(_COLUMNS)}", where.finding(words, _SEARCHED)
+        rows, total, following = await page_of(self.execute, columns, "tasks", where, {"rowid": int}, limit, after)
+        return Page([_task({name: row[name] for name in _COLUMNS}) for row in rows], total, following)
+
+    async def lacking_a_summary(self) -> list[Task]:
+        needs_a_person = "state = 'unknown' OR (state = 'pending' AND approve_by IS NOT NULL)"
+        return await self._select(f"({needs_a_person}) AND summary IS NULL LIMIT 200")
+
+    async def keep_summary(self, task: Task, summary: str) -> None:
+        await self.execute("UPDATE tasks SET summary = ? WHERE id = ?", (summary, task.id))
 
     async def unfinished(self, now: float) -> list[Task]:
         """Returns the tasks that may have been cut off, are free to be sent, or have waited too long for approval."""
         cut_off = "state = 'running' AND coalesce(lease_until, 0) < ?1"
-        unheld = "waits_for IS NULL OR waits_for NOT IN (SELECT id FROM tasks WHERE state IN ('pending', 'running'))"
-        free = f"state = 'pending' AND coalesce(approve_by, 0) <= ?1 AND ({unheld})"
-        return await self._select(f"({cut_off}) OR ({free})", now)
+        ahead = "SELECT 1 FROM tasks AS step WHERE step.id = task.waits_for AND step.state IN ('pending', 'running')"
+        # Each part has an index, so that tasks which only wait cost nothing.
+        free = (
+            f"{_SELECT} AS task WHERE state = 'pending' AND approve_by {due} AND NOT EXISTS ({ahead})"
+            for due in ("IS NULL", "<= ?1")
+        )
+        rows = await self.execute(" UNION ALL ".join([f"{_SELECT} WHERE {cut_off}", *free]), [now])
+        return [_task(dict(row)) for row in rows]
 
     async def due_a_callback(self, now: float) -> list[Task]:
         return await self._select("callback_at <= ? AND state NOT IN ('pending', 'running') LIMIT 100", now)

@@ -55,7 +55,8 @@ class Task:
     approver_roles: str = ""  # separated by spaces
     approvers: str = ""  # likewise
     decided_by: str | None = None  # the last operator to approve, reject or resolve it
-    note: str | None = None  # masked
+    note: str | None = None  # masked; after a rejection, the agent is told it
+    summary: str | None = None  # a packed `TaskSummary`, once a person has to look at the task
     created: float
     sent: float | None = None
     ended: float | None = None

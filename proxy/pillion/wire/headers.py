@@ -1,10 +1,11 @@
 """Header lists, in their order and with their repeats."""
 
 import re
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from email.message import Message
-from email.utils import collapse_rfc2231_value
+from email.utils import collapse_rfc2231_value, mktime_tz, parsedate_tz
 from functools import lru_cache
 
 from multidict import CIMultiDict
@@ -15,6 +16,7 @@ Headers = CIMultiDict[str]
 METHOD_OVERRIDE = re.compile(r"x[-_](?:http[-_]method(?:[-_]override)?|method[-_]override)", re.IGNORECASE)
 URL_OVERRIDE = re.compile(r"x[-_](?:(?:original|rewrite)[-_]ur[li]|(?:forwarded[-_])?host)", re.IGNORECASE)
 # RFC 9110 §7.6.1, and the proxy's own two.
+USER_AGENT = "pillion"  # of Pillion's own requests; some APIs refuse one that has none
 HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
     | {"proxy-authenticate", "proxy-authorization"}
@@ -136,3 +138,11 @@ def parameter(value: str, name: str) -> str | None:
     message["header"] = value
     found = message.get_param(name, header="header")
     return collapse_rfc2231_value(found) if found else None
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """Reads `Retry-After`, which is a number of seconds or a date (RFC 9110 §10.2.3)."""
+    if (text := headers.get("retry-after", "").strip()).isascii() and text.isdecimal():
+        return float(text[:12])
+    date = parsedate_tz(text)
+    return max(mktime_tz(date) - time.time(), 0) if date and 1970 < date[0] < 9999 else None

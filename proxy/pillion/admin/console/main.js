@@ -1,77 +1,110 @@
-// Signs in, and keeps the page that the address names up to date. A page draws itself, and returns its refresh.
+// The frame, and the loop that keeps the open page current. A page has a `load` and a `view`.
 
-import { agents } from "./agents.js";
-import { get, hasRole, send, session } from "./api.js";
-import { calls } from "./calls.js";
-import { button, field, h, onChange, show } from "./dom.js";
-import { flows } from "./flows.js";
-import { inbox } from "./inbox.js";
-import { alerts, connectors, rules } from "./status.js";
+import { get, hasRole, session, Unreachable } from "./lib/api.js";
+import { h, mount, redraw } from "./lib/dom.js";
+import { overlays, report } from "./lib/overlays.js";
+import { link, opening, route } from "./lib/route.js";
+import { when, zone } from "./lib/time.js";
+import { button, choice } from "./lib/widgets.js";
+import { agents } from "./pages/agents.js";
+import { alerts } from "./pages/alerts.js";
+import { calls } from "./pages/calls.js";
+import { connectors } from "./pages/connectors.js";
+import { conversations } from "./pages/conversations.js";
+import { flows } from "./pages/flows.js";
+import { inbox } from "./pages/inbox.js";
+import { rules } from "./pages/rules.js";
+import { prepare, signIn } from "./pages/sign-in.js";
 
 const EVERY_MS = 2000;
-const PAGES = { calls, inbox, agents, connectors, flows, alerts, rules };
-const [main, nav, banners, who] = ["main", "nav", "#banners", "#who"].map((query) => document.querySelector(query));
-const trouble = h("div");
+const PAGES = {
+  inbox: { open: inbox },
+  calls: { open: calls, roles: ["auditor"] },
+  conversations: { open: conversations, roles: ["auditor", "approver", "responder"] },
+  flows: { open: flows },
+  agents: { open: agents },
+  alerts: { open: alerts },
+  connectors: { open: connectors },
+  rules: { open: rules },
+};
 
-function signIn() {
-  const input = h("input", { type: "password", autocomplete: "current-password", required: true });
-  const said = h("p", { class: "bad", role: "alert" });
-  async function submit(event) {
-    event.preventDefault();
-    try {
-      const token = input.value.trim();
-      session.set({ token, ...(await (await send("session", { body: {}, token })).json()) });
-      start();
-    } catch {
-      show(said, "That token was not accepted.");
-    }
+const status = { overview: {}, heardAt: null, isDown: false, refresh: () => Promise.all([check(), current.page.load()]) };
+let current = {};
+
+const isSignedIn = () => session.get() && !session.get().expired;
+const offered = () => Object.keys(PAGES).filter((name) => !PAGES[name].roles || hasRole(...PAGES[name].roles));
+const titleOf = (name) => name[0].toUpperCase() + name.slice(1);
+
+async function check() {
+  try {
+    Object.assign(status, { overview: await get("overview", {}, { within: 4 }), heardAt: new Date(), isDown: false });
+  } catch (error) {
+    status.isDown = error instanceof Unreachable;
   }
-  const form = h("form", { submit }, field("Operator's token", input), h("button", { class: "primary" }, "Sign in"));
-  show(main, h("section", { class: "sign-in" }, h("h2", {}, "Sign in"), form, said));
-  input.focus();
+  redraw();
 }
 
-function start() {
-  const names = Object.keys(PAGES).filter((name) => name !== "calls" || hasRole("auditor"));
-  const banner = (tone, text) => h("div", { class: `banner ${tone}` }, text);
-  let current, refresh;
-
-  const drawFrame = onChange(({ page, waiting, error, monitored }) => {
-    const title = (name) => name[0].toUpperCase() + name.slice(1) + (name === "inbox" && waiting ? ` (${waiting})` : "");
-    show(nav, names.map((name) => h("a", { href: `#${name}`, "aria-current": name === page && "page" }, title(name))));
-    show(
-      banners,
-      error && banner("bad", `The last edit was refused, and the rules before it are in force.\n${error}`),
-      monitored.length > 0 && banner("warn", `Monitor mode is on for ${monitored.join(", ")}: what the rules would refuse is let through.`),
-      trouble,
-    );
-  });
-
-  async function update() {
-    try {
-      const [{ error, monitored }, { tasks }] = await Promise.all([get("rules"), get("tasks", { state: "pending" })]);
-      drawFrame({ page: current, waiting: tasks.filter((task) => task.approvals_missing).length, error, monitored });
-      await refresh();
-      show(trouble);
-    } catch (error) {
-      show(trouble, banner("bad", error.message));
-    }
-  }
-
-  function route() {
-    const [name, id] = location.hash.slice(1).split("/");
-    current = names.includes(name) ? name : names[0];
-    const page = h("div", { class: "page" }); // its own, so that a late answer cannot draw over the next page
-    show(main, page);
-    refresh = PAGES[current](page, id);
-    return update();
-  }
-
-  const keepUp = () => setTimeout(async () => (document.hidden || (await update()), keepUp()), EVERY_MS);
-  addEventListener("hashchange", route);
-  addEventListener("unhandledrejection", (event) => show(trouble, banner("bad", event.reason.message)));
-  show(who, `${session.get().name} `, button("Sign out", session.end));
-  route().then(keepUp);
+function navigate() {
+  if (!isSignedIn()) return redraw();
+  if (!offered().includes(route().page)) history.replaceState(null, "", link(offered()[0]));
+  const [{ page: name, id }, before] = [route(), current];
+  current = { name, id, page: name === before.name ? before.page : PAGES[name].open(status) };
+  current.page.load();
+  redraw();
+  document.title = `${titleOf(name)} · Pillion`;
+  if (name !== before.name) scrollTo(0, 0);
+  const moved = id && id !== before.id ? ".panel h2" : name !== before.name ? before.name && "h1" : before.id && !id && `a[href="${CSS.escape(opening(before.id))}"]`;
+  if (moved) document.querySelector(moved)?.focus({ preventScroll: true });
 }
 
-session.get() ? start() : signIn();
+function sidebar() {
+  const waiting = (status.overview.held ?? 0) + (status.overview.unknown ?? 0);
+  const badge = (name) => name === "inbox" && waiting > 0 && [" ", h("span", { class: "badge" }, waiting.toLocaleString("en"))];
+  const item = (name) => h("a", { href: link(name), "aria-current": name === current.name && "page" }, titleOf(name), badge(name));
+  const zones = { own: `${zone.ownName()} time`, utc: "UTC" };
+  const onchange = (event) => (zone.choose(event.target.value), redraw());
+  const who = [session.get().name, session.get().team && ` (${session.get().team})`];
+  return h(
+    "header",
+    { class: "sidebar" },
+    h("div", { class: "brand" }, h("img", { src: "console/icon.svg", alt: "" }), h("span", {}, "Pillion")),
+    h("nav", { "aria-label": "Pages" }, offered().map(item)),
+    h("details", { class: "account" }, h("summary", {}, who), h("div", {}, choice(zones, { "aria-label": "Time zone", value: zone.isUtc() ? "utc" : "own", onchange }), button("Sign out", session.end))),
+  );
+}
+
+function signals() {
+  const { error, monitored = [], instance } = status.overview;
+  const down = `Not responding${status.heardAt ? `. Shown as of ${when(status.heardAt).slice(11)}` : ""}`;
+  return h(
+    "div",
+    { class: "signals" },
+    h("span", { role: "status", class: `tag ${status.isDown ? "bad" : "good"}`, title: instance }, status.isDown ? down : status.heardAt ? "Live" : "Connecting"),
+    error && h("a", { class: "tag bad", href: link("rules") }, "Last edit refused"),
+    monitored.length > 0 && h("a", { class: "tag warn", href: link("rules") }, "Monitor mode"),
+    h("span", { class: "dim" }, `Times in ${zone.label()}`),
+  );
+}
+
+function view() {
+  if (!isSignedIn() || !current.page) return signIn(() => ((current = {}), navigate(), check()));
+  const top = h("div", { class: "top" }, h("h1", { tabindex: -1 }, titleOf(current.name)), signals());
+  const page = h("div", { class: status.isDown ? "stack stale" : "stack", key: current.name }, current.page.view());
+  return [sidebar(), h("main", { key: "desk" }, top, page), overlays()];
+}
+
+// A slow search is repeated less often, so that an open console does not load the sidecar.
+async function repeat(work) {
+  const started = performance.now();
+  if (isSignedIn() && !document.hidden) await work().catch(report);
+  setTimeout(() => repeat(work), Math.min(10000, Math.max(EVERY_MS, 5 * (performance.now() - started))));
+}
+
+await prepare();
+addEventListener("hashchange", navigate);
+addEventListener("unhandledrejection", (event) => report(event.reason));
+addEventListener("keydown", (event) => event.key === "Escape" && document.querySelector(".panel") && !document.querySelector("dialog") && (location.hash = opening("")));
+navigate();
+mount(document.querySelector("#app"), view);
+repeat(check);
+setTimeout(() => repeat(async () => current.page.load()), EVERY_MS);

@@ -16,6 +16,7 @@ from pillion.tasks import messages
 from pillion.tasks.holds import HoldContext
 from pillion.tasks.ledger import Ledger
 from pillion.tasks.packing import pack_call
+from pillion.tasks.summaries import TaskSummary
 from pillion.tasks.task import State, Task, subject_digest
 from pillion.wire.values import replace
 
@@ -60,6 +61,7 @@ class TaskQueue:
         if await self.ledger.store.count(State.PENDING, task.agent) >= MAX_WAITING_PER_AGENT:
             detail = f"{MAX_WAITING_PER_AGENT} tasks of this agent are already waiting. Nothing was sent or held."
             raise Refusal(Code.OVERLOADED, detail, retry_after=300)
+        task = replace(task, summary=self._summary(call)) if call.approval else task
         await self.ledger.add(task, pack_call(call), HoldContext.of(call, self.ledger.key) if call.approval else None)
         if idempotency_key:
             await self.ledger.store.attach_key(idempotency_key, task.id)
@@ -76,6 +78,10 @@ class TaskQueue:
         """Puts a task back before the approvers, with its reasons and facts as they now are."""
         fresh, context = self.new_task(call, task.fingerprint), HoldContext.of(call, self.ledger.key)
         task = replace(task, approvers="", decided_by=None, approve_by=fresh.approve_by, keep_until=fresh.keep_until)
-        await self.ledger.store.save(task, context=context)
+        await self.ledger.store.save(task := replace(task, summary=self._summary(call)), context=context)
         self.notifications.of_held(task, call.approval.notify if call.approval else ())
         return messages.pending(task, context.reasons)
+
+    def _summary(self, call: Permitted) -> str:
+        reasons = [each.text for each in call.hold_reasons]
+        return TaskSummary.of(call.original, call.capability, reasons, self.redactor).packed()
