@@ -10,7 +10,7 @@ from playwright.async_api import expect
 
 from tests.support.browser import HOSTILE
 from tests.support.models import calls
-from tests.support.sidecar import TOKENS, context, free_port, rule, served
+from tests.support.sidecar import TOKENS, context, eventually, free_port, rule, served
 
 
 async def test_calls_are_found_by_the_times_shown_and_exported_whole(console, sidecar, shop):
@@ -95,10 +95,15 @@ async def test_each_run_has_one_row_and_its_true_state(console, sidecar, shop, m
     shop.answers("/order", status=500)
     await console.button("Approve").click()
     await console.shows("may have happened")
+
+    async def has_failed():
+        return (await sidecar.operator.get("/runs")).json()["runs"][0]["state"] == "failed"
+
+    await eventually(has_failed)
     await sidecar.reload({"flows": {"help": flows["help"] | {"nodes": {"only": {"type": "chat"}}}}}, **rules)
     await console.page.go_back()
 
-    await expect(console.panel.get_by_role("heading", level=2)).to_have_text(re.compile("help (failed|interrupted)"))
+    await expect(console.panel.get_by_role("heading", level=2)).to_have_text(re.compile("help failed"))
     await expect(console.panel.locator(".node")).to_have_count(3)
     await expect(console.panel.locator(".node.failed")).to_contain_text("pick")
     await console.shows("failed 500")
