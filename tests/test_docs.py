@@ -9,11 +9,11 @@ import yaml
 
 from pillion.cli.schema import json_schema
 from pillion.core.refusal import Code
+from pillion.loading.loader import load
+from pillion.loading.loader import tested as run_rule_tests
 from pillion.policy.config import Config
 from pillion.policy.kinds import KEYS
-from pillion.policy.load import load
 from pillion.policy.rules import RuleFile
-from pillion.runtime.loading import tested as run_rule_tests
 from tests.support import reference
 from tests.support.needs import ROOT
 

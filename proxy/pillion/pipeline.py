@@ -13,7 +13,7 @@ from pillion.audit.recorder import Recorder
 from pillion.connectors.hub import Hub
 from pillion.conversations.state import Change
 from pillion.core.call import AuditDraft, Call
-from pillion.core.caller import Principal
+from pillion.core.caller import Credentials, Principal
 from pillion.core.refusal import Code, Refusal
 from pillion.core.result import Result
 from pillion.guards.allowlist import permit
@@ -135,8 +135,14 @@ class RunFlow(Protocol):
     def outline(self) -> list[dict[str, Any]]: ...
 
 
+FlowsByTeam = Mapping[str, Mapping[str, RunFlow]]
+
+
 class Pipeline:
-    """Serves calls under one version of the rules and secrets. A reload builds another."""
+    """Serves calls under one version of the rules and secrets. A reload builds another.
+
+    The central pipeline holds one for each team, and a listener starts a call by asking it for the caller's.
+    """
 
     state: SharedState
     secrets: Secrets
@@ -152,10 +158,12 @@ class Pipeline:
         policy: Policy,
         secrets: Secrets,
         state: SharedState,
-        flows: Mapping[str, RunFlow],
+        flows: FlowsByTeam,
         latest: Callable[[], "Pipeline"],
     ) -> None:
-        self.policy, self.secrets, self.state, self.flows, self._latest = policy, secrets, state, flows, latest
+        self.policy, self.secrets, self.state, self._latest = policy, secrets, state, latest
+        self.flows = flows[policy.team]
+        self.teams = {name: Pipeline(each, secrets, state, flows, latest) for name, each in policy.teams.items()}
         self.ledger, self.hub, self.degradations = state.ledger, state.hub, state.degradations
         self.identities = Identities(policy, secrets, state.key_sets)
         self.recorder = recorder = Recorder(state.audit, policy)
@@ -172,7 +180,24 @@ class Pipeline:
 
     @property
     def latest(self) -> "Pipeline":
-        return self._latest()
+        return self._latest().of_team(self.policy.team)
+
+    def of_team(self, team: str) -> "Pipeline":
+        return self.teams.get(team, self)
+
+    def for_agent(self, name: str) -> "Pipeline":
+        return self.of_team(self.policy.for_agent(name).team)
+
+    def for_caller(self, caller: Credentials | Principal) -> "Pipeline":
+        """Finds the pipeline of the team that a caller claims to be of. That pipeline then checks the claim."""
+        if not self.teams:
+            return self
+        if isinstance(caller, Principal):
+            return self.for_agent(caller.agent)
+        if caller.name or caller.token is None:
+            return self.for_agent(caller.name or self.policy.config.default_agent or "")
+        fitting = [each for each in (self, *self.teams.values()) if each.identities.has_an_agent_for(caller.token)]
+        return fitting[0] if len(fitting) == 1 else self
 
     def handle(self, call: Call) -> Awaitable[Result]:
         return self._audited(call, self._judge)
@@ -233,9 +258,8 @@ class Pipeline:
 
         In a fleet, a task that these rules know nothing of is left to the sidecars whose rules do.
         """
-        return not self.ledger.is_shared or (
-            task.agent in self.policy.agents and task.capability in self.policy.capabilities
-        )
+        policy = self.policy.for_agent(task.agent)
+        return not self.ledger.is_shared or (task.agent in policy.agents and task.capability in policy.capabilities)
 
     def _judge(self, call: Call) -> Awaitable[Result]:
         return self._identified(call, partial(self._send, self._without_own_token(call)))

@@ -187,6 +187,7 @@ async def test_a_shared_queue_keeps_the_messages_of_others(sidecar, topic, kind)
             for number in range(6):
                 await exchange.publish(aio_pika.Message(b"{}"), f"orders.{number}")
                 assert (await event())["subject"] == f"orders.{number}"
+                await asyncio.sleep(0.15)  # nothing tells of the end of a poll, after which messages could be returned
         left = []
 
         async def are_all_back():
@@ -195,3 +196,21 @@ async def test_a_shared_queue_keeps_the_messages_of_others(sidecar, topic, kind)
             return left.count("payroll.west") == 100
 
         await eventually(are_all_back)
+
+
+async def test_a_reader_that_comes_late_gets_its_messages_from_a_quorum_queue(sidecar, topic):
+    url = broker(sidecar, "amqp")
+    await sidecar.start(hear=served("bus", subscribe={"queue": topic, "subject": "orders.>", "every": "20ms"}))
+    async with await aio_pika.connect(url) as connection, asyncio.timeout(20):
+        channel, arrived = await connection.channel(), asyncio.Queue()
+        queue = await channel.declare_queue(
+            topic, durable=True, arguments={"x-expires": 60_000, "x-queue-type": "quorum"}
+        )
+        await queue.bind(exchange := await channel.declare_exchange(topic, "fanout", auto_delete=True))
+        for subject in "payroll.west", "orders.1":
+            await exchange.publish(aio_pika.Message(b"{}"), subject)
+
+        async with sidecar.subscribed("hear") as event:
+            await event()
+            await queue.consume(arrived.put)
+            assert (await arrived.get()).routing_key == "payroll.west"

@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 
 from pillion.connectors.hub import Hub
-from pillion.policy.load import load
+from pillion.loading.loader import load
 from pillion.policy.problems import InvalidFiles
 from tests.support.sidecar import served
 

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
+from pillion.loading.loader import load
+from pillion.loading.loader import tested as with_tests_run
 from pillion.policy import lint
-from pillion.policy.load import load
 from pillion.policy.problems import InvalidFiles
-from pillion.runtime.loading import tested as with_tests_run
 from tests.support.mailbox import HELD, mail_rules
 from tests.support.sidecar import context, rule
 

@@ -2,9 +2,8 @@ import shutil
 
 import pytest
 
-from pillion.policy.load import load
+from pillion.loading.loader import flows_of, load
 from pillion.policy.problems import InvalidFiles
-from pillion.runtime.loading import flows_of
 
 
 def say(value="x", **keys):
@@ -28,7 +27,7 @@ def say(value="x", **keys):
         ({"a": {"type": "condition", "if": "nodes.a.x > 1"}}, "on every path"),
         ({"a": {"type": "call", "capability": "device"}}, 'gives device no "id"'),
         ({"a": {"type": "call", "capability": "devise"}}, 'did you mean "device"'),
-        ({"a": {"type": "call", "capability": "ask"}}, "and no flow"),
+        ({"a": {"type": "call", "capability": "ask"}}, "only a flow node"),
         (
             {"a": {"type": "call", "capability": "query", "args": {"sql": "SELECT '{{ args.question }}'"}}},
             "pastes a value",

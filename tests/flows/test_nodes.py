@@ -166,7 +166,9 @@ async def test_plain_and_custom_nodes(sidecar, flow):
 
 async def test_a_sidecar_without_flows_loads_none_of_their_code(sidecar):
     sidecar.write()
-    code = "import sys, pathlib, pillion.runtime.sidecar as s; f = s.Files(pathlib.Path('sidecar.yaml')); f.load(f.snapshot()); print(*sys.modules)"
+    code = (
+        "import sys, pathlib, pillion.runtime.sidecar as s; s.Start(pathlib.Path('sidecar.yaml')); print(*sys.modules)"
+    )
 
     loaded = (await run(sys.executable, "-c", code, cwd=sidecar.folder)).out
 

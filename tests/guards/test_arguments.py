@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from pillion.policy.load import load
+from pillion.loading.loader import load
 from pillion.policy.problems import InvalidFiles
 from tests.support.sidecar import rule
 

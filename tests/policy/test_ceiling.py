@@ -1,6 +1,6 @@
 import pytest
 
-from pillion.policy.load import load
+from pillion.loading.loader import load
 from pillion.policy.problems import InvalidFiles
 from tests.guards.test_monitoring import monitor_bot
 from tests.support.sidecar import rule, served

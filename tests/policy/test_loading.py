@@ -1,7 +1,7 @@
 import pytest
 
+from pillion.loading.loader import load
 from pillion.policy import lint
-from pillion.policy.load import load
 from pillion.policy.problems import InvalidFiles
 from tests.support.sidecar import rule
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from pillion.policy.load import load
-from pillion.runtime.loading import tested as run_rule_tests
+from pillion.loading.loader import load
+from pillion.loading.loader import tested as run_rule_tests
 from tests.releases.every_kind import DONE, FLEET, HELD, KINDS, LOST, call, prepare
 from tests.releases.scenario import KEY, TICKETS, configure, interface
 from tests.support.databases import scratch_database

@@ -13,7 +13,7 @@ from tests.support.sidecar import TOKENS, eventually, run
 QUESTION = "What were last week's output and fault rate of line 3?"
 
 
-async def ask_the_factory(sidecar, monkeypatch, chat_url, embedding_url):
+async def set_up_the_factory(sidecar, monkeypatch, chat_url, embedding_url):
     shutil.rmtree(sidecar.rules.parent)
     shutil.copytree(
         ROOT / "examples/factory", sidecar.folder, ignore=shutil.ignore_patterns("data"), dirs_exist_ok=True
@@ -26,6 +26,10 @@ async def ask_the_factory(sidecar, monkeypatch, chat_url, embedding_url):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     await run(sys.executable, "make_data.py", cwd=sidecar.folder)
     assert (await sidecar.cli("ingest", "notes")).out == "3 added\n"
+
+
+async def ask_the_factory(sidecar, monkeypatch, chat_url, embedding_url):
+    await set_up_the_factory(sidecar, monkeypatch, chat_url, embedding_url)
     assert "warning" not in (await sidecar.cli("check")).out
     await sidecar.start()
 

@@ -11,16 +11,16 @@ import textwrap
 from asyncio.subprocess import DEVNULL, PIPE
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import quote
 
 import httpx
 import yaml
 
 from pillion.audit.search import Search, every
-from pillion.runtime.loading import Files
-from pillion.runtime.sidecar import running
+from pillion.runtime.sidecar import Start, running
 
-TOKENS = {name: f"token-of-{name}" for name in ("bot", "other", "lead", "clerk")}
+TOKENS = {name: f"token-of-{name}" for name in ("bot", "other", "lead", "clerk", "maker", "checker")}
 ENVIRONMENT = {f"{name.upper()}_TOKEN": token for name, token in TOKENS.items()} | {"SHOP_KEY": "shop/key+4711&x"}
 PEOPLE = """
 version: 1
@@ -128,9 +128,7 @@ class Sidecar:
         return await self._connected()
 
     async def begin(self):
-        files = Files(self.config)
-        snapshot = files.snapshot()
-        await self._stack.enter_async_context(running(files, snapshot, await asyncio.to_thread(files.load, snapshot)))
+        await self._stack.enter_async_context(running(await asyncio.to_thread(Start, self.config)))
 
     async def spawn(self, rules=None, **capabilities):
         if rules or capabilities or not self.rules.exists():
@@ -190,6 +188,14 @@ class Sidecar:
         (self.folder / "rules" / "people.yaml").write_text(people)
         (self.folder / "ceiling.yaml").write_text(f"{text}\noperators:{operators}")
         self.configure(ceiling="ceiling.yaml", **config)
+
+    def add_editors(self):
+        """Adds `maker`, who may edit and publish, and `checker`, who may only publish."""
+        with next(filter(Path.exists, (self.folder / "ceiling.yaml", self.folder / "rules/people.yaml"))).open(
+            "a"
+        ) as file:
+            file.write("  maker: {token_env: MAKER_TOKEN, roles: [editor, publisher, approver]}\n")
+            file.write("  checker: {token_env: CHECKER_TOKEN, roles: [publisher]}\n")
 
     async def approve_all(self):
         tasks = (await self.operator.get("/tasks?state=pending")).json()["tasks"]

@@ -8,6 +8,8 @@ from starlette.responses import JSONResponse, Response
 
 from pillion.core.caller import Credentials
 from pillion.pipeline import Pipeline
+from pillion.policy.capability import Capability
+from pillion.policy.policy import Policy
 from pillion.policy.rules import Operator
 from pillion.wire.headers import bearer_token
 
@@ -51,3 +53,12 @@ def has_role(operator: Operator, roles: Collection[str]) -> bool:
 def require_role(operator: Operator, roles: Collection[str]) -> None:
     if not has_role(operator, roles):
         raise Denied(403, "not_allowed", f"This needs the role {' or '.join(roles)}, which {operator.name} lacks.")
+
+
+def policies_for(operator: Operator, central: Policy) -> list[Policy]:
+    return [each for each in central.with_teams if operator.team in ("", each.team)]
+
+
+def shown_name(rule: Capability, operator: Operator) -> str:
+    """Names a team's capability with its team, unless the operator sees only that team."""
+    return rule.name if operator.team else rule.full_name

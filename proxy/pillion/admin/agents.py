@@ -29,8 +29,8 @@ class Agents:
 
     async def listed(self, request: Request) -> Response:
         operator = await operator_of(request, pipeline := self._context.current())
-        known = dict.fromkeys([*pipeline.policy.agents, *pipeline.degradations.by_agent])
-        names = (name for name in known if operator.sees(pipeline.policy.agents.get(name)))
+        known = dict.fromkeys([*pipeline.policy.all_agents, *pipeline.degradations.by_agent])
+        names = (name for name in known if operator.sees(pipeline.policy.all_agents.get(name)))
         return JSONResponse({"agents": [_view(name, pipeline) for name in names]})
 
     async def degrade(self, request: Request) -> Response:
@@ -51,7 +51,7 @@ class Agents:
 async def _cleared(request: Request, pipeline: Pipeline, action: str, note: str) -> tuple[str, str]:
     operator = await operator_of(request, pipeline)
     agent, recorder = request.path_params["name"], pipeline.recorder
-    if not (pipeline.identities.may_be_an_agent(agent) and operator.sees(pipeline.policy.agents.get(agent))):
+    if not (pipeline.identities.may_be_an_agent(agent) and operator.sees(pipeline.policy.all_agents.get(agent))):
         raise Denied(404, "not_found", "There is no such agent.")
     try:
         require_role(operator, RESPONDERS)
@@ -63,12 +63,14 @@ async def _cleared(request: Request, pipeline: Pipeline, action: str, note: str)
 
 
 def _view(name: str, pipeline: Pipeline) -> dict[str, Any]:
-    agent, entry = pipeline.policy.agents.get(name), pipeline.degradations.of(name)
+    policy = pipeline.policy.for_agent(name)
+    agent, entry = policy.agents.get(name), pipeline.degradations.of(name)
     return {
         "name": name,
+        "team": policy.team or None,
         "roles": agent.roles if agent else [],
         "mode": agent.mode if agent else "enforce",
-        "capabilities": [rule.name for rule in pipeline.policy.held_by(agent)] if agent else [],
+        "capabilities": [rule.name for rule in policy.held_by(agent)] if agent else [],
         "degraded": entry
         and {"to": entry.to, "until": timestamp(datetime.fromtimestamp(entry.until, UTC)), "by": entry.by},
     }

@@ -25,12 +25,13 @@ from pillion.admin.tasks import Tasks
 from pillion.storage.files import StoreError
 from pillion.storage.paging import BadCursor
 
-MAX_BODY = 64 * 1024
+MAX_BODY = 256 * 1024
 
 
-def admin_app(context: Context) -> ASGIApp:
+def admin_app(context: Context, authoring: ASGIApp) -> ASGIApp:
     handlers: dict[Any, Any] = dict.fromkeys((Denied, StoreError, BadCursor), _denied)
-    return for_browsers(Starlette(routes=admin_routes(context), exception_handlers=handlers, max_body_size=MAX_BODY))
+    routes = [*admin_routes(context), Mount("/authoring", authoring)]
+    return for_browsers(Starlette(routes=routes, exception_handlers=handlers, max_body_size=MAX_BODY))
 
 
 def admin_routes(context: Context) -> list[Route | Mount]:

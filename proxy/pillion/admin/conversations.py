@@ -79,7 +79,9 @@ class ConversationRoutes:
         calls = await calls_in(self._context.records, head.agent, head.name, None if head.name else head.end_user)
         details = {
             "labelled_by": head.summary.labels,
-            "said": list(map(pipeline.recorder.redactor.text, state.words.messages[-MAX_CALLS_SHOWN:])),
+            "said": list(
+                map(pipeline.for_agent(head.agent).recorder.redactor.text, state.words.messages[-MAX_CALLS_SHOWN:])
+            ),
             "trusted_values": len(state.trusted),
             "calls": list(map(summary_of, calls)),
         }

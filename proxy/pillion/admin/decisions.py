@@ -6,10 +6,12 @@ from typing import Literal
 
 from pillion import clock
 from pillion.admin.access import Denied, require_role
+from pillion.audit.ids import stored_form
 from pillion.audit.record import timestamp_at
 from pillion.core.call import AuditDraft
 from pillion.pipeline import Pipeline
 from pillion.policy.alerts import Level
+from pillion.policy.capability import Capability
 from pillion.policy.rules import Operator
 from pillion.tasks.task import Reason, State, Task
 
@@ -26,13 +28,17 @@ class OperatorDecision:
     through: str = ""
 
 
-def deciding_roles(capability: str, stored_roles: str, pipeline: Pipeline) -> list[str]:
-    rule = pipeline.policy.capabilities.get(capability)
+def rule_of(task: Task, pipeline: Pipeline) -> Capability | None:
+    return pipeline.policy.for_agent(task.agent).capabilities.get(task.capability)
+
+
+def deciding_roles(agent: str, capability: str, stored_roles: str, pipeline: Pipeline) -> list[str]:
+    rule = pipeline.policy.for_agent(agent).capabilities.get(capability)
     return list(rule.approval.roles) if rule and rule.approval else stored_roles.split()
 
 
 def approvals_needed(task: Task, pipeline: Pipeline) -> int:
-    rule = pipeline.policy.capabilities.get(task.capability)
+    rule = rule_of(task, pipeline)
     return rule.approval.approvers if rule and rule.approval else 1
 
 
@@ -41,8 +47,13 @@ def is_held_up(task: Task, pipeline: Pipeline) -> bool:
     return pipeline.degradations.is_at_least(task.agent, Level.BLOCK if task.is_read else Level.READ_ONLY)
 
 
+def trial_conversation(operator: Operator) -> str:
+    """Names the conversation of the calls that an operator makes as an agent."""
+    return f"console:{operator.name}"
+
+
 def visible(task: Task | None, operator: Operator, pipeline: Pipeline) -> Task:
-    if not task or not operator.sees(pipeline.policy.agents.get(task.agent)):
+    if not task or not operator.sees(pipeline.policy.all_agents.get(task.agent)):
         raise Denied(404, "not_found", "There is no such task, or it has been forgotten.")
     return task
 
@@ -86,7 +97,7 @@ async def decide(
 
 
 def _check(task: Task, operator: Operator, decision: OperatorDecision, pipeline: Pipeline) -> None:
-    require_role(operator, deciding_roles(task.capability, task.approver_roles, pipeline))
+    require_role(operator, deciding_roles(task.agent, task.capability, task.approver_roles, pipeline))
     if not (task.state is State.UNKNOWN if decision.action.startswith("resolve") else task.awaits_approval):
         stands = "already approved" if task.state is State.PENDING and task.approvers else task.state
         because = f" ({task.reason})" if task.reason else ""
@@ -95,6 +106,8 @@ def _check(task: Task, operator: Operator, decision: OperatorDecision, pipeline:
         return
     if operator.name in task.approvers.split():
         raise Denied(409, "wrong_state", "You have approved it already; it needs another operator.")
+    if task.conversation == stored_form(trial_conversation(operator), pipeline.ledger.key):
+        raise Denied(403, "not_allowed", "You made this call yourself, as a trial; another operator must approve it.")
     if decision.as_of not in (None, timestamp_at(task.approve_by or 0)):
         raise Denied(409, "wrong_state", "It has been held again since you saw it. Look at its new reasons first.")
     if is_held_up(task, pipeline):

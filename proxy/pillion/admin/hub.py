@@ -9,7 +9,7 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from pillion.admin.access import Denied, operator_of
+from pillion.admin.access import Denied, operator_of, policies_for, shown_name
 from pillion.admin.context import Context
 from pillion.admin.inputs import Input, from_body
 from pillion.audit.record import timestamp_at
@@ -17,9 +17,11 @@ from pillion.connectors.connector import Offer
 from pillion.connectors.remote import Registration, RemoteConnector
 from pillion.connectors.slot import ConnectorSlot
 from pillion.core.call import AuditDraft
+from pillion.policy.bounding import may_use
 from pillion.policy.connectors import PlainUrl
 from pillion.policy.index import matches
 from pillion.policy.policy import Policy
+from pillion.policy.rules import Operator
 from pillion.wire.headers import bearer_token
 
 _WAIT_FOR_CHECKS = 0.5
@@ -53,11 +55,12 @@ class HubRoutes:
 
     async def discover(self, request: Request) -> Response:
         pipeline = self._context.current()
-        await operator_of(request, pipeline)
-        slots = pipeline.hub.slots.values()
+        operator = await operator_of(request, pipeline)
+        policy = pipeline.of_team(operator.team).policy
+        slots = [each for each in pipeline.hub.slots.values() if not operator.team or may_use(policy, each.name)]
         if checks := [slot.check() for slot in slots]:
             await asyncio.wait(checks, timeout=_WAIT_FOR_CHECKS)
-        return JSONResponse({"connectors": [_view(slot, pipeline.policy) for slot in slots]})
+        return JSONResponse({"connectors": [_view(slot, pipeline.policy, operator) for slot in slots]})
 
     async def register(self, request: Request) -> Response:
         asked = await from_body(_Registration, request)
@@ -112,7 +115,7 @@ class HubRoutes:
         )
 
 
-def _health(slot: ConnectorSlot) -> dict[str, Any]:
+def health_of(slot: ConnectorSlot) -> dict[str, Any]:
     health, problem, since = slot.health, slot.problem, slot.since
     if slot.circuit.is_open and not problem:  # it passes its health check, and fails its calls
         health, since = "down", slot.circuit.failing_since
@@ -120,7 +123,7 @@ def _health(slot: ConnectorSlot) -> dict[str, Any]:
     return {"health": health, "problem": problem or None, "since": timestamp_at(since)}
 
 
-def _view(slot: ConnectorSlot, policy: Policy) -> dict[str, Any]:
+def _view(slot: ConnectorSlot, policy: Policy, operator: Operator) -> dict[str, Any]:
     registration = slot.connector.registration if isinstance(slot.connector, RemoteConnector) else None
     return {
         "name": slot.name,
@@ -128,9 +131,14 @@ def _view(slot: ConnectorSlot, policy: Policy) -> dict[str, Any]:
         "asset": _ASSETS.get(slot.config.type),
         "model": getattr(slot.config, "model", None),
         "labels": (registration.labels if registration else {}) | slot.config.labels,
-        **_health(slot),
+        **health_of(slot),
         "circuit": "open" if slot.circuit.is_open else "closed",
         "pool": {"max_size": slot.config.pool.max_size, "in_use": slot.in_use, "subscribers": slot.subscribers},
         "offers": list(slot.offers),
-        "capabilities": [rule.name for rule in policy.served if slot.name in rule.connector.weights],
+        "capabilities": [
+            shown_name(rule, operator)
+            for each in policies_for(operator, policy)
+            for rule in each.served
+            if slot.name in rule.connector.weights
+        ],
     }

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
-from pillion.admin.access import AUDITOR, Denied, operator_of, require_role
+from pillion.admin.access import AUDITOR, Denied, operator_of, policies_for, require_role
 from pillion.admin.context import Context
 from pillion.admin.inputs import Paged, from_query, listing
 from pillion.audit.ids import stored_forms
@@ -72,7 +72,13 @@ class RecordRoutes:
 
     async def alerts(self, request: Request) -> Response:
         operator = await operator_of(request, pipeline := self._context.current())
-        query, rules = from_query(Paged, request), pipeline.policy.alerts
+        query = from_query(Paged, request)
+        rules = (
+            it
+            for each in policies_for(operator, pipeline.policy)
+            for it in each.alerts.values()
+            if it.team == each.team
+        )
         search = Search(event="operator", operator="alert:%", q=query.q, within=pipeline.policy.seen_by(operator))
 
         def fired(record: dict[str, Any]) -> dict[str, Any]:
@@ -89,8 +95,7 @@ class RecordRoutes:
                 "notify": rule.notify,
                 "degrade": rule.degrade and f"{rule.degrade.to} for {rule.degrade.lasts:g} s",
             }
-            for rule in rules.values()
-            if operator.sees(rule)
+            for rule in rules
         ]
         found = await page(self._context.records, search, query.limit, query.after)
         return JSONResponse(listing("alerts", found, fired) | {"rules": watching})

@@ -11,6 +11,7 @@ from pillion.admin.context import Context
 from pillion.admin.inputs import Paged, from_query, listing
 from pillion.audit.record import timestamp_at
 from pillion.audit.search import Search, page
+from pillion.policy.schema import NamedEntry
 from pillion.storage.paging import Where
 from pillion.tasks.runs import Run, RunState
 
@@ -46,7 +47,8 @@ class RunRoutes:
         search = Search(run.agent, trace=run.id, since=timestamp_at(run.started - 1), until=until)
         calls = await page(self._context.records, search, _MOST_CALLS, None)
         versions = await pipeline.state.archive.find(run.rules_version)
-        nodes = next((each.flows[run.flow] for each in versions if run.flow in each.flows), [])
+        name = NamedEntry.model_construct(name=run.flow, team=pipeline.policy.for_agent(run.agent).team).full_name
+        nodes = next((each.flows[name] for each in versions if name in each.flows), [])
         return JSONResponse(_view(run) | {"nodes": nodes} | listing("calls", calls))
 
 

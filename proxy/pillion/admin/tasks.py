@@ -13,7 +13,7 @@ from pillion import clock
 from pillion.admin.access import AUDITOR, AsciiResponse, Denied, has_role, operator_of, require_role
 from pillion.admin.context import Context
 from pillion.admin.conversations import calls_in, summary_of
-from pillion.admin.decisions import Action, OperatorDecision, about, decide, deciding_roles, visible
+from pillion.admin.decisions import Action, OperatorDecision, about, decide, deciding_roles, rule_of, visible
 from pillion.admin.inputs import Input, Noted, Paged, from_body, from_query, listing
 from pillion.admin.task_views import hold_view, request_view, task_view
 from pillion.audit.ids import stored_forms
@@ -79,8 +79,8 @@ async def _visible_to(operator: Operator, pipeline: Pipeline, state: str | None)
     if has_role(operator, [AUDITOR]):
         return where
     kinds = await pipeline.ledger.store.kinds(where)
-    own = [" ".join(each) for each in kinds if has_role(operator, deciding_roles(*each, pipeline))]
-    return where.among("capability || ' ' || approver_roles", own)
+    own = [" ".join(each) for each in kinds if has_role(operator, deciding_roles(each[0], each[1], each[2], pipeline))]
+    return where.among("agent || ' ' || capability || ' ' || approver_roles", own)
 
 
 async def _summarise_the_rest(pipeline: Pipeline) -> None:
@@ -88,11 +88,11 @@ async def _summarise_the_rest(pipeline: Pipeline) -> None:
     store = pipeline.ledger.store
 
     async def summarise(task: Task) -> None:
-        summary, rule = TaskSummary(), pipeline.policy.capabilities.get(task.capability)
+        summary, rule = TaskSummary(), rule_of(task, pipeline)
         with suppress(StoreError):  # its key may have been retired
             if packed := await store.content(task.id, "call"):
                 operation, reasons = unpack_call(packed, task).operation, (await store.hold_context(task.id)).reasons
-                summary = TaskSummary.of(operation, rule, reasons, pipeline.recorder.redactor)
+                summary = TaskSummary.of(operation, rule, reasons, pipeline.for_agent(task.agent).recorder.redactor)
         await store.keep_summary(task, summary.packed())
 
     for each in await store.lacking_a_summary():
@@ -125,9 +125,10 @@ class Tasks:
         operator, is_brief = await operator_of(request, pipeline), from_query(_Showing, request).brief
         async with pipeline.ledger.holding(request.path_params["id"]) as held:
             task = visible(held, operator, pipeline)
-        roles = deciding_roles(task.capability, task.approver_roles, pipeline)
+        pipeline = pipeline.for_agent(task.agent)  # whose masks hide what an auditor may not see
+        roles = deciding_roles(task.agent, task.capability, task.approver_roles, pipeline)
         require_role(operator, [*roles, AUDITOR])
-        rule = pipeline.policy.capabilities.get(task.capability)
+        rule = rule_of(task, pipeline)
         view = task_view(task, pipeline) | {
             "may_decide": has_role(operator, roles),
             "description": rule and rule.description,

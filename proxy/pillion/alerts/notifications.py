@@ -66,7 +66,7 @@ class Notifications:
         except Unreadable:
             logger.error("a webhook's URL is not usable", extra={"webhook": hook.name})
             return
-        if (ceiling := self._policy.ceiling) and not ceiling.for_host(url.host, url.port):
+        if not all(each.for_host(url.host, url.port) for each in self._policy.ceilings[: 2 if hook.team else 1]):
             logger.error("a webhook's URL is outside the ceiling's hosts", extra={"webhook": hook.name})
             return
         secret, asked_to_wait = self._secrets.get(hook.signing_key, "") if hook.signing_key else None, 0.0

@@ -29,9 +29,12 @@ class RuleVersion(NamedTuple):
 
     @classmethod
     def of(cls, policy: Policy, flows: Outlines) -> "RuleVersion":
-        entries = *policy.capabilities.values(), *policy.deny, *policy.passthrough, *policy.agents.values()
-        files = {each.name: _DIGEST.sub("…", each.content.decode("utf-8-sig", "replace")) for each in policy.files}
-        return cls(files, [str(each.place) for each in entries], flows)
+        files, places = dict[str, str](), list[str]()
+        for part in policy.with_teams:
+            entries = *part.capabilities.values(), *part.deny, *part.passthrough, *part.agents.values()
+            files |= {each.name: _DIGEST.sub("…", each.content.decode("utf-8-sig", "replace")) for each in part.files}
+            places += [str(each.place) for each in entries]
+        return cls(files, places, flows)
 
     def text_at(self, place: str) -> str | None:
         if place not in self.places:

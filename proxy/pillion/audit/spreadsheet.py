@@ -17,11 +17,13 @@ CSV_HEAD = "\ufeff" + ",".join(_COLUMNS) + "\r\n"  # without the mark, Excel doe
 
 def csv_rows(records: Iterable[Mapping[str, Any]]) -> str:
     text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_ALL).writerows([_cell(record[name]) for name in _COLUMNS] for record in records)
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(
+        [kept_as_text(record[name]) for name in _COLUMNS] for record in records
+    )
     return text.getvalue()
 
 
-def _cell(value: Any) -> Any:
+def kept_as_text(value: Any) -> Any:
     if isinstance(value, dict):
         return json.dumps(value) if value else ""
     return f"'{value}" if isinstance(value, str) and _NOT_KEPT_AS_TEXT.match(value) else value

@@ -2,8 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
@@ -128,17 +127,10 @@ async def _verify_fleet(path: Path, since: str | None) -> int:
     return int(any(isinstance(result, chain.BrokenChain) for _, result in results))
 
 
-@asynccontextmanager
-async def _fleet(path: Path) -> AsyncIterator[Any]:
-    from pillion.runtime.stores import shared_database
+def _fleet(path: Path) -> AbstractAsyncContextManager[Any]:
+    from pillion.runtime.stores import fleet_database
 
-    if not (server := ConfigFile(path).config.shared.postgres):
-        raise click.ClickException("the config has no shared.postgres")
-    database = shared_database(server)
-    try:
-        yield database
-    finally:
-        await database.close()
+    return fleet_database(ConfigFile(path).config)
 
 
 def _data(path: Path) -> Path:

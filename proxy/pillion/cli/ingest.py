@@ -17,12 +17,11 @@ from pillion.connectors.hub import Hub
 from pillion.connectors.invocations import internal_invocation
 from pillion.connectors.kinds import missing_extra
 from pillion.core.refusal import Refusal
+from pillion.loading.loader import current_secrets, load
 from pillion.policy.connectors import KnowledgeConfig
-from pillion.policy.load import load
 from pillion.policy.policy import Policy
 from pillion.policy.problems import suggestion
 from pillion.policy.secrets import MissingSecret
-from pillion.runtime.loading import current_secrets
 
 
 @click.command()

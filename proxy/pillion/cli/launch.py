@@ -9,7 +9,7 @@ import click
 from pillion.cli.options import agent_option, chosen_agent, config_option
 from pillion.core.caller import Assertions
 from pillion.identity.assertions import MAX_ID, is_an_id
-from pillion.policy.load import load
+from pillion.loading.loader import load
 from pillion.policy.policy import Policy
 from pillion.policy.rules import Agent, token_digest
 from pillion.policy.secrets import MissingSecret

@@ -8,13 +8,13 @@ from pathlib import Path
 import click
 
 from pillion.audit.search import Search, moment
-from pillion.cli.options import config_option, json_option
+from pillion.cli.options import config_option, json_option, of_team, team_option
 from pillion.cli.output import printable
 from pillion.drafts import learning
 from pillion.drafts import replay as replaying
 from pillion.drafts.recorded import Recorded, recorded_calls
-from pillion.policy.files import read_rule_files
-from pillion.policy.load import ConfigFile, build_policy, load
+from pillion.loading.loader import load, load_snapshot
+from pillion.loading.sources import Sources
 from pillion.policy.policy import Policy
 
 _agent_option = click.option("--agent", metavar="NAME", help="Only this agent's calls.")
@@ -26,10 +26,12 @@ _since_option = click.option(
 @click.command()
 @_agent_option
 @_since_option
+@team_option
 @config_option
-def learn(agent: str | None, since: str | None, path: Path) -> None:
+def learn(agent: str | None, since: str | None, team: str, path: Path) -> None:
     """Print a rule file of the capabilities that audit shows are missing."""
     policy = load(path, skip_empty=True)  # the shell has made the file that this is to fill
+    policy = policy.for_agent(agent) if agent else of_team(policy, team)
     click.echo(learning.learn(policy, recorded_calls(policy, Search(agent=agent, since=since))))
 
 
@@ -41,7 +43,7 @@ def learn(agent: str | None, since: str | None, path: Path) -> None:
 @config_option
 def replay(folder: Path, agent: str | None, since: str | None, as_json: bool, path: Path) -> None:
     """Show which recorded calls other rules would decide differently, and which cannot be judged."""
-    policy = build_policy(ConfigFile(path), read_rule_files(folder))
+    policy = load_snapshot(sources := Sources(path), sources.snapshot(folder)).or_raise()
     _report(policy, recorded_calls(policy, Search(agent=agent, since=since)), as_json)
 
 

@@ -18,6 +18,7 @@ _MODULES = {
     "exec": "launch",
     "check": "rules",
     "explain": "rules",
+    "rules": "rule_store",
     "learn": "learn",
     "replay": "learn",
     "schema": "schema",

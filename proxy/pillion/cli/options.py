@@ -18,13 +18,21 @@ config_option = click.option(
     help="The config file.  [default: sidecar.yaml]",
 )
 agent_option = click.option("--agent", metavar="NAME", help="Needed if there are several, and no default_agent.")
+team_option = click.option("--team", default="", metavar="NAME", help="Only this team's rules.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 
 
 def chosen_agent(policy: Policy, name: str | None) -> Agent:
-    name = name or policy.config.default_agent or (next(iter(policy.agents)) if len(policy.agents) == 1 else None)
+    agents = policy.all_agents
+    name = name or policy.config.default_agent or (next(iter(agents)) if len(agents) == 1 else None)
     if not name:
-        raise click.ClickException(f"name an agent with --agent{suggestion('', policy.agents)}")
-    if name not in policy.agents:
-        raise click.ClickException(f'there is no agent "{name}"{suggestion(name, policy.agents)}')
-    return policy.agents[name]
+        raise click.ClickException(f"name an agent with --agent{suggestion('', agents)}")
+    if name not in agents:
+        raise click.ClickException(f'there is no agent "{name}"{suggestion(name, agents)}')
+    return agents[name]
+
+
+def of_team(policy: Policy, team: str) -> Policy:
+    if team and team not in policy.teams:
+        raise click.ClickException(f'the ceiling has no team "{team}"{suggestion(team, policy.teams)}')
+    return policy.teams.get(team, policy)

@@ -6,31 +6,29 @@ from typing import Any
 
 import click
 
-from pillion.cli.options import config_option
+from pillion.cli.options import config_option, of_team, team_option
 from pillion.connectors.dialer import upstream_trust
 from pillion.connectors.forwarder import Forwarder
 from pillion.connectors.kinds import ConnectorContext, make_connector
+from pillion.loading.loader import current_secrets, load
 from pillion.policy.connectors import McpConfig
-from pillion.policy.load import load
 from pillion.policy.policy import Policy
 from pillion.policy.problems import suggestion
 from pillion.policy.proxied import McpCapability
 from pillion.policy.served import McpToolCapability
 from pillion.protocols.mcp.listings import pin_of
-from pillion.runtime.loading import current_secrets
 
 
 @click.command()
 @click.argument("capability")
 @click.option("--sse", is_flag=True, help="The server in the rule's match speaks HTTP+SSE.")
+@team_option
 @config_option
-def pin(capability: str, sse: bool, path: Path) -> None:
+def pin(capability: str, sse: bool, team: str, path: Path) -> None:
     """Show a capability's MCP tool as its server now describes it, and the pin for that."""
-    policy = load(path)
-    if not (rule := policy.capabilities.get(capability)):
-        raise click.ClickException(
-            f'there is no capability "{capability}"{suggestion(capability, policy.capabilities)}'
-        )
+    known = of_team(policy := load(path), team).capabilities
+    if not (rule := known.get(capability)):
+        raise click.ClickException(f'there is no capability "{capability}"{suggestion(capability, known)}')
     if not isinstance(rule, McpToolCapability) and not (isinstance(rule, McpCapability) and rule.match.tool):
         raise click.ClickException(f"{capability} is not for an MCP tool")
     name = rule.tool_name if isinstance(rule, McpToolCapability) else "".join(rule.match.tool[0].pieces)

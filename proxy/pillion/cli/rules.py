@@ -1,40 +1,41 @@
 """Commands for a rule's author. They need no secrets, and send nothing."""
 
 import json
-import ssl
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
-from pillion.cli.options import agent_option, chosen_agent, config_option
+from pillion.checking.dry_run import Simulation
+from pillion.cli.options import agent_option, chosen_agent, config_option, of_team, team_option
 from pillion.cli.output import printable
 from pillion.connectors import mounting
-from pillion.connectors.hub import Hub
 from pillion.core.caller import EndUser
+from pillion.loading.loader import Checks, load, load_snapshot
+from pillion.loading.sources import Sources
 from pillion.policy import lint
-from pillion.policy.load import load
 from pillion.policy.rule_tests import instant
-from pillion.runtime.dry_run import Simulation
-from pillion.runtime.loading import flows_of, tested
 
 
 @click.command()
+@team_option
 @config_option
-def check(path: Path) -> None:
+def check(team: str, path: Path) -> None:
     """Validate the config and the rules, and run the rules' tests."""
-    flows_of(policy := tested(load(path)))
-    for warning in (
-        *lint.warnings(policy),
-        *mounting.warnings(policy, Hub(ssl.create_default_context, ()).prepare(policy, {}).slots),
-    ):
+    sources, checks = Sources(path), Checks()
+    has_a_folder = sources.rules_folder.exists() or not sources.stored
+    snapshot = sources.snapshot(sources.rules_folder if has_a_folder else None)
+    policy = load_snapshot(sources, snapshot, checks).or_raise(team or None)
+    parts = of_team(policy, team).with_teams
+    warnings = [each for part in parts for each in lint.warnings(part)]
+    for warning in *warnings, *mounting.warnings(parts[0], checks.prepared.slots):
         click.echo(f"{warning.place}: warning: {warning.message}")
-    counts = (
-        f"{len(policy.agents)} agent(s), {len(policy.capabilities)} capability(ies), {len(policy.tests)} test(s) passed"
+    agents, capabilities, tests = (
+        sum(len(getattr(p, key)) for p in parts) for key in ("agents", "capabilities", "tests")
     )
-    click.echo(f"ok: rules {policy.version}, {counts}")
-    if policy.tests:
+    click.echo(f"ok: rules {policy.version}, {agents} agent(s), {capabilities} capability(ies), {tests} test(s) passed")
+    if tests:
         click.echo("The tests skip what needs a running sidecar: limits, budgets, reflection and the retry guard.")
 
 
@@ -79,7 +80,7 @@ def explain(
     """
     policy = load(path)
     given = {name.strip(): value.strip() for name, _, value in (header.partition(":") for header in headers)}
-    caller = chosen_agent(policy, agent)
+    policy = policy.for_agent((caller := chosen_agent(policy, agent)).name)
     simulation = Simulation(policy, caller, EndUser(user, {}) if user else None, facts=dict(facts))
     simulation.now = now.timestamp() if now else simulation.now
     simulation.assume(labels, said)

@@ -97,8 +97,13 @@ class Hub:
 
     async def tables_of(self, rule: SqlCapability, within: float, policy: Policy) -> Offer | None:
         """Describes the tables that a rule allows, as its database now has them."""
-        from pillion.connectors.databases.database import Database  # which loads sqlglot
         from pillion.sql.descriptions import describe_tables
+
+        columns = await self.columns_of(rule, within, policy)
+        return Offer(rule.name, describe_tables(rule.sql.scope, columns)) if columns else None
+
+    async def columns_of(self, rule: SqlCapability, within: float, policy: Policy) -> list[Column]:
+        from pillion.connectors.databases.database import Database  # which loads sqlglot
 
         slot, scope = self._slot(rule.connector.first, Effect.READ), rule.sql.scope
         invocation, columns = internal_invocation(rule.name, {}, within, policy, "pillion"), list[Column]()
@@ -108,7 +113,7 @@ class Hub:
             columns.extend(await slot.connector.details(scope, replace(invocation, rule=rule)))
 
         await slot.run(read, invocation)
-        return Offer(rule.name, describe_tables(scope, columns)) if columns else None
+        return columns
 
     async def current_pin(self, call: Permitted, policy: Policy) -> str | None:
         """Asks the server of the call's tool how it now describes it. None if it does not list it exactly once."""

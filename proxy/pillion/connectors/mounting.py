@@ -33,12 +33,12 @@ def make_slots(
             slots[name] = ConnectorSlot(name, config, its_secrets, connector)
         except ValueError as error:
             problems.append(Problem(policy.connector_places[name], f"connectors.{name} {error}"))
-    if problems := problems or list(_unknown_tools(policy, slots)):
+    if problems:
         raise InvalidFiles(*problems)
     return slots
 
 
-def _unknown_tools(policy: Policy, slots: Mapping[str, ConnectorSlot]) -> Iterator[Problem]:
+def unknown_tools(policy: Policy, slots: Mapping[str, ConnectorSlot]) -> Iterator[Problem]:
     for rule in policy.served:
         for name in rule.connector.weights:
             if (known := slots[name].connector.known_offers) is not None and rule.tool_name not in known:
@@ -49,10 +49,11 @@ def warnings(policy: Policy, slots: Mapping[str, ConnectorSlot]) -> Iterator[Pro
     for name, slot in slots.items():
         if fault := slot.connector.find_fault():
             yield Problem(policy.connector_places[name], f"connectors.{name}: {fault}")
-    yield from _poor_descriptions(policy, slots)
+    for each in policy.with_teams:
+        yield from poor_descriptions(each, slots)
 
 
-def _poor_descriptions(policy: Policy, slots: Mapping[str, ConnectorSlot]) -> Iterator[Problem]:
+def poor_descriptions(policy: Policy, slots: Mapping[str, ConnectorSlot]) -> Iterator[Problem]:
     """Lists tools and arguments that lack a useful description.
 
     A model chooses a tool, and fills it in, by these alone.

@@ -16,7 +16,9 @@ class Router:
 
     async def send(self, rule: ServedCapability, is_write: bool, attempt: Callable[[str], Awaitable[Result]]) -> Result:
 
-        *earlier, last = self._in_turn(rule.name, rule.connector.weights)[: 1 if rule.fallback == "reject" else None]
+        *earlier, last = self._in_turn(rule.full_name, rule.connector.weights)[
+            : 1 if rule.fallback == "reject" else None
+        ]
         for name in earlier:
             try:
                 response = await attempt(name)

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ class CallOptions:
     user_request: str = ""  # what the end user said
     connector: str | None = None  # the HTTP connector through which `/to` sends it
     reflecting_flow: str | None = None  # the flow whose judge is to look at this step
+    through: Sequence[str] = ()  # the flows that this is a step of, outermost first
+    tried_by: str = ""  # the operator who makes it, as the agent
 
 
 NO_OPTIONS = CallOptions()

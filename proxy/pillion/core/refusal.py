@@ -84,6 +84,6 @@ def unsent_for_want_of_a_store() -> Refusal:
 class Paused(Refusal):
     """A flow has come to a held write, whose task this names. With its journal it can go on from there."""
 
-    def __init__(self, detail: str, task_id: str, journal: bytes = b"") -> None:
+    def __init__(self, detail: str, task_id: str, run_task_id: str | None, journal: bytes = b"") -> None:
         super().__init__(Code.APPROVAL_PENDING, detail, task_id=task_id)
-        self.journal = journal
+        self.run_task_id, self.journal = run_task_id, journal

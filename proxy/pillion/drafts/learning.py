@@ -65,7 +65,7 @@ class _Draft:
         self.url = "/".join([shape.origin, *(next(holes) if each == ID else each for each in shape.segments)])
         self._example = "/".join([shape.origin, *("1" if each in (ID, ANY_DEPTH) else each for each in shape.segments)])
         self._url = url = Url.parse(self._example)
-        self._bounds = policy.ceiling.for_host(url.host, url.port) if policy.ceiling else None
+        self._bounds = policy.bounds_on(url) or []
         self._neighbours = [each for each in policy.matcher.near(url) if self._is_like(each)]
 
         self.remarks = [f"{seen.calls} call(s) by {', '.join(sorted(seen.agents))}."]
@@ -101,7 +101,7 @@ class _Draft:
             rule = (McpCapability if self._shape.subject else ProxiedCapability).model_validate(self.keys)
         except ValueError:
             return "cannot be written as a rule"
-        if policy.ceiling and (breach := next(violations(rule, policy.ceiling, policy), None)):
+        if breach := next((it for each in policy.ceilings for it in violations(rule, each, policy)), None):
             return f"{breach} under the ceiling"
         if test := next((each for each in policy.tests if self._would_fail(each, rule)), None):
             return f"is forbidden by the test at {test.place}"
@@ -175,7 +175,7 @@ class _Draft:
     def _propose_masks(self) -> None:
         """Proposes masks from the traffic, the ceiling, and other roles' rules on this URL."""
         masks = [mask for each in self._neighbours for mask in each.masks]
-        masks += [Mask.model_construct(**dict(self._bounds.mask))] if self._bounds else []
+        masks += [Mask.model_construct(**dict(each.mask)) for each in self._bounds]
         joined = all_of(masks, self._seen.in_responses)
         lists = {key: sorted(getattr(joined, key)) for key in ("request", "response", "fields")}
         if mask := {key: value for key, value in {**lists, "patterns": joined.patterns}.items() if value}:
@@ -187,7 +187,7 @@ class _Draft:
         shape = self._shape
         if shape.method in SAFE_METHODS or shape.subject[:1] in (("resource",), ("prompt",)):
             return
-        if needed := self._bounds and self._bounds.approval:
+        if needed := next((each.approval for each in reversed(self._bounds) if each.approval), None):
             self.keys |= {"effect": "write"} if "sql" in self.keys else {}
             self.keys["approval"] = {"roles": list(needed.roles or ["approver"]), "approvers": needed.approvers}
         elif self._asks_a_model:

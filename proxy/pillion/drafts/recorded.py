@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,7 +25,7 @@ HIDDEN = re.compile(r"\*\*\*|(?:%2A){3}|REDACTED|…\[cut\]|^\[not kept|^\[[\d,]
 _MASK = re.compile(r"\[?REDACTED\]?|%5BREDACTED%5D|\*{3,}|(?:%2A){3,}")
 _OF_A_SESSION = re.compile(r"initialize|ping|server/discover|.*/list|notifications/.*")
 _KINDS = {"tools/call": "tool", "resources/read": "resource", "prompts/get": "prompt"}
-_NOT_THE_AGENTS_OWN = ("approved_by", "async", "callback", "declined", "fact")
+_NOT_THE_AGENTS_OWN = ("approved_by", "async", "callback", "declined", "fact", "tried_by")
 
 
 @dataclass(frozen=True)
@@ -110,12 +110,19 @@ def filled_in(text: str) -> str:
 
 
 def recorded_calls(policy: Policy, search: Search) -> Iterator[Recorded]:
-    """Yields the recorded calls that an agent made itself and that rules decide."""
+    """Yields the calls in this sidecar's audit that an agent made itself and that rules decide."""
+    store = policy.config.data / FILE_NAME
+    return agents_calls(policy, every(store, search), every(store, replace(search, event=Event.OPEN)))
+
+
+def agents_calls(
+    policy: Policy, calls: Iterable[dict[str, Any]], opened: Iterable[dict[str, Any]] = ()
+) -> Iterator[Recorded]:
     streams: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
-    for call in map(Recorded, every(policy.config.data / FILE_NAME, replace(search, event=Event.OPEN))):
+    for call in map(Recorded, opened):
         if call.url and EVENT_STREAM in call.record["notes"]:
             streams[call.agent, call.url.origin].add(call.url.origin + call.url.path)
-    for call in map(Recorded, every(policy.config.data / FILE_NAME, search)):
+    for call in map(Recorded, calls):
         record, url = call.record, call.url
         address = literal_address(url.host) if url else None
         is_direct = url and address and is_listener(policy.config.listen, address, url.port)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from pillion.audit.ids import is_masked
 from pillion.audit.redaction import Redactor
+from pillion.checking.dry_run import Simulation
 from pillion.core.caller import EndUser
 from pillion.core.labels import UNTRUSTED
 from pillion.drafts.recorded import HIDDEN, Recorded, filled_in
@@ -17,7 +18,6 @@ from pillion.policy.capability import Capability
 from pillion.policy.monitoring import UNLISTED
 from pillion.policy.patterns import Rank
 from pillion.policy.policy import Policy
-from pillion.runtime.dry_run import Simulation
 from pillion.storage.keys import DataKey
 
 _PASSES = ("allow", "approval_pending")
@@ -38,9 +38,10 @@ class Replayed(NamedTuple):
         return self.verdict not in _PASSES  # the ledger or the upstream had stopped it
 
 
-def replay(policy: Policy, calls: Iterable[Recorded]) -> Iterator[Replayed]:
+def replay(central: Policy, calls: Iterable[Recorded]) -> Iterator[Replayed]:
     @cache
-    def tells_ids_apart(host: str) -> bool:
+    def tells_ids_apart(agent: str, host: str) -> bool:
+        policy = central.for_agent(agent)
         urls = [*(each.match.url for each in policy.proxied), *(each.url for each in policy.deny)]
         segments = (segment for url in urls if host.endswith(url.host.lstrip("*")) for segment in url.segments)
         return any(each.rank is Rank.PARTIAL or HIDDEN.search(redact("".join(each.pieces))) for each in segments)
@@ -48,25 +49,28 @@ def replay(policy: Policy, calls: Iterable[Recorded]) -> Iterator[Replayed]:
     redact = Redactor().text
     known: dict[int, tuple[str, Capability | None, str]] = {}
     labels_by_conversation: defaultdict[object, set[str]] = defaultdict(set)
-    key, reads_the_time = (
-        DataKey.ephemeral(),
-        any("now" in e.variables for c in policy.capabilities.values() for e in c.expressions),
-    )
+    key, rules = DataKey.ephemeral(), (rule for each in central.with_teams for rule in each.capabilities.values())
+    reads_the_time = any("now" in each.variables for rule in rules for each in rule.expressions)
     for call in calls:
+        policy, through = central.for_agent(call.agent), tuple(call.record["notes"].get("through", ()))
         if not (agent := policy.agents.get(call.agent)):
             yield Replayed(call, "unknown_agent", "the new rules have no such agent")
             continue
-        if call.path_is_cut or (call.url and HIDDEN.search(call.url.path) and tells_ids_apart(call.url.host)):
+        if call.path_is_cut or (
+            call.url and HIDDEN.search(call.url.path) and tells_ids_apart(call.agent, call.url.host)
+        ):
             yield Replayed(call, None, "its path is masked or cut")
             continue
         words, body = _as_sent(call, policy)
         user, labels = call.record["user"], labels_by_conversation[call.conversation]
         labels.update(call.record["notes"].get("labels", ()))  # for what it read before the replay begins
         if (
-            same := hash((call.agent, user, frozenset(labels), reads_the_time and call.record["time"], *words, body))
+            same := hash(
+                (call.agent, user, frozenset(labels), reads_the_time and call.record["time"], through, *words, body)
+            )
         ) not in known:
             now = datetime.fromisoformat(call.record["time"]).timestamp()
-            simulation = Simulation(policy, agent, user and EndUser(user, {}), now, key=key)
+            simulation = Simulation(policy, agent, user and EndUser(user, {}), now, key=key, through=through)
             simulation.assume(labels)
             run = simulation.judge(words, body or None, _headers_for(body))
             why = run.refusal.detail if run.refusal else f"by {run.capability}"

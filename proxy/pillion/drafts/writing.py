@@ -17,17 +17,19 @@ class _Dumper(yaml.SafeDumper):
 
 def _text(dumper: _Dumper, text: str) -> yaml.Node:
     try:
-        is_plain = read_yaml("", text.encode()).data == text
+        is_plain = text.isprintable() and text != "<<" and read_yaml("", text.encode()).data == text
     except InvalidFiles:
         is_plain = False
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, None if is_plain else '"')
 
 
 _Dumper.add_representer(str, _text)
+_Dumper.add_multi_representer(float, lambda dumper, number: dumper.represent_float(float(number)))
 
 
 def inline(value: Any) -> str:
-    return yaml.dump([value], Dumper=_Dumper, default_flow_style=True, sort_keys=False, width=2**30).strip()[1:-1]
+    style: dict[str, Any] = {"default_flow_style": True, "sort_keys": False, "width": 2**30, "allow_unicode": True}
+    return str(yaml.dump([value], Dumper=_Dumper, **style)).strip()[1:-1]
 
 
 def comment(text: str, indent: str = "") -> str:

@@ -20,7 +20,10 @@ from pillion.storage.files import StoreError
 _WITHIN = 3
 _SLOW_QUERY = _LONGEST_QUEUE = 30
 _STILL_SILENT = 0.25
-_NAMES = "tasks idempotency_keys spending records conversations conversation_entries flow_runs rule_versions"
+_NAMES = (
+    "tasks idempotency_keys spending records conversations conversation_entries flow_runs rule_versions proposals "
+    "rule_sets sidecars"
+)
 _TABLES = re.compile(rf"\b(FROM|INTO|UPDATE|JOIN) ({_NAMES.replace(' ', '|')})\b")
 
 

@@ -78,6 +78,18 @@ MIGRATIONS = (
     CREATE INDEX ON pillion_flow_runs (state);
     CREATE TABLE pillion_rule_versions (
         id TEXT PRIMARY KEY, version TEXT NOT NULL, in_force FLOAT8 NOT NULL, content BYTEA NOT NULL
+    );
+    CREATE TABLE pillion_proposals (
+        id TEXT PRIMARY KEY, team TEXT NOT NULL, author TEXT NOT NULL, note TEXT NOT NULL, created FLOAT8 NOT NULL,
+        edits TEXT NOT NULL, state TEXT NOT NULL, decided_by TEXT, diff TEXT
+    );
+    CREATE TABLE pillion_rule_sets (
+        number BIGINT PRIMARY KEY, time FLOAT8 NOT NULL, version TEXT NOT NULL, author TEXT NOT NULL,
+        note TEXT NOT NULL, files BYTEA NOT NULL
+    );
+    CREATE TABLE pillion_sidecars (
+        instance TEXT PRIMARY KEY, number BIGINT NOT NULL, version TEXT NOT NULL, errors TEXT NOT NULL,
+        seen FLOAT8 NOT NULL
     )
     """,
 )

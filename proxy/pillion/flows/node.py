@@ -4,13 +4,23 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
+from pydantic import Field, PlainValidator, ValidationInfo
+
+from pillion.core.refusal import Code, Refusal
 from pillion.flows.calls import Calls
 from pillion.flows.templates import holes_in, render
 from pillion.policy.flows import Flow
 from pillion.policy.policy import Policy
 from pillion.policy.schema import Model
+
+
+class Denial(Refusal):
+    """A flow turns its request down, in its author's words."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Code.POLICY_REFUSED, message)
 
 
 @dataclass
@@ -47,6 +57,12 @@ class Node(Model):
     branches: ClassVar[tuple[str, ...]] = ("done",)
     gives: ClassVar[tuple[str, ...]] = ()  # the keys of its value, if they are fixed
 
+    branches_from: ClassVar[str] = ""  # the setting whose keys are further branches
+
+    @property
+    def all_branches(self) -> tuple[str, ...]:
+        return *getattr(self, self.branches_from, ()), *self.branches
+
     @abstractmethod
     async def run(self, step: Step) -> Any:
         """Runs the node, and returns its value as a JSON value."""
@@ -58,3 +74,18 @@ class Node(Model):
     def reads(self, settings: Mapping[str, Any]) -> Iterator[str]:
         """Lists the paths of the values that the node needs, such as `args.line`."""
         return holes_in(dict(settings))
+
+
+def _inner(settings: Any, info: ValidationInfo) -> Any:
+    return (info.context or {})["make"]((info.field_name,), settings)
+
+
+def _inners(settings: Any, info: ValidationInfo) -> Any:
+    if not (isinstance(settings, dict) and settings):
+        raise ValueError("must map names to nodes")
+    return {name: (info.context or {})["make"]((info.field_name, name), each) for name, each in settings.items()}
+
+
+_AS_WRITTEN = Annotated[dict[str, Any], Field(title="node")]
+Inner = Annotated[Node, PlainValidator(_inner, json_schema_input_type=_AS_WRITTEN)]
+Inners = Annotated[dict[str, Node], PlainValidator(_inners, json_schema_input_type=dict[str, _AS_WRITTEN])]

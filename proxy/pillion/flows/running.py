@@ -4,7 +4,8 @@ import asyncio
 import hashlib
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,16 +15,19 @@ from pillion.core.refusal import Code, Refusal
 from pillion.core.result import Result
 from pillion.flows.calls import Calls, Held
 from pillion.flows.journal import Journal
-from pillion.flows.node import Node, Step
+from pillion.flows.node import Denial, Node, Step
 from pillion.flows.progress import Progress
+from pillion.flows.templates import as_text
 from pillion.guards.expressions import user_variable
 from pillion.guards.permitted import Permitted
 from pillion.pipeline import Pipeline
 from pillion.policy.flows import Flow
 from pillion.protocols.http.response import HttpResponse
 from pillion.protocols.served import ServedCall
+from pillion.storage.files import StoreError
 from pillion.tasks import messages
 from pillion.tasks.runs import RunState
+from pillion.wire.documents import dig
 
 ERROR = "error"
 
@@ -42,6 +46,7 @@ class Linked:
 class Assembled:
     flow: Flow
     nodes: Mapping[str, Linked]  # each stands before those that it leads to
+    watcher: Callable[[dict[str, Any]], None] = lambda _: None  # is told as each node begins and ends
 
     def outline(self) -> list[dict[str, Any]]:
         return [{"name": name, "type": it.type, "next": it.next, "uses": it.uses} for name, it in self.nodes.items()]
@@ -55,19 +60,24 @@ class Assembled:
         self._check_unchanged(journal)
         values = {"args": arguments, "agent": call.agent.profile, "user": user_variable(call), "nodes": journal.values}
         call.audit.notes |= {"trace": journal.trace, "steps": journal.steps}
-        progress = Progress(pipeline, call, journal)
+        progress, calls = Progress(pipeline, call, journal), Calls(pipeline, self.flow, call, journal)
         try:
-            result = await self._to_the_end(Calls(pipeline, self.flow, call, journal), values, progress)
+            result = await self._to_the_end(calls, values, progress)
         except asyncio.CancelledError:
             progress.report(RunState.INTERRUPTED)
             raise
         except Held as held:
             progress.report(RunState.PAUSED, waits_for=held.task_id)
-            raise messages.paused(held.task_id, journal.packed()) from None
+            raise messages.paused(held.task_id, call.task_id, journal.packed()) from None
         except Refusal as refusal:
             progress.stopped_by(refusal)
-            refusal.wrote_nothing = not journal.writes
-            raise _after(refusal, journal.writes) from None
+            refusal.wrote_nothing, refusal.task_id = not journal.writes, None  # that task would be a step's
+            raise _after(
+                refusal, [each for each in journal.writes if each not in self.flow.questions.values()]
+            ) from None
+        if self.flow.remembers:
+            with suppress(StoreError):  # a turn that is forgotten is better than an answer that is lost
+                await calls.memory.add(self.flow.question(arguments), as_text(dig(result, "answer") or result))
         progress.report(RunState.SUCCEEDED)
         return replace(HttpResponse.of_json(result), wrote_nothing=not journal.writes)
 
@@ -91,6 +101,7 @@ class Assembled:
                 while True:
                     if name not in journal.values:
                         progress.reached(name)
+                        self.watcher({"node": name})
                         await self._take(Step(name, values, calls), journal)
                     branch = next(each["branch"] for each in journal.steps if each["node"] == name)
                     if branch not in self.nodes[name].next:
@@ -104,8 +115,8 @@ class Assembled:
         linked, started, failure = self.nodes[step.name], time.perf_counter(), None
         journal.begun[step.name] = self._digest(step.name)
         try:
-            value, branch = jsonable(await linked.node.run(step)), step.branch or linked.node.branches[0]
-            if branch not in linked.node.branches:
+            value, branch = jsonable(await linked.node.run(step)), step.branch or linked.node.all_branches[0]
+            if branch not in linked.node.all_branches:
                 raise LookupError("the node chose a branch that it does not declare")
         except (Exception, SystemExit) as error:
             failure = as_refusal(error)
@@ -113,8 +124,10 @@ class Assembled:
         journal.values[step.name], journal.calls = value, {}
         taken = {"node": step.name, "branch": branch, "ms": round((time.perf_counter() - started) * 1000)}
         journal.steps.append(taken | ({"code": failure.code.value} if failure else {}))
+        self.watcher(journal.steps[-1] | {"value": value})
         if failure and ERROR not in linked.next:
-            failure.detail = f"{self.flow.name} stopped at {step.name}. {failure.detail}"
+            if not isinstance(failure, Denial):
+                failure.detail = f"{self.flow.name} stopped at {step.name}. {failure.detail}"
             raise failure
 
 

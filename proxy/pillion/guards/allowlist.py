@@ -9,7 +9,7 @@ from pillion.core.caller import Principal
 from pillion.core.errors import refusal_of
 from pillion.core.operation import Effect
 from pillion.core.refusal import Code, Refusal
-from pillion.core.target import Target, UrlTarget
+from pillion.core.target import NamedTarget, Target, UrlTarget
 from pillion.core.verdict import Refuse
 from pillion.guards.permitted import Permitted
 from pillion.policy.addresses import literal_address, reason_to_refuse
@@ -52,6 +52,8 @@ def permit(
         return _not_allowed(
             f"A deny rule forbids this {'tool' if deny.tool else 'URL'} to every agent. {deny.description}", deny
         )
+    if call.options.through and isinstance(target, NamedTarget):
+        granted = policy.granted(agent, call.options.through, target.name)
     if not (capability := granted or policy.capability_for(agent, target, monitors=monitors)):
         return _not_allowed(_what_is_allowed(policy, target, agent))
 
@@ -60,7 +62,7 @@ def permit(
             return _not_allowed(f"{capability.name} has guards that cannot watch a two-way connection.", capability)
         address = literal_address(target.url.host)  # a name is checked when it is resolved
         if address and (
-            why := reason_to_refuse(address, target.url.port, capability.match.reach, policy.own_listeners)
+            why := reason_to_refuse(address, target.url.port, capability.match.reach, policy.config.listeners)
         ):
             return _not_allowed(f"Nothing was sent: {why}.", capability)
 

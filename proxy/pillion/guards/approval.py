@@ -6,6 +6,7 @@ from pillion.guards.expressions import evaluate
 from pillion.guards.guard import Guard
 from pillion.guards.permitted import Permitted
 from pillion.policy.capability import Capability
+from pillion.policy.flows import Question
 from pillion.policy.policy import Policy
 
 
@@ -21,6 +22,8 @@ class ApprovalGuard(Guard):
     def decide(self, call: Permitted) -> Verdict[Permitted]:
         if call.effect is Effect.READ or not (approval := call.capability.approval):
             return Allow(call)
+        if isinstance(call.capability, Question):
+            return Hold((HoldReason("A flow asks this question. The operator's note is the answer."),))
         if not approval.when:
             return Hold((HoldReason("Every write of this kind needs approval."),))
         if isinstance(is_met := evaluate(approval.when, call, self._context.key), Refuse):

@@ -6,6 +6,7 @@ from pillion.core.verdict import Allow, Refuse, Verdict, refuse
 from pillion.guards.guard import Guard
 from pillion.guards.permitted import Permitted
 from pillion.policy.capability import Capability
+from pillion.policy.flows import Question
 from pillion.policy.operations import Publish
 from pillion.policy.policy import Policy
 from pillion.policy.served import PublishCapability, ServedCapability
@@ -17,7 +18,7 @@ class ServedGuard(Guard):
 
     @staticmethod
     def applies(capability: Capability, policy: Policy) -> bool:
-        return capability.is_served
+        return capability.is_served and not isinstance(capability, Question)
 
     def decide(self, call: Permitted) -> Verdict[Permitted]:
         rule, target = call.capability, call.operation.target

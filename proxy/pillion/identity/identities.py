@@ -12,7 +12,6 @@ from pillion.identity.key_sets import KeySets
 from pillion.policy.addresses import literal_address
 from pillion.policy.issuers import Claims
 from pillion.policy.policy import Policy
-from pillion.policy.problems import InvalidFiles, Problem
 from pillion.policy.rules import Agent, Operator, TokenHolder, token_digest
 from pillion.policy.secrets import Secrets
 
@@ -23,13 +22,16 @@ class Identities:
     def __init__(self, policy: Policy, secrets: Secrets, key_sets: KeySets) -> None:
         self._policy = policy
         self.jwts = Jwts(policy, secrets, key_sets) if policy.issuers else None
-        self._holders: dict[str, TokenHolder] = {}
+        self._holders: dict[str, TokenHolder | None] = {}  # None where a rotation has given two the same token
         for holder in (*policy.agents.values(), *policy.operators.values()):
-            token = secrets.get(holder.secret) if holder.secret else None
-            digest = token_digest(token) if token else holder.token_sha256
-            if digest and (first := self._holders.setdefault(digest, holder)) is not holder:
-                message = f"{holder.name} has the same token as {first.name}; give each its own"
-                raise InvalidFiles(Problem(holder.place, message))
+            if digest := holder.digest_in(secrets):
+                self._holders[digest] = None if digest in self._holders else holder
+
+    def has_an_agent_for(self, token: str) -> bool:
+        """Reports whether a token is meant for one of these agents. A JWT may still turn out to be invalid."""
+        if (digest := token_digest(token)) in self._holders:
+            return isinstance(self._holders[digest], Agent)
+        return bool(self.jwts and self.jwts.claims_to_be_one_of(token, self._policy.agents))
 
     async def prepare(self, caller: Credentials | Principal) -> None:
         """Fetches the key that a JWT needs, so that nothing after this has to wait."""
@@ -66,7 +68,7 @@ class Identities:
         elif caller.token is not None:
             agent, claims = self._bearer(caller.token, agents)
             agent = agent if agent and caller.name in (None, agent.name) else None
-        elif caller.on_loopback and default and caller.name in (None, default):
+        elif caller.on_loopback and default and default in agents and caller.name in (None, default):
             agent, claims = agents[default], None
         else:
             raise Refusal(
@@ -90,7 +92,7 @@ class Identities:
     def may_be_an_agent(self, name: str) -> bool:
         """Reports whether a name could be an agent's. In a fleet, another sidecar's rules may know it."""
         is_a_name = len(name) <= 128 and name.isprintable()  # PostgreSQL would take no record that holds a NUL
-        return name in self._policy.agents or bool(self._policy.config.shared.redis and is_a_name)
+        return name in self._policy.all_agents or bool(self._policy.config.shared.redis and is_a_name)
 
     def is_pillions(self, token: str) -> bool:
         return token_digest(token) in self._holders or bool(self.jwts and self.jwts.issuer_of(token))

@@ -62,6 +62,12 @@ class Jwts:
             raise Refusal(Code.UNKNOWN_AGENT, "This token's claims fit several entries of the rules. Report it.")
         return (as_claimed(fitting[0], claims) if fitting else None), claims
 
+    def claims_to_be_one_of(self, token: str, holders: Mapping[str, TokenHolder]) -> bool:
+        if not (issuer := self.issuer_of(token)):
+            return False
+        claims = self._jwt.decode(token, options={"verify_signature": False})
+        return any(each.jwt and each.jwt.issuer == issuer.name and each.jwt.fits(claims) for each in holders.values())
+
     def valid(self, token: str) -> tuple[Issuer, Claims]:
         """Returns the issuer and the claims of a token that is addressed to Pillion. Raises unless it is valid now."""
         issuer, key, claims = self._verified(token)

@@ -29,7 +29,7 @@ async def call_back(pipeline: Pipeline) -> None:
     store = pipeline.ledger.store
     for task in filter(pipeline.is_in_charge_of, await store.due_a_callback(clock.now())):
         if await store.note_callback(task, clock.now() + _LONGEST_TRY if task.callbacks < MAX_TRIES - 1 else None):
-            pipeline.ledger.in_background(_try(pipeline, task))
+            pipeline.ledger.in_background(_try(pipeline.for_agent(task.agent), task))
 
 
 async def _try(pipeline: Pipeline, task: Task) -> None:

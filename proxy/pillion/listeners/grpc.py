@@ -91,11 +91,11 @@ class GrpcListener:
             await server.stop(config.drain)
 
     async def _invoke(self, request: Any, context: Any) -> Any:
-        pipeline = self._current()
         headers = Headers((name, value) for name, value in context.invocation_metadata() if isinstance(value, str))
         token = bearer_token(headers["authorization"]) or "" if "authorization" in headers else None
         source = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
         caller = Credentials(token, on_loopback=source.startswith("127.") or source == "::1", source=source)
+        pipeline = self._current().for_caller(caller)
         await pipeline.identities.prepare(caller := asserting(caller, headers))
         operation = ServedCall.of(request.capability, {}).with_headers(headers)
         call = Call(operation=operation, caller=caller, options=options_in(headers))

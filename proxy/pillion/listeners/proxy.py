@@ -25,7 +25,7 @@ class ProxyListener:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange: Exchange = scope["exchange"]
         call = await read_call(exchange)
-        pipeline = self._current()
+        pipeline = (central := self._current()).for_caller(call.caller)
         if call.operation.method == "CONNECT" and not exchange.connection.tunnel and not exchange.fault:
             await pipeline.identities.prepare(call.caller)
             await connect(exchange, call, pipeline, self._authority())
@@ -35,6 +35,7 @@ class ProxyListener:
         )
         if is_direct:
             call = as_direct(exchange, call)
+            pipeline = central.for_caller(call.caller)
         if pipeline.identities.jwts:
             await pipeline.identities.prepare(call.caller)
         handle = route if is_direct else forward

@@ -61,7 +61,10 @@ async def view(pipeline: Pipeline, call: Call, task: Task, agent: Agent, princip
             await pipeline.state.conversations.add(principal, Change(labels=pipeline.policy.labels_of(rule)))
         is_rejected = task.reason is Reason.REJECTED
         return replace(_view(task), on_delivered=partial(pipeline.ledger.mark_delivered, task) if is_rejected else None)
-    reply = await pipeline.fetch(replace(unpack_call(packed, task), audit=call.audit), agent, principal)
+    stored = replace(unpack_call(packed, task), audit=call.audit)
+    if stored.options.through and not pipeline.policy.capability_for(agent, stored.operation.target):
+        return _view(task)  # the result of a step that a flow grants is for that flow alone
+    reply = await pipeline.fetch(stored, agent, principal)
     result = (await outcome_of(reply, pipeline)).result
     return replace(_view(task, result), on_delivered=lambda: pipeline.ledger.mark_delivered(task))
 

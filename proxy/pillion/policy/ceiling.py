@@ -1,7 +1,8 @@
 """The central security team's bounds on what rule files may grant."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
+from typing import Any
 
 from pydantic import Field, StrictBool
 
@@ -57,6 +58,9 @@ class Bounds(Model):
     def has_a_host_within(self, host: str, port: int) -> bool:
         return any(is_within((host, port), name, its_port or port) for name, its_port in self.hosts)
 
+    def forbidden_among(self, addresses: Iterable[str]) -> set[str]:
+        return set(addresses) - set(self.addresses)
+
     def violations(self, rule: Capability, methods: tuple[str, ...] | None) -> Iterator[str]:
         """Lists the ways in which a capability exceeds these bounds.
 
@@ -74,7 +78,7 @@ class Bounds(Model):
         if isinstance(rule, ProxiedCapability):
             if rule.match.url.is_websocket and not self.websockets:
                 yield "may not open WebSockets"
-            for address in set(rule.match.addresses) - set(self.addresses):
+            for address in self.forbidden_among(rule.match.addresses):
                 yield f"may not reach {address} addresses"
         for mask in rule.mask, *rule.mask_for.values():
             yield from self.mask.missing_from(mask)
@@ -110,13 +114,14 @@ class Exemption(Bounds):
     connectors: OneOrMore[Name] = ()
 
 
-class Ceiling(Versioned, Bounds):
+class Scope(Bounds):
+    """The keys that the ceiling and a team's slice of it share."""
+
     connectors: OneOrMore[Name] = ()
     secrets: Globs = ()
     monitor: StrictBool = False
     exceptions: tuple[Exemption, ...] = ()
     operators: dict[Name, Operator] = Field(default_factory=dict)
-    issuers: dict[Name, Issuer] = Field(default_factory=dict)
 
     def for_host(self, host: str, port: int) -> Bounds | None:
         special = next((each for each in self.exceptions if each.covers(host, port)), None)
@@ -135,3 +140,43 @@ class Ceiling(Versioned, Bounds):
     def for_connector(self, name: str) -> Bounds | None:
         special = next((each for each in self.exceptions if name in each.connectors), None)
         return special or (self if not self.connectors or name in self.connectors else None)
+
+    def lists_secret(self, name: str) -> bool:
+        return any(each.values(name) is not None for each in self.secrets)
+
+
+class Slice(Scope):
+    """A team's bounds. They hold beside the ceiling's, so a key that is left out forbids nothing more."""
+
+    passthrough: StrictBool = True
+    websockets: StrictBool = True
+    monitor: StrictBool = True
+
+    def forbidden_among(self, addresses: Iterable[str]) -> set[str]:
+        return super().forbidden_among(addresses) if self.addresses else set()
+
+    def wider_than(self, ceiling: Scope) -> Iterator[tuple[str, str]]:
+        """Lists each key that asks for more than the ceiling grants anywhere, with what it asks for."""
+        anywhere = ceiling, *ceiling.exceptions
+        asked: dict[str, list[Any]] = {
+            "hosts": [host for host, port in self.hosts if not _overlaps(ceiling, host, port)],
+            "connectors": [each for each in self.connectors if not ceiling.for_connector(each)],
+            "methods": [m for m in self.methods if all(each.methods and m not in each.methods for each in anywhere)],
+            "addresses": [a for a in self.addresses if all(a not in each.addresses for each in anywhere)],
+            "passthrough": ["true"] * (self.passthrough and not any(each.passthrough for each in anywhere)),
+            "websockets": ["true"] * (self.websockets and not any(each.websockets for each in anywhere)),
+            "monitor": ["true"] * (self.monitor and not ceiling.monitor),
+            "approval": ["false"] * (not self.approval and all(each.approval for each in anywhere)),
+        }
+        yield from ((key, str(values[0])) for key, values in asked.items() if values and key in self.model_fields_set)
+
+
+def _overlaps(ceiling: Scope, host: str, port: int | None) -> bool:
+    """Reports whether the ceiling allows a host. One without a port is allowed if any port of it is."""
+    ports = [port] if port else {0, *(each or 0 for b in (ceiling, *ceiling.exceptions) for _, each in b.hosts)}
+    return any(ceiling.for_host(host, each) for each in ports)
+
+
+class Ceiling(Versioned, Scope):
+    issuers: dict[Name, Issuer] = Field(default_factory=dict)
+    teams: dict[Name, Slice] = Field(default_factory=dict)

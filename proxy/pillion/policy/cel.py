@@ -15,6 +15,7 @@ from pillion.policy.problems import suggestion
 _Type = cel.Type
 _TYPES = {
     "now": _Type.TIMESTAMP,
+    "item": _Type.DYN,
     "request": _Type.Map(_Type.STRING, _Type.STRING),
     "conversation": _Type.Map(_Type.STRING, _Type.List(_Type.STRING)),
 }

@@ -36,6 +36,7 @@ NEED_A_RESTART = (
     "tls",
     "audit",
     "shared",
+    "rule_store",
     "instance",
     "drain",
     "log_level",
@@ -164,6 +165,7 @@ class Config(Versioned):
     grpc: Grpc | None = None
     postgres: PostgresPort | None = None
     rules: FilePath = Field(Path("rules"), validate_default=True)
+    rule_store: AnyCase[Literal["files", "postgres"]] = "files"
     ceiling: FilePath | None = None
     flow_nodes: FilePath | None = None
     data: FilePath = Field(Path(".pillion"), validate_default=True)
@@ -192,6 +194,16 @@ class Config(Versioned):
                 lack = f'has no embedding connector "{each.embedding}", which {name} names'
                 raise key_error("connectors", lack + suggestion(each.embedding, known))
         return self
+
+    @model_validator(mode="after")
+    def _the_rule_store_exists(self) -> Self:
+        if self.rule_store == "postgres" and not self.shared.postgres:
+            raise key_error("rule_store", "needs shared.postgres, since rule_store: postgres keeps the rules there")
+        return self
+
+    @property
+    def listeners(self) -> tuple[Listen, ...]:
+        return self.listen, *(each.listen for each in (self.admin, self.grpc, self.postgres) if each)
 
     def secrets(self) -> Iterator[Secret]:
         yield from (header.secret for header in self.audit.otlp.headers.values()) if self.audit.otlp else ()

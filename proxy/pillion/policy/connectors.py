@@ -79,6 +79,7 @@ class Breaker(Model):
 
 
 class Connected(Model):
+    description: str = ""
     labels: dict[str, str] = Field(default_factory=dict)
     pool: Pool = Field(default_factory=Pool)
     breaker: Breaker | None = None

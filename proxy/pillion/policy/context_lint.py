@@ -7,6 +7,7 @@ from pillion.core.labels import PRIVATE, UNTRUSTED
 from pillion.core.operation import Effect
 from pillion.policy.capability import Capability
 from pillion.policy.context import REQUEST_URL, Fact
+from pillion.policy.flows import Flow
 from pillion.policy.policy import Policy
 from pillion.policy.problems import Problem, suggestion
 from pillion.policy.proxied import ProxiedCapability
@@ -68,9 +69,10 @@ def warnings(policy: Policy) -> Iterator[Problem]:
     rules = policy.capabilities.values()
     labels = {label for rule in rules for label in rule.labels}
     sources = {fact.capability for rule in rules for fact in rule.facts.values()}
+    sources |= {name for flow in policy.flows.values() for name in flow.granted}
     for rule in rules:
         if not rule.roles and rule.name not in sources:
-            yield Problem(rule.place, f"{rule.name} has no roles and is the source of no fact, so nothing can use it")
+            yield Problem(rule.place, f"{rule.name} has no roles, and no fact or flow names it, so nothing can use it")
         if rule.destinations is not None and UNTRUSTED not in labels:
             why = f'no capability has the label "{UNTRUSTED}", so they are never checked; add it to those that read'
             yield Problem(rule.place, f"{rule.name} has destinations, but {why} what outsiders write")
@@ -86,7 +88,13 @@ def warnings(policy: Policy) -> Iterator[Problem]:
 
 
 def _exfiltration(policy: Policy, agent: Agent) -> Iterator[Problem]:
-    held = [rule for rule in policy.capabilities.values() if agent.possible_roles & rule.role_set]
+    own = [rule for rule in policy.capabilities.values() if agent.possible_roles & rule.role_set]
+    granted = {
+        name for rule in own for each in policy.with_steps(rule) if isinstance(each, Flow) for name in each.grants
+    }
+    held = [
+        rule for rule in policy.capabilities.values() if agent.possible_roles & rule.role_set or rule.name in granted
+    ]
     untrusted, private = (next((r.name for r in held if label in r.labels), None) for label in (UNTRUSTED, PRIVATE))
     for rule in held if untrusted and private else ():
         if rule.name not in policy.flows and (fix := _missing_guard(rule)):

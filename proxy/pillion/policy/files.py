@@ -4,7 +4,7 @@ import fcntl
 import hashlib
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,10 @@ from pillion.policy.problems import InvalidFiles, Place, Problem
 class File(NamedTuple):
     name: str  # as shown to users
     content: bytes
+
+
+# The rule files of each team, and under "" those that no team owns. A team's may be unreadable.
+RuleSet = Mapping[str, tuple[File, ...] | Problem]
 
 
 class StillOpen(InvalidFiles):
@@ -57,15 +61,40 @@ def _is_on_nfs(descriptor: int) -> bool:
     return any(each[each.index("-") + 1].startswith(("nfs", "cifs", "smb")) for each in own)
 
 
-def read_rule_files(folder: Path, *, closed_only: bool = False) -> tuple[File, ...]:
-    paths = [folder] if folder.is_file() else sorted(_rule_paths(folder))
-    if not paths:
+def read_rule_files(folder: Path, teams: Collection[str] = (), *, closed_only: bool = False) -> RuleSet:
+    def read(paths: Iterable[Path]) -> tuple[File, ...]:
+        return tuple(read_file(p, str(p.relative_to(folder.parent)), closed_only=closed_only) for p in sorted(paths))
+
+    rules: dict[str, tuple[File, ...] | Problem] = {"": read([folder] if folder.is_file() else _paths(folder, teams))}
+    for team in teams:
+        try:
+            rules[team] = read(_paths(folder / team))
+        except InvalidFiles as invalid:
+            rules[team] = invalid.problems[0]
+    if not any(rules.values()) and not (teams and folder.is_dir()):
         what = "holds no *.yaml file" if folder.is_dir() else "does not exist"
         raise InvalidFiles(Problem(Place(str(folder)), f"the rules folder {what}; pillion init writes a starter"))
-    return tuple(read_file(path, str(path.relative_to(folder.parent)), closed_only=closed_only) for path in paths)
+    return rules
 
 
-def _rule_paths(top: Path) -> Iterator[Path]:
+def folder_of(file: str) -> str:
+    """Returns the folder, directly inside the rules folder, that a file is under."""
+    _, *inner = file.split("/")
+    return inner[0] if inner[1:] else ""
+
+
+def by_team(files: Iterable[File], teams: Collection[str]) -> dict[str, tuple[File, ...]]:
+    rules: dict[str, tuple[File, ...]] = dict.fromkeys(("", *teams), ())
+    for file in files:
+        rules[folder if (folder := folder_of(file.name)) in rules else ""] += (file,)
+    return rules
+
+
+def files_in(rules: RuleSet) -> tuple[File, ...]:
+    return tuple(file for files in rules.values() if not isinstance(files, Problem) for file in files)
+
+
+def _paths(top: Path, skipped: Collection[str] = ()) -> Iterator[Path]:
     def unreadable(error: OSError) -> None:  # skipping it could drop a `deny`
         if top.exists():
             raise InvalidFiles(Problem(Place(str(error.filename)), f"cannot be read: {error.strerror}"))
@@ -76,13 +105,30 @@ def _rule_paths(top: Path) -> Iterator[Path]:
             subfolders.clear()
             continue
         seen.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        left_out = skipped if Path(folder) == top else ()
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") and name not in left_out)
         yield from (Path(folder, n) for n in names if n.lower().endswith((".yaml", ".yml")) and not n.startswith("."))
 
 
-def version_of(files: tuple[File, ...]) -> str:
+def version_of(rules: Mapping[str, tuple[File, ...]]) -> str:
     """Returns a hash of the rule files, which is the same on every machine."""
     digest = hashlib.sha256()
-    for file in files:
-        digest.update(hashlib.sha256(file.content).digest())
+    for team, files in sorted(rules.items()):
+        for file in files:
+            digest.update(team.encode() + hashlib.sha256(file.content).digest())
     return digest.hexdigest()[:12]
+
+
+class StoredRules(NamedTuple):
+    number: int = 0  # in the rule store
+    files: tuple[File, ...] = ()
+    teams: tuple[str, ...] = ()  # that there were at the time, where that is known
+
+
+def packed_files(files: Iterable[File]) -> dict[str, str]:
+    """Converts files to JSON, byte for byte."""
+    return {file.name: file.content.decode(errors="surrogateescape") for file in files}
+
+
+def unpacked_files(packed: Mapping[str, str]) -> tuple[File, ...]:
+    return tuple(File(name, text.encode(errors="surrogateescape")) for name, text in packed.items())

@@ -32,7 +32,8 @@ def errors(policy: Policy) -> Iterator[Problem]:
             yield Problem(
                 entry.place, f'{entry.name} notifies no known webhook "{name}"{suggestion(name, policy.webhooks)}'
             )
-    for alert in policy.alerts.values():
+    may_name_any_agent = policy.ceiling and policy.ceiling.teams and not policy.team
+    for alert in () if may_name_any_agent else policy.alerts.values():
         for name in set(alert.agents) - policy.agents.keys():
             yield Problem(alert.place, f'{alert.name} names no known agent "{name}"{suggestion(name, policy.agents)}')
     labels = {*Kind, *(label for c in policy.capabilities.values() for mask in c.masks for label in mask.labels)}
@@ -99,7 +100,7 @@ def warnings(policy: Policy) -> Iterator[Problem]:
         yield from _missing_attributes(policy, capability)
         yield from _unapprovable(policy, capability)
     for flow in policy.flows.values():
-        for used in filter(None, map(policy.capabilities.get, sorted(flow.uses))):
+        for used in filter(None, map(policy.capabilities.get, sorted(flow.uses - flow.granted))):
             for agent in (each for each in policy.agents.values() if each.holds(flow) and not each.holds(used)):
                 yield Problem(flow.place, f"{flow.name} uses {used.name}, which {agent.name} may not call")
     limitable: list[Capability | Agent] = [*policy.capabilities.values(), *policy.agents.values()]

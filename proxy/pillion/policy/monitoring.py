@@ -27,19 +27,19 @@ def unlisted_capability(
 
     It has the masks of every rule on that URL, whoever holds it, and the credentials of none that it does not.
     """
-    bounds = policy.ceiling.for_host(url.host, url.port) if policy.ceiling else None
-    if policy.ceiling and (not bounds or (bounds.methods and method not in bounds.methods)):
+    bounds = policy.bounds_on(url)
+    if bounds is None or any(each.methods and method not in each.methods for each in bounds):
         return None
-    if bounds and ((bounds.approval and method not in SAFE_METHODS) or (is_websocket and not bounds.websockets)):
+    if any((each.approval and method not in SAFE_METHODS) or (is_websocket and not each.websockets) for each in bounds):
         return None
     others, is_mcp = policy.matcher.near(url), policy.matcher.is_mcp(url)
     if any(each.sql and (each.sql.mask_columns or each.sql.row_filter) for each in others):
         return None
     host = url.host if (url.host, url.port) in _written_out(policy) else "*"
-    key = UNLISTED, agent.name, agent.roles, host, is_mcp, id(bounds), tuple(each.name for each in others)
+    key = UNLISTED, agent.name, agent.roles, host, is_mcp, *map(id, bounds), tuple(each.name for each in others)
     if key not in policy.derived_capabilities:
         masks = [mask for each in others for mask in each.masks]
-        masks += [Mask.model_construct(**dict(bounds.mask))] if bounds and bounds.mask.model_fields_set else []
+        masks += [Mask.model_construct(**dict(each.mask)) for each in bounds if each.mask.model_fields_set]
         held = [each for each in others if is_mcp and isinstance(each, McpCapability) and agent.holds(each)]
         keys = {
             "match": {"url": f"https://{f'[{host}]' if ':' in host else host}/**", **({"tool": "*"} if is_mcp else {})},

@@ -1,18 +1,22 @@
-"""One version of the config and the rules. A call sees one `Policy` from its start to its end."""
+"""One version of the config and the rules. A call sees one `Policy` from its start to its end.
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+Each team has a policy of its own, so that no name in it can mean another team's role or capability. The central policy
+holds them, beside the rules that no team owns.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 from pillion.core.target import Channel, NamedTarget, Target, UrlTarget
 from pillion.policy.alerts import Alert, Webhook
 from pillion.policy.capability import Capability
-from pillion.policy.ceiling import Ceiling
+from pillion.policy.ceiling import Bounds, Ceiling, Scope
 from pillion.policy.config import Config
 from pillion.policy.files import File
 from pillion.policy.flows import Flow
 from pillion.policy.issuers import Issuer
-from pillion.policy.listen import Listen
 from pillion.policy.matching import Matcher
 from pillion.policy.monitoring import unlisted_capability
 from pillion.policy.problems import Place
@@ -24,6 +28,7 @@ from pillion.policy.secrets import Secret, secrets_in
 from pillion.policy.served import ServedCapability
 from pillion.policy.sessions import session_capability
 from pillion.policy.tracking import Tracking, tracking_for
+from pillion.wire.url import Url
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,30 @@ class Policy:
     deny: tuple[Deny, ...]
     passthrough: tuple[Passthrough, ...]
     tests: tuple[RuleTest, ...]
+    team: str = ""
+    teams: Mapping[str, "Policy"] = field(default_factory=dict)
+
+    @property
+    def with_teams(self) -> tuple["Policy", ...]:
+        return self, *self.teams.values()
+
+    @cached_property
+    def all_agents(self) -> Mapping[str, Agent]:
+        return {name: agent for each in self.with_teams for name, agent in each.agents.items()}
+
+    def for_agent(self, name: str) -> "Policy":
+        agent = self.all_agents.get(name)
+        return self.teams.get(agent.team, self) if agent else self
+
+    @property
+    def ceilings(self) -> tuple[Scope, ...]:
+        """The ceiling, and then this team's slice of it."""
+        return (self.ceiling, *filter(None, [self.ceiling.teams.get(self.team)])) if self.ceiling else ()
+
+    def bounds_on(self, url: Url) -> list[Bounds] | None:
+        """Returns the bounds that hold at a URL, or None if it is out of bounds."""
+        bounds = [each.for_host(url.host, url.port) for each in self.ceilings]
+        return list(filter(None, bounds)) if all(bounds) else None
 
     @cached_property
     def matcher(self) -> Matcher:
@@ -65,14 +94,12 @@ class Policy:
         return any(each.reflect for name, each in self.capabilities.items() if name not in self.flows)
 
     @cached_property
-    def own_listeners(self) -> tuple[Listen, ...]:
-        others = self.config.admin, self.config.grpc, self.config.postgres
-        return self.config.listen, *(each.listen for each in others if each)
-
-    @cached_property
     def agents_given_masks(self) -> frozenset[str]:
         hiding = {
-            role for capability in self.capabilities.values() if capability.masks_responses for role in capability.roles
+            role
+            for capability in self.capabilities.values()
+            if any(each.masks_responses for each in self.with_steps(capability))
+            for role in capability.roles
         }
         return frozenset(name for name, agent in self.agents.items() if hiding & agent.possible_roles)
 
@@ -93,13 +120,28 @@ class Policy:
         """Returns what must be remembered of an agent's conversations."""
         known = self._tracking_by_roles
         return known.get(agent.roles) or known.setdefault(
-            agent.roles, tracking_for(self.held_by(agent), self.capabilities)
+            agent.roles, tracking_for(chain.from_iterable(map(self.with_steps, self.held_by(agent))), self.capabilities)
         )
+
+    def with_steps(self, capability: Capability) -> list[Capability]:
+        """Lists a capability and, for a flow, all that its steps and their steps can call."""
+        found = {capability.name: capability}
+        pending = [capability]
+        for each in pending:
+            steps = map(self.capabilities.get, sorted(each.uses - found.keys())) if isinstance(each, Flow) else ()
+            pending += (new := list(filter(None, steps)))
+            found |= {step.name: step for step in new}
+        return pending
+
+    def granted(self, agent: Agent, through: Sequence[str], name: str) -> Capability | None:
+        """Finds a capability that the innermost of a run's flows grants to its steps."""
+        flow = self.flows.get(through[-1]) if through else None
+        may_run = flow and (agent.holds(flow) or self.granted(agent, through[:-1], flow.name))
+        return self.capabilities.get(name) if flow and may_run and name in flow.granted else None
 
     def labels_of(self, capability: Capability) -> dict[str, str]:
         """Maps the labels that a capability's result carries to their sources. A flow's are those of its steps."""
-        steps = map(self.capabilities.get, sorted(capability.uses)) if isinstance(capability, Flow) else ()
-        return {label: each.name for each in (capability, *filter(None, steps)) for label in each.labels}
+        return {label: each.name for each in self.with_steps(capability) for label in each.labels}
 
     def session_of(self, agent: Agent, held: list[McpCapability]) -> ProxiedCapability:
         key = agent.roles, tuple(capability.name for capability in held)
@@ -146,17 +188,24 @@ class Policy:
         An operator who came with a JWT is named `entry:person`.
         """
         entry = self.operators.get(operator.partition(":")[0])
-        return bool(entry and not entry.possible_roles.isdisjoint(roles))
+        return bool(entry and entry.team in ("", self.team) and not entry.possible_roles.isdisjoint(roles))
 
     def seen_by(self, operator: Operator) -> tuple[str, ...] | None:
         """Names the only agents whose calls a team's operator may see. None for an operator of the whole fleet."""
-        return tuple(name for name, each in self.agents.items() if operator.sees(each)) if operator.team else None
+        return tuple(name for name, each in self.all_agents.items() if operator.sees(each)) if operator.team else None
 
     def held_by(self, agent: Agent) -> Iterator[Capability]:
         return filter(agent.holds, self.capabilities.values())
 
     def secrets(self) -> Iterator[tuple[NamedEntry, Secret]]:
         """Yields every secret that the rules and the connectors name, with the entry that names it."""
+        return chain.from_iterable(each.own_secrets() for each in self.with_teams)
+
+    def own_secrets(self) -> Iterator[tuple[NamedEntry, Secret]]:
+        """Leaves out those of the teams, or for a team those that it inherits."""
+        return (each for each in self._secrets() if not self.team or _is_written_by(each[0], self.team))
+
+    def _secrets(self) -> Iterator[tuple[NamedEntry, Secret]]:
         config = NamedEntry.model_construct(name="the config", place=Place(self.connector_places[""].file))
         yield from ((config, secret) for secret in self.config.secrets())
         yield from ((issuer, secret) for issuer in self.issuers.values() for secret in secrets_in(issuer))
@@ -173,3 +222,7 @@ class Policy:
                 for part in (capability.headers, capability.callback)
                 for secret in secrets_in(part)
             )
+
+
+def _is_written_by(entry: NamedEntry, team: str) -> bool:
+    return entry.team == team and not isinstance(entry, Operator)

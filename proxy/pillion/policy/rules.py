@@ -31,7 +31,7 @@ from pillion.policy.schema import (
     from_text,
     matching,
 )
-from pillion.policy.secrets import Secret, Variable, at_most_one
+from pillion.policy.secrets import Secret, Secrets, Variable, at_most_one
 
 PASSTHROUGH = "passthrough"  # stands for the capability in the audit of a tunnel that was not opened
 
@@ -64,6 +64,10 @@ class TokenHolder(NamedEntry):
     @property
     def secret(self) -> Secret | None:
         return Secret.named(self.token_env, self.token_file)
+
+    def digest_in(self, secrets: Secrets) -> str | None:
+        token = secrets.get(self.secret) if self.secret else None
+        return token_digest(token) if token else self.token_sha256
 
     @cached_property
     def possible_roles(self) -> frozenset[str]:

@@ -54,6 +54,11 @@ class NamedEntry(Model):
     place: SkipJsonSchema[Place] = Place()
     team: SkipJsonSchema[str] = ""  # that owns it, under a ceiling with teams
 
+    @property
+    def full_name(self) -> str:
+        """Tells it from another team's entry of the same name."""
+        return f"{self.team}::{self.name}" if self.team else self.name
+
     def is_equivalent_to(self, other: "NamedEntry") -> bool:
         return all(getattr(self, key) == getattr(other, key) for key in type(self).model_fields if key != "place")
 

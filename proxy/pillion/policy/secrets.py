@@ -27,6 +27,11 @@ class Secret:
     def named(cls, env: str | None, file: Path | None) -> Self | None:
         return cls(env, file) if env or file else None
 
+    @property
+    def source(self) -> str:
+        """Is the same for every way of naming one secret."""
+        return self.env or os.path.realpath(self.file or "")
+
     def read(self) -> str:
         try:
             value = self.file.read_text("utf-8-sig") if self.file else os.environ.get(self.env or "", "")

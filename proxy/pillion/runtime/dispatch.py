@@ -60,7 +60,7 @@ class Dispatcher:
         return self._current().recorder.operator("pillion", action, about, allowed=True, note=f"The task is {note}.")
 
     async def _send(self, task: Task) -> None:
-        pipeline = self._current()
+        pipeline = self._current().for_agent(task.agent)
         try:
             async with pipeline.ledger.lock(task.fingerprint):  # whoever added it may not have committed yet
                 packed = await pipeline.ledger.store.content(task.id, "call")
@@ -78,7 +78,7 @@ class Dispatcher:
                     elif not refusal.retryable and refusal.code is not Code.APPROVAL_PENDING:
                         await _give_up(pipeline, task.id, refusal)
             if task.callback_at:
-                await call_back(pipeline)
+                await call_back(self._current())
         except StoreError as error:
             logger.error("a task must wait", extra={"task_id": task.id, "cause": str(error)})
         finally:

@@ -56,6 +56,18 @@ def shared_database(server: SharedServer) -> "SharedDatabase":
 
 
 @asynccontextmanager
+async def fleet_database(config: Config) -> AsyncIterator["SharedDatabase"]:
+    """Opens the fleet's database for a moment, outside a running sidecar."""
+    if not config.shared.postgres:
+        raise StoreError("the config has no shared.postgres")
+    database = shared_database(config.shared.postgres)
+    try:
+        yield database
+    finally:
+        await database.close()
+
+
+@asynccontextmanager
 async def open_stores(
     config: Config, key: DataKey, audit: AuditLog, registry: CollectorRegistry
 ) -> AsyncIterator[Stores]:

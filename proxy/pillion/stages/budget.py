@@ -20,7 +20,7 @@ Budgets = Callable[[str, float], Spending]  # by account and window
 
 
 def account_of(call: Permitted, allowance: Window) -> str:
-    account = call.capability.name if allowance.shared else f"{call.capability.name}/{call.agent.name}"
+    account = call.capability.full_name if allowance.shared else f"{call.capability.name}/{call.agent.name}"
     return account + user_part(call, allowance)
 
 

@@ -58,12 +58,12 @@ def refusal_for(repeat: Repeat, task: Task, *, is_a_tool: bool = False) -> Refus
     return Refusal(code, detail + note, task_id=task.id)
 
 
-def paused(write_id: str, journal: bytes = b"") -> Paused:
+def paused(write_id: str, run_task_id: str | None, journal: bytes = b"") -> Paused:
     detail = (
         "This flow is paused: one of its calls has NOT been sent, and waits for an operator's approval. Do not report "
         "it as done. The flow goes on by itself once that is decided; the same call, made later, fetches the outcome."
     )
-    return Paused(detail, write_id, journal)
+    return Paused(detail, write_id, run_task_id, journal)
 
 
 def key_reused(task: Task) -> Refusal:

@@ -65,6 +65,10 @@ MIGRATIONS = (
     CREATE INDEX flow_runs_by_state ON flow_runs (state);
     CREATE TABLE rule_versions (
         id TEXT PRIMARY KEY, version TEXT NOT NULL, in_force REAL NOT NULL, content BLOB NOT NULL
+    );
+    CREATE TABLE proposals (
+        id TEXT PRIMARY KEY, team TEXT NOT NULL, author TEXT NOT NULL, note TEXT NOT NULL, created REAL NOT NULL,
+        edits TEXT NOT NULL, state TEXT NOT NULL, decided_by TEXT, diff TEXT
     )
     """,
 )
@@ -148,10 +152,10 @@ class TaskStore:
         )
         return replace(task, credential=credential.digests[0], credential_holder=credential.holder)
 
-    async def kinds(self, where: Where) -> list[tuple[str, str]]:
-        """Lists each capability among the tasks that fit, with the approvers' roles that were stored with them."""
-        sql = f"SELECT DISTINCT capability, approver_roles FROM tasks WHERE {where}"
-        return [(capability, roles) for capability, roles in await self.execute(sql, where.values)]
+    async def kinds(self, where: Where) -> list[tuple[str, ...]]:
+        """Lists each agent and capability among the tasks that fit, with the approvers' roles that were stored."""
+        sql = f"SELECT DISTINCT agent, capability, approver_roles FROM tasks WHERE {where}"
+        return list(map(tuple, await self.execute(sql, where.values)))
 
     async def page(self, where: Where, words: str | None, limit: int, after: str | None) -> Page[Task]:
         """Returns the tasks that fit, newest first."""

@@ -2,15 +2,19 @@
 
 import { get, hasRole, session, Unreachable } from "./lib/api.js";
 import { h, mount, redraw } from "./lib/dom.js";
+import { draft } from "./lib/draft.js";
 import { overlays, report } from "./lib/overlays.js";
 import { link, opening, route } from "./lib/route.js";
 import { when, zone } from "./lib/time.js";
 import { button, choice } from "./lib/widgets.js";
 import { agents } from "./pages/agents.js";
 import { alerts } from "./pages/alerts.js";
+import { assets } from "./pages/assets.js";
 import { calls } from "./pages/calls.js";
+import { changes } from "./pages/changes.js";
 import { connectors } from "./pages/connectors.js";
 import { conversations } from "./pages/conversations.js";
+import { editor } from "./pages/editor.js";
 import { flows } from "./pages/flows.js";
 import { inbox } from "./pages/inbox.js";
 import { rules } from "./pages/rules.js";
@@ -25,10 +29,13 @@ const PAGES = {
   agents: { open: agents },
   alerts: { open: alerts },
   connectors: { open: connectors },
+  assets: { open: assets },
+  editor: { open: editor, roles: ["editor"] },
+  changes: { open: changes, roles: ["editor", "publisher", "auditor"] },
   rules: { open: rules },
 };
 
-const status = { overview: {}, heardAt: null, isDown: false, refresh: () => Promise.all([check(), current.page.load()]) };
+const status = { overview: {}, heardAt: null, isDown: false, isOfATeam: () => Boolean(session.get().team), refresh: () => Promise.all([check(), current.page.load()]) };
 let current = {};
 
 const isSignedIn = () => session.get() && !session.get().expired;
@@ -100,7 +107,13 @@ async function repeat(work) {
   setTimeout(() => repeat(work), Math.min(10000, Math.max(EVERY_MS, 5 * (performance.now() - started))));
 }
 
+function undoKeys(event) {
+  const isOurs = (event.ctrlKey || event.metaKey) && event.key.toLowerCase() === "z" && document.querySelector(".draft");
+  if (isOurs && !event.target.matches("textarea, input:not([type=checkbox])")) event.preventDefault(), event.shiftKey ? draft.redo() : draft.undo();
+}
+
 await prepare();
+addEventListener("keydown", undoKeys);
 addEventListener("hashchange", navigate);
 addEventListener("unhandledrejection", (event) => report(event.reason));
 addEventListener("keydown", (event) => event.key === "Escape" && document.querySelector(".panel") && !document.querySelector("dialog") && (location.hash = opening("")));

@@ -21,6 +21,7 @@ from pillion.policy.connectors import ServerConfig
 from pillion.policy.operations import Subscribe
 from pillion.policy.served import PublishCapability, SubscribeCapability
 
+_RETURNS = "x-delivery-count"
 _PREFETCH = 32
 _OPTIONS = ("heartbeat", "timeout", "name", "auth")
 _TLS_FILES = ("cafile", "certfile", "keyfile")
@@ -99,12 +100,7 @@ class Amqp(Broker):
                         held.append(message)
                     else:
                         raise Refusal(Code.OVERLOADED, f"More than {MAX_WAITING} messages for others are in the queue.")
-                # A quorum queue counts each return, and drops a message at its limit. So those go back only for a
-                # reader.
-                is_counted = any("x-delivery-count" in each.headers for each in held)
-                if held and (not is_counted or (await queue.declare()).consumer_count):
-                    await held[-1].nack(multiple=True)
-                    held = []
+                held = await _give_back(held, queue) if held else []
                 await asyncio.sleep(max(rule.every, 4 * (time.monotonic() - started)))
         except (ChannelNotFoundEntity, ChannelAccessRefused):
             raise Unavailable("the queue does not exist, or is closed to Pillion") from None
@@ -138,6 +134,21 @@ class Amqp(Broker):
         finally:
             with suppress(Exception):
                 await channel.close()
+
+
+async def _give_back(held: list[AbstractIncomingMessage], queue: Any) -> list[AbstractIncomingMessage]:
+    """Returns others' messages to their queue, as far as that is safe, and lists those that stay held.
+
+    A quorum queue counts each return, and drops a message at its limit. So those go back only when the queue has
+    another reader, and at most twice. It also counts each message that is held here as a consumer.
+    """
+    if not any(_RETURNS in each.headers for each in held):
+        await held[-1].nack(multiple=True)
+        return []
+    if (await queue.declare()).consumer_count > len(held):
+        for message in (each for each in held if each.headers.get(_RETURNS) in (0, 1)):
+            await message.nack()
+    return [each for each in held if not each.processed]
 
 
 async def _channel(connection: Any) -> Any:

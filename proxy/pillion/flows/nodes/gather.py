@@ -8,8 +8,8 @@ from pydantic import Field, StrictBool
 
 from pillion.core.refusal import Code, Refusal
 from pillion.flows.node import Step
+from pillion.flows.nodes.calling import CallNode
 from pillion.flows.nodes.models import ModelNode, shown
-from pillion.flows.nodes.plain import CallNode
 from pillion.policy.flows import Flow
 from pillion.policy.policy import Policy
 from pillion.policy.schema import Duration, Name
@@ -22,6 +22,8 @@ _DUTY = (
 
 
 class Gather(ModelNode):
+    """Reads several sources at once, and has a model write one answer from them."""
+
     gives = ("answer", "sources", "failed", "skipped")
     sources: dict[Name, CallNode] = Field(min_length=1)
     source_timeout: Duration = 60

@@ -1,20 +1,21 @@
-"""What the nodes that ask a model share, and the plainest of them."""
+"""What the nodes that ask a model share."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import Field
 
 from pillion.core.refusal import Code, Refusal
+from pillion.flows.formulas import items_in
 from pillion.flows.node import Node, Step
-from pillion.flows.templates import as_text
+from pillion.flows.templates import HOLE, as_text
 from pillion.listeners.served.catalogue import Tool
 from pillion.policy.arguments import plain
 from pillion.policy.flows import Flow
 from pillion.policy.policy import Policy
-from pillion.policy.schema import Count, Name
+from pillion.policy.schema import Count, Name, matching
 from pillion.protocols.models.metering import tokens_in
 from pillion.protocols.models.openai import reply_in, was_cut_short
 from pillion.protocols.models.providers import reported_usage
@@ -26,6 +27,7 @@ MAX_SHOWN = 8000  # characters of one result
 _THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
 
 Message = dict[str, Any]
+T = TypeVar("T")
 
 
 class Choice(NamedTuple):
@@ -58,6 +60,18 @@ class Reply(NamedTuple):
     tokens: int
 
 
+class Unusable(Refusal):
+    """A model's reply is not what the node asked for."""
+
+    def __init__(self, detail: str, code: Code = Code.UPSTREAM_FAILED) -> None:
+        super().__init__(code, detail)
+
+
+def unfenced(reply: str) -> str:
+    """Takes what a model has put in a code block, or else its whole reply."""
+    return (fenced[1] if (fenced := re.search(r"```\w*\n(.*?)```", reply, re.DOTALL)) else reply).strip()
+
+
 def shown(result: Any) -> str:
     return text if len(text := as_text(result)) <= MAX_SHOWN else f"{text[:MAX_SHOWN]}…[cut]"
 
@@ -68,6 +82,7 @@ class ModelNode(Node):
     prompt: str | None = None
     max_output: Count | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    history: Annotated[str, matching(HOLE.pattern, 'one hole, like "{{ nodes.earlier }}"')] | None = None
 
     def faults(self, flow: Flow, policy: Policy) -> Iterator[str]:
         if not (name := self.model or flow.model):
@@ -80,7 +95,20 @@ class ModelNode(Node):
 
     def opening(self, step: Step, duty: str = "", before: str = "") -> list[Message]:
         system = f"{as_text(step.render(self.system))}\n{duty}\nToday is {step.calls.journal.today}.".strip()
-        return [{"role": "system", "content": system}, {"role": "user", "content": before + self.task(step)}]
+        earlier = [
+            {"role": role, "content": as_text(dig(turn, key))}
+            for turn in (items_in(step.render(self.history)) if self.history else ())
+            for role, key in (("user", "question"), ("assistant", "answer"))
+        ]
+        return [{"role": "system", "content": system}, *earlier, {"role": "user", "content": before + self.task(step)}]
+
+    async def ask_for(self, step: Step, messages: list[Message], read: Callable[[str], Awaitable[T]]) -> T:
+        """Asks for a reply that `read` accepts. A model whose first one is `Unusable` is told why, and tries again."""
+        try:
+            return await read(text := (await self.ask(step, messages)).text)
+        except Unusable as fault:
+            advice = {"role": "user", "content": f"{fault.detail} Reply again, with only what was asked for."}
+            return await read((await self.ask(step, [*messages, {"role": "assistant", "content": text}, advice])).text)
 
     async def ask(self, step: Step, messages: list[Message], tools: Sequence[Tool] = (), **more: Any) -> Reply:
         offered = _by_safe_name(tools)
@@ -118,8 +146,3 @@ def _choice(number: int, called: Any, offered: Mapping[str, Tool]) -> Choice:
     return Choice(
         as_text(dig(called, "id")) or f"call_{number}", name, capability, as_text(dig(called, "function", "arguments"))
     )
-
-
-class Chat(ModelNode):
-    async def run(self, step: Step) -> str:
-        return (await self.ask(step, self.opening(step))).text

@@ -30,6 +30,8 @@ class ToolChoiceNode(ModelNode):
 
 
 class ToolCall(ToolChoiceNode):
+    """Has a model choose one tool and its arguments, and calls it."""
+
     branches = ("func_call_success", "func_no_match")
     gives = ("tool", "arguments", "result", "answer")
 
@@ -53,6 +55,8 @@ class ToolCall(ToolChoiceNode):
 
 
 class React(ToolChoiceNode):
+    """Lets a model call tools until it has an answer, within limits."""
+
     branches = ("answered", "limit")
     gives = ("answer", "stopped", "calls")
     max_steps: Count = 8

@@ -107,13 +107,15 @@ class PostgresListener:
             inbox.limit = self._current().policy.config.max_body
             writer.write(message(b"R", bytes(4)) + b"".join(message(b"S", *each) for each in database.settings.items()))
             writer.write(message(b"K", key) + message(b"Z", b"I"))
-            await Session(inbox, writer, Statements(self._current, caller, rule, database), database).serve()
+            await Session(
+                inbox, writer, Statements(lambda: self._current().for_caller(caller), caller, rule, database), database
+            ).serve()
         finally:
             if opened := self._by_key.pop(key, None):
                 opened.close()
 
     async def _log_in(self, caller: Credentials, name: str, key: bytes) -> tuple[SqlCapability, PostgresSession]:
-        pipeline, opened = self._current(), list[tuple[SqlCapability, PostgresSession]]()
+        pipeline, opened = self._current().for_caller(caller), list[tuple[SqlCapability, PostgresSession]]()
         call = Call(operation=ServedCall.of(name[:128], {}), caller=caller)
         call.audit.notes["login"] = True
 

@@ -34,6 +34,7 @@ class InvokeResult:
     on_delivered: Callable[[], None] | None
     is_receipt: bool
     task_id: str | None
+    wrote_nothing: bool
 
     def as_tool_result(self) -> dict[str, Any]:
         result = self._as_tool_result()
@@ -84,7 +85,16 @@ async def outcome_of(reply: Result, pipeline: Pipeline) -> InvokeResult:
     names = (*_PASSED_BACK, *(("location", "preference-applied") if is_receipt else ()))
     headers = {name: reply.headers[name] for name in names if name in reply.headers}
     is_tool_result = isinstance(reply, McpResponse) and reply.status < 300
-    return InvokeResult(reply.status, result, headers, is_tool_result, reply.on_delivered, is_receipt, reply.task_id)
+    return InvokeResult(
+        reply.status,
+        result,
+        headers,
+        is_tool_result,
+        reply.on_delivered,
+        is_receipt,
+        reply.task_id,
+        reply.wrote_nothing,
+    )
 
 
 async def _without_omitted(pipeline: Pipeline, call: Call, name: str, payload: dict[str, Any]) -> dict[str, Any]:

@@ -31,7 +31,7 @@ async def outcome_for(call: Permitted, task: Task, ledger: Ledger, *, is_repeat:
     if task.state is State.RUNNING:
         task = await ledger.until_ended(task, or_paused=True)
     if task.waits_for and await ledger.is_paused(task):
-        raise messages.paused(task.waits_for)
+        raise messages.paused(task.waits_for, task.id)
     if task.state is State.PENDING:
         raise Refusal(Code.OVERLOADED, "This write waits its turn. Make the same call later.", task_id=task.id)
     return await stored_result(call, task, ledger, is_repeat=is_repeat)

@@ -1,10 +1,13 @@
 import { get, hasRole, post, resource } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { draft } from "../lib/draft.js";
 import { inMemory, pagedList } from "../lib/list.js";
 import { announce } from "../lib/overlays.js";
 import { link, opening, route } from "../lib/route.js";
 import { when } from "../lib/time.js";
-import { a, choice, decisive, facts, field, filters, loaded, panel, part, row, split, tag } from "../lib/widgets.js";
+import { a, button, choice, decisive, facts, field, filters, loaded, panel, part, row, split, tag } from "../lib/widgets.js";
+import { draftBar, newAgent } from "./drafting.js";
+import { toolTrial } from "./trial.js";
 
 const LEVELS = { throttle: "throttle", read_only: "read only", block: "block" };
 const SPANS = { "1h": "for an hour", "15m": "for 15 minutes", "1d": "for a day", "30d": "for 30 days" };
@@ -13,7 +16,7 @@ const standing = ({ degraded, mode }) => (degraded ? tag(LEVELS[degraded.to], "b
 export const grant = (rule) => (rule.held ? tag("write, held", "warn") : tag(rule.effect, rule.effect === "read" ? "good" : "bad"));
 const COLUMNS = [
   ["Agent", (agent) => h("strong", {}, agent.name), "name"],
-  ["Capabilities", (agent) => [h("div", {}, agent.capabilities.join(", ") || "none"), h("small", {}, `Roles: ${agent.roles.join(", ")}`)], "main"],
+  ["Capabilities", (agent) => [h("div", {}, agent.capabilities.join(", ") || "none"), h("small", {}, agent.team && `Team ${agent.team} · `, `Roles: ${agent.roles.join(", ")}`)], "main"],
   ["Standing", standing, "short"],
 ];
 
@@ -26,7 +29,7 @@ async function agentNamed(name) {
 
 export function agents(status) {
   const list = pagedList({ fetch: inMemory("agents", () => get("agents")), name: "agents", noun: "agent", key: (agent) => agent.name, order: () => "", live: true, empty: "No agent fits." });
-  const open = resource(agentNamed);
+  const [open, trial] = [resource(agentNamed), hasRole("editor") && toolTrial()];
 
   function controls({ name, degraded }) {
     async function act(action, body) {
@@ -42,16 +45,21 @@ export function agents(status) {
 
   function details(agent) {
     const { degraded, name } = agent;
-    const held = (each, rule = agent.rules[each]) => rule && [each, [grant(rule), " ", rule.mode === "monitor" && tag("monitor", "warn"), h("small", {}, rule.calls)]];
+    const held = (each, rule = agent.rules[`${agent.team}::${each}`] ?? agent.rules[each]) => rule && [each, [grant(rule), " ", rule.mode === "monitor" && tag("monitor", "warn"), h("small", {}, rule.calls)]];
     return [
       facts([["Roles", agent.roles.join(", ")], ["Standing", degraded ? `${LEVELS[degraded.to]} until ${when(degraded.until)}, by ${degraded.by}` : "not degraded"], ["Audit", hasRole("auditor") && a(link("calls", "", { agent: name }), "Its calls")]]),
       hasRole("responder", "approver") && controls(agent),
       part("What it may do", facts(agent.capabilities.map((each) => held(each)).filter(Boolean))),
+      trial && trial.view(),
     ];
   }
 
   return {
-    load: () => Promise.all([list.load(route().query), route().id && open.load(route().id)]),
-    view: () => split([filters({ q: "An agent, a role or a capability" }), list.view(COLUMNS, (agent) => opening(agent.name))], route().id && panel([route().id, " ", open.data && standing(open.data)], loaded(open, details))),
+    load: ({ id, query } = route()) => Promise.all([list.load(query), id && open.load(id), trial && draft.load(), trial && id && trial.load(id)]),
+    view() {
+      const search = filters({ q: "An agent, a role or a capability" }, trial && button("New agent", newAgent, { disabled: !draft.isLoaded() }));
+      const detail = route().id && panel([route().id, " ", open.data && standing(open.data)], loaded(open, details));
+      return [trial && draftBar(status), split([search, list.view(COLUMNS, (agent) => opening(agent.name))], detail)];
+    },
   };
 }

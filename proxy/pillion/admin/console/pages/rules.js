@@ -1,9 +1,9 @@
 import { get, resource } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { inMemory, pagedList } from "../lib/list.js";
+import { inMemory, pagedList, table } from "../lib/list.js";
 import { opening, route } from "../lib/route.js";
 import { when } from "../lib/time.js";
-import { block, card, code, facts, filters, loaded, notice, panel, part, split } from "../lib/widgets.js";
+import { block, card, code, facts, filters, loaded, notice, panel, part, split, tag } from "../lib/widgets.js";
 import { grant } from "./agents.js";
 
 const COLUMNS = [
@@ -32,14 +32,23 @@ function summary(rules) {
   );
 }
 
+function fleet({ versions, sidecars }) {
+  const [newest] = versions;
+  const standing = (each) => (each.error ? tag("edit refused", "bad") : each.number === (newest?.number ?? 0) ? tag("current", "good") : tag("behind", "warn"));
+  const runs = (each) => [h("div", {}, each.number ? `Version ${each.number} ` : "Its last good rules ", code(each.version)), h("small", {}, each.error ?? `Last heard ${when(each.seen)}`)];
+  const history = versions.map((each) => [`Version ${each.number}`, [code(each.version), ` ${when(each.time)} `, each.author, each.note && `: ${each.note}`]]);
+  const columns = [["Sidecar", (each) => h("strong", {}, each.instance), "name"], ["Runs", runs, "main"], ["Standing", standing, "short"]];
+  return card("The fleet", table(columns, sidecars), newest ? h("details", {}, h("summary", {}, `The newest version is ${newest.number}`), facts(history)) : notice("warn", "No rules have been pushed yet."));
+}
+
 export function rules() {
   const list = pagedList({ fetch: inMemory("capabilities", inForce), name: "capabilities", noun: "rule", key: (rule) => rule.name, order: () => "", live: true, empty: "No capability fits." });
-  const open = resource(ruleNamed);
+  const [open, store] = [resource(ruleNamed), resource(() => get("authoring/store"))];
   return {
-    load: () => Promise.all([list.load(route().query), route().id && open.load(route().id)]),
+    load: () => Promise.all([list.load(route().query).then(() => list.data?.rule_store === "postgres" && store.load()), route().id && open.load(route().id)]),
     view() {
       const detail = route().id && panel(route().id, loaded(open, (rule) => [h("p", {}, rule.description), part(rule.rule, block(rule.text))]));
-      return split([list.data && summary(list.data), filters({ q: "A name, a URL or a role" }), list.view(COLUMNS, (rule) => opening(rule.name))], detail);
+      return split([list.data && summary(list.data), list.data?.rule_store === "postgres" && loaded(store, fleet), filters({ q: "A name, a URL or a role" }), list.view(COLUMNS, (rule) => opening(rule.name))], detail);
     },
   };
 }

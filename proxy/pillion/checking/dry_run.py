@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pillion.checking.written_calls import operation_of
 from pillion.conversations.state import Change, Conversation
-from pillion.core.call import Call
+from pillion.core.call import Call, CallOptions
 from pillion.core.caller import Credentials, EndUser, Principal
 from pillion.core.operation import Operation
 from pillion.core.refusal import Code, Refusal
@@ -24,7 +25,6 @@ from pillion.policy.policy import Policy
 from pillion.policy.problems import Problem
 from pillion.policy.rule_tests import RuleTest
 from pillion.policy.rules import Agent
-from pillion.runtime.written_calls import operation_of
 from pillion.stages.context import ContextLoader
 from pillion.stages.conversation import ConversationUpdate, StoredResultLabels
 from pillion.stages.deciding import Deciding
@@ -68,6 +68,7 @@ class Simulation:
     facts: dict[str, Any] = field(default_factory=dict)
     conversation: Conversation = field(default_factory=Conversation)
     key: DataKey = field(default_factory=DataKey.ephemeral)
+    through: Sequence[str] = ()  # the flows that its calls are steps of
 
     def assume(self, labels: Iterable[str] = (), said: Sequence[str] = ()) -> None:
         self._add(Change(labels=dict.fromkeys(labels, ""), words=said))
@@ -80,7 +81,11 @@ class Simulation:
         run = DryRun([("identity", f"{self.agent.name}, with the roles {', '.join(self.agent.roles)}")])
         try:
             principal = self._principal(Headers(headers))
-            call = Call(operation=operation_of(self.policy, words, data, headers), caller=principal)
+            call = Call(
+                operation=operation_of(self.policy, words, data, headers),
+                caller=principal,
+                options=CallOptions(through=self.through),
+            )
         except Unreadable as error:
             run.refusal = Refusal(Code.BAD_REQUEST, f"This request cannot be read: {error}.")
             return run

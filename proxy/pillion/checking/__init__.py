@@ -1,0 +1,1 @@
+"""Judges calls without sending them, for rule tests, `explain` and `replay`."""
