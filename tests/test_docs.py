@@ -38,7 +38,7 @@ def test_a_pages_snippets_load(page, tmp_path):
     connectors = connectors_in(*(each for each in PAGES if each.name != "extending.md"), page)
     files = {"config": {"version": 1, "connectors": connectors}, "rules": {"version": 1}}
     for index, snippet in enumerate(snippets(page)):
-        if "hosts" in snippet:
+        if snippet.keys() & {"hosts", "teams"}:
             VALIDATORS["ceiling"].validate(snippet)
             continue
         if snippet.keys() <= KEYS:

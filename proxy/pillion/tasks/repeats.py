@@ -38,7 +38,8 @@ def decide(earlier: Task, retry: Retry | None, *, same_key: bool, wrote_since: b
     if not earlier.has_ended:
         return Repeat.WAIT
     succeeded = earlier.state is State.SUCCEEDED
-    undelivered = (succeeded or earlier.reason is Reason.ANSWERED) and not earlier.given
+    was_refused_after_a_pause = earlier.reason is Reason.REFUSED and bool(earlier.waits_for)
+    undelivered = (succeeded or earlier.reason is Reason.ANSWERED or was_refused_after_a_pause) and not earlier.given
     if retry is None:  # a held write still has to hand over its outcome, once
         if earlier.reason is Reason.REJECTED and not earlier.given:
             return Repeat.REJECTED

@@ -43,6 +43,8 @@ async def stored_result(call: Permitted, task: Task, ledger: Ledger, *, is_repea
         ledger.mark_delivered(task)
         raise messages.refusal_for(Repeat.REJECTED, task)
     if task.error and task.reason is not Reason.RESOLVED:
+        if task.reason is Reason.REFUSED and task.waits_for:
+            ledger.mark_delivered(task)
         raise unpack_refusal(task.error, task.id)
     if task.state is State.CANCELED:
         raise Refusal(Code.APPROVAL_REJECTED, f"This write was {task.reason}, and was not sent.", task_id=task.id)
