@@ -65,7 +65,7 @@ tests/node/node_modules: tests/node/package-lock.json
 .tools:
 	if command -v micromamba >/dev/null; then \
 		micromamba create -qy -p $(CURDIR)/$@ -c conda-forge kubernetes-helm kustomize docker-compose \
-		postgresql pgvector llama.cpp; fi
+		postgresql pgvector llama.cpp grpcurl seaweedfs kubernetes-server kubernetes-client etcd; fi
 
 # Apart, since schemathesis holds one of Pillion's own dependencies to an older version.
 $(FUZZERS)/bin/schemathesis: | $(BIN)/uv

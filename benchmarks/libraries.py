@@ -38,7 +38,7 @@ async def microseconds(work):
 
 
 async def compare(bench):
-    forwarder, url = Forwarder(ssl.create_default_context(), ()), Url.parse(f"{bench.plain}/orders/7")
+    forwarder, url = Forwarder(ssl.create_default_context, ()), Url.parse(f"{bench.plain}/orders/7")
     request, reach, timeout = (
         HttpRequest(method="GET", url=url, headers=Headers()),
         AddressScope.of(url.host),

@@ -4,8 +4,9 @@ audit → identify → match → the capability's chain of `STAGES`, one of whic
 """
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from pillion.alerts.notifications import Notifications
 from pillion.audit.ids import stored_form
@@ -14,6 +15,8 @@ from pillion.connectors.hub import Hub
 from pillion.conversations.state import Change
 from pillion.core.call import AuditDraft, Call
 from pillion.core.caller import Credentials, Principal
+from pillion.core.errors import unreadable_as
+from pillion.core.operation import Effect
 from pillion.core.refusal import Code, Refusal
 from pillion.core.result import Result
 from pillion.guards.allowlist import permit
@@ -22,6 +25,7 @@ from pillion.guards.arguments import ArgumentsGuard
 from pillion.guards.callbacks import callback_of
 from pillion.guards.conditions import ConditionGuard
 from pillion.guards.destinations import DestinationGuard
+from pillion.guards.git import GitGuard
 from pillion.guards.graphql import GraphQlGuard
 from pillion.guards.guard import Guard, GuardContext
 from pillion.guards.masking import RequestMask
@@ -33,11 +37,15 @@ from pillion.guards.sql import SqlGuard
 from pillion.guards.visibility import VisibilityGuard
 from pillion.guards.write_back import WriteBackGuard
 from pillion.identity.identities import Identities
+from pillion.policy.alerts import Level
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
+from pillion.policy.proxied import ProxiedCapability
 from pillion.policy.rules import Agent
 from pillion.policy.secrets import Secrets
 from pillion.protocols.facts import read_of
+from pillion.protocols.http.aws import AwsRequest
+from pillion.protocols.http.request import HttpRequest
 from pillion.protocols.models.api import as_model_call
 from pillion.rule_watch import RuleWatch
 from pillion.stages.alarms import Alarms
@@ -73,8 +81,11 @@ from pillion.tasks.task import Task
 from pillion.wire.headers import bearer_token, edited
 from pillion.wire.values import replace
 
+C = TypeVar("C", bound=Call)
+
 GUARDS: tuple[type[Guard], ...] = (
     OverrideGuard,
+    GitGuard,
     VisibilityGuard,
     GraphQlGuard,
     ArgumentsGuard,
@@ -122,8 +133,12 @@ def guards_for(context: GuardContext, *, is_for_a_fact: bool = False) -> list[Gu
 
 
 def recognised(call: Permitted) -> Permitted:
-    """Marks a call to a model as one, which only its capability can settle."""
-    operation = as_model_call(call.operation, is_known_to_be_one=call.capability.is_for_a_model)
+    """Marks a call to a model or to AWS as one, which only its capability can settle."""
+    rule, operation = call.capability, call.operation
+    if isinstance(rule, ProxiedCapability) and rule.aws:
+        with unreadable_as(Code.NOT_ALLOWED, "Nothing was sent"):
+            operation = AwsRequest.of(operation, may_copy=rule.aws.may_copy)
+    operation = as_model_call(operation, is_known_to_be_one=rule.is_for_a_model)
     return call if operation is call.operation else replace(call, operation=operation, original=operation)
 
 
@@ -211,6 +226,36 @@ class Pipeline:
             raise refusal
 
         return self.serve(call, refuse)
+
+    def preview(self, call: Call) -> Permitted | None:
+        """Finds the rule that would judge a call, for a listener that needs it to read the call. It records nothing."""
+        with suppress(Refusal):
+            agent, principal = self.identities.identify(call.caller)
+            verdict = permit(self.policy, call, agent, principal)
+            if isinstance(verdict, Permitted) and not self.degradations.is_at_least(agent.name, Level.BLOCK):
+                return verdict
+        return None
+
+    def refuse_unless_allowed(self, call: Call) -> Awaitable[Result]:
+        """Audits and raises the refusal of a call that `preview` has found no rule for. It never sends the call."""
+
+        async def refuse(agent: Agent, principal: Principal) -> Result:
+            self.match(call, agent, principal)
+            raise Refusal(Code.OVERLOADED, "The agent's standing has just changed. Make the same call again.")
+
+        return self.serve(call, refuse)
+
+    def upstream_of(self, call: Permitted) -> Callable[[HttpRequest], Awaitable[Result]]:
+        """Returns a function that makes Pillion's own reads of a call's upstream, with the rule's credentials."""
+        context = GuardContext(call.capability, self.policy, self.ledger.key)
+        send = RuleCredentials(context, partial(self.hub.send, policy=self.policy), self.secrets)
+
+        async def read(request: HttpRequest) -> Result:
+            if self.policy.matcher.denial(request.method, request.url):
+                raise Refusal(Code.NOT_ALLOWED, "A deny rule forbids this URL.")
+            return await send(self._without_own_token(replace(call, operation=request, effect=Effect.READ)))
+
+        return read
 
     def match(self, call: Call, agent: Agent, principal: Principal) -> Permitted:
         """Finds the call's capability, or raises the allowlist's refusal."""
@@ -310,7 +355,7 @@ class Pipeline:
             self.degradations.admit(call, agent.name)
         return agent, principal
 
-    def _without_own_token(self, call: Call) -> Call:
+    def _without_own_token(self, call: C) -> C:
         headers = call.operation.headers
         for token in map(bearer_token, headers.getall("authorization", ())):
             if token and self.identities.is_pillions(token):

@@ -117,7 +117,7 @@ def behind(sidecar, raw):
 @pytest.fixture
 def send(sidecar):
     """The forwarder alone, where a test must set the reader's pace, or cancel at an exact step."""
-    forwarder = Forwarder(upstream_trust(sidecar.folder / "upstream-ca.pem"), ())
+    forwarder = Forwarder(lambda: upstream_trust(sidecar.folder / "upstream-ca.pem"), ())
 
     def send(url, method="GET", body=b""):
         call = HttpRequest(method=method, url=Url.parse(url), headers=Headers(), body=body)

@@ -1,6 +1,7 @@
 """Servers of a test's own, which it may stop and start again."""
 
 import asyncio
+import json
 import os
 import shutil
 import signal
@@ -11,9 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.needs import ROOT
+from tests.support.needs import ROOT, program
 from tests.support.sidecar import eventually, free_port, is_listening
 
+S3_KEYS = {"accessKey": "SIDECARKEY", "secretKey": "the-sidecars-own-secret"}
 _ELSEWHERE = ["/usr/lib/rabbitmq/bin", *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
 
 
@@ -80,6 +82,32 @@ class Server:
     def _redis(self):
         command = [_program("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
         return f"redis://127.0.0.1:{self.port}", command
+
+    def _s3(self):
+        identity = {"name": "sidecar", "credentials": [S3_KEYS], "actions": ["Admin", "Read", "Write", "List"]}
+        (self._folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        self._options.pop("user", None)
+        self._options["env"] = {"HOME": str(self._folder)}
+        ports = [
+            f"-{each}.port{kind}={free_port()}" for each in ("master", "volume", "filer") for kind in ("", ".grpc")
+        ]
+        ports += [f"-s3.port={self.port}", f"-s3.port.grpc={free_port()}"]
+        options = [
+            "-ip=127.0.0.1",
+            "-ip.bind=127.0.0.1",
+            "-dir=.",
+            "-s3",
+            "-s3.config=s3.json",
+            "-master.volumeSizeLimitMB=64",
+        ]
+        return f"http://127.0.0.1:{self.port}", [
+            program("weed"),
+            "server",
+            *ports,
+            *options,
+            "-master.raftHashicorp",
+            "-volume.max=100",
+        ]
 
     def _amqp(self):
         settings = {"NODE_PORT": self.port, "DIST_PORT": free_port(), "NODENAME": f"test{self.port}@localhost"}

@@ -100,7 +100,9 @@ async def upstream_server(authority=None, host="127.0.0.1", port=0):
     upstream = Upstream(f"{'https' if authority else 'http'}://{name}:{listener.getsockname()[1]}")
     runner = web.ServerRunner(web.Server(upstream.handle, auto_decompress=False), shutdown_timeout=0.05)
     await runner.setup()
-    await web.SockSite(runner, listener, ssl_context=authority and authority.context_for("localhost")).start()
+    if context := authority and authority.context_for("localhost"):
+        context.set_alpn_protocols(["http/1.1"])
+    await web.SockSite(runner, listener, ssl_context=context).start()
     try:
         yield upstream
     finally:

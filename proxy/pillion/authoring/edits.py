@@ -39,7 +39,7 @@ class Entry(NamedTuple):
 
 
 def entries_in(files: Sequence[File]) -> dict[tuple[str, str], Entry]:
-    entries = {}
+    entries: dict[tuple[str, str], Entry] = {}
     for file in files:
         data = read_yaml(*file).data
         for section in get_args(Section):

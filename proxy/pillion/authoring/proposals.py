@@ -56,4 +56,4 @@ class Proposals:
 
 
 def _proposal(row: Any) -> Proposal:
-    return Proposal(**dict(row) | {"edits": [Edit(**each) for each in json.loads(row["edits"])]})
+    return Proposal(*row)._replace(edits=[Edit(**each) for each in json.loads(row["edits"])])

@@ -123,7 +123,7 @@ class Publishing:
             raise Denied(404, "not_found", "There is no such proposal.")
         return proposal
 
-    def _audit(self, operator: Operator, action: str, proposal: Proposal, **notes: object) -> Awaitable[None]:
+    def _audit(self, operator: Operator, action: str, proposal: Proposal, **notes: Any) -> Awaitable[None]:
         entries = [f"{each.section}.{each.name}" for each in proposal.edits]
         return self._desk.audit(
             operator, action, proposal.note, proposal=proposal.id, team=proposal.team, entries=entries, **notes

@@ -13,7 +13,7 @@ from pillion.loading.loader import load
 from pillion.policy.policy import Policy
 from pillion.policy.rules import Agent, token_digest
 from pillion.policy.secrets import MissingSecret
-from pillion.runtime.environment import agent_environment, postgres_environment
+from pillion.runtime.environment import AWS_CREDENTIALS, AWS_STAND_INS, agent_environment, postgres_environment
 
 _WITHHELD = "held-by-pillion"  # not unset, since an SDK may refuse to start without its key
 
@@ -57,6 +57,8 @@ def execute(
     secret_names = {secret.env for holder, secret in policy.secrets() if holder is not chosen}
     secret_names.add("PILLION_TOKEN")
     inherited = {name: _WITHHELD if name in secret_names else value for name, value in os.environ.items()}
+    if _signs_for_aws(policy):
+        inherited = {name: value for name, value in inherited.items() if name not in AWS_CREDENTIALS}
     try:
         os.execvpe(command[0], command, inherited | variables)
     except OSError as error:
@@ -76,7 +78,12 @@ def _variables(policy: Policy, agent: Agent, ids: Assertions) -> dict[str, str]:
     proxy = agent_environment(
         config.listen, config.tls.bundle, agent.name, token, tls=bool(config.tls.listener), ids=ids
     )
+    proxy |= AWS_STAND_INS if _signs_for_aws(policy) else {}
     return proxy | (postgres_environment(config.postgres.listen, agent.name, token, ids) if config.postgres else {})
+
+
+def _signs_for_aws(policy: Policy) -> bool:
+    return any(rule.aws for each in policy.with_teams for rule in each.proxied)
 
 
 def _token(policy: Policy, agent: Agent) -> str | None:

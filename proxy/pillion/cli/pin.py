@@ -10,6 +10,7 @@ from pillion.cli.options import config_option, of_team, team_option
 from pillion.connectors.dialer import upstream_trust
 from pillion.connectors.forwarder import Forwarder
 from pillion.connectors.kinds import ConnectorContext, make_connector
+from pillion.connectors.mcp.confinement import Confinement
 from pillion.loading.loader import current_secrets, load
 from pillion.policy.connectors import McpConfig
 from pillion.policy.policy import Policy
@@ -47,7 +48,10 @@ async def _tools(policy: Policy, rule: McpToolCapability | McpCapability, sse: b
     trust = partial(upstream_trust, policy.config.tls.upstream_ca)
     try:
         connector = make_connector(
-            config, ConnectorContext(rule.name, current_secrets(policy), Forwarder(trust(), ()), trust)
+            config,
+            ConnectorContext(
+                rule.name, current_secrets(policy), Forwarder(trust, ()), trust, {}, Confinement.of(policy, {})
+            ),
         )
     except ValueError as error:
         raise click.ClickException(f"the connector {error}") from None

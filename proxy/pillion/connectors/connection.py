@@ -21,6 +21,9 @@ class Broken(Exception):
 
 
 class Connection(asyncio.Protocol):
+    was_not_processed = False  # HTTP/1.1 has no way to say so
+    trailers = None
+
     def __init__(self, link: UpstreamSocket) -> None:
         self.link = link
         self.is_open = not (link.reader.at_eof() or link.writer.is_closing())

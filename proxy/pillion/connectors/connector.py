@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from pillion.core.caller import EndUser
 from pillion.core.refusal import Code, Refusal
 from pillion.sql.terms import lacking
 
@@ -61,6 +62,7 @@ class Invocation:
     owner: str = ""  # of the upstream connections that it may use
     task_id: str | None = None
     user_attributes: Mapping[str, Any] = field(default_factory=dict)
+    end_user: EndUser | None = field(default=None, repr=False)
     notes: dict[str, object] = field(default_factory=dict)  # for its audit record
 
     def rule_as(self, kind: type[C]) -> C:

@@ -29,13 +29,14 @@ class CredentialInjector:
         twins = [name.replace("-", "_") for name in self._headers]  # CGI reads both spellings as one header
         headers = accepting_only_readable(edited(operation.headers, drop=twins, put=self._headers))
         result = await send(operation.with_headers(headers).for_scrubbing(self._scrubber))
-        return await _scrubbed(result, self._scrubber, max_body, retry_advice(effect, result.status))
+        return await scrubbed_result(result, self._scrubber, max_body, retry_advice(effect, result.status))
 
 
-async def _scrubbed(response: Result, scrubber: Scrubber, limit: int, retry_advice: str) -> Result:
-    response = replace(
-        response, headers=Headers((name, scrubber.text(value)) for name, value in response.headers.items())
-    )
+async def scrubbed_result(response: Result, scrubber: Scrubber, limit: int, retry_advice: str) -> Result:
+    def scrubbed(headers: Headers) -> Headers:
+        return Headers((name, scrubber.text(value)) for name, value in headers.items())
+
+    response = replace(response, headers=scrubbed(response.headers)).with_trailers(scrubbed)
     is_encoded = "content-encoding" in response.headers
     if isinstance(body := response.body, Stream):
         if response.status == 101:

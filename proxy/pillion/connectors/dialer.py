@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from pillion.core.refusal import Code, Refusal
 from pillion.policy.addresses import AddressScope, literal_address, reason_to_refuse
 from pillion.policy.listen import Listen
 from pillion.storage.files import StoreError
+from pillion.storage.tls import offering_http2
 from pillion.wire.url import Url
 
 _NAMES_KEPT_FOR = 10
@@ -46,13 +47,21 @@ class _Unreachable(Exception):
 
 
 class Dialer:
-    def __init__(self, trust: ssl.SSLContext, own: tuple[Listen, ...]) -> None:
+    def __init__(self, trust: Callable[[], ssl.SSLContext], own: tuple[Listen, ...]) -> None:
         self.egress = Egress()
-        self._trust, self._own = trust, own
+        self._trust, self._own = trust(), own
+        self._trust_with_http2 = cache(lambda: offering_http2(trust()))
         self._names: dict[tuple[str, int], tuple[float, asyncio.Future[Any]]] = {}
 
     async def dial(
-        self, url: Url, reach: AddressScope, within: float, failures: Failures, *, raw: bool = False
+        self,
+        url: Url,
+        reach: AddressScope,
+        within: float,
+        failures: Failures,
+        *,
+        raw: bool = False,
+        http2: bool = False,
     ) -> UpstreamSocket:
         """Opens a connection to the URL's origin; or for plain HTTP, to the company's proxy if there is one.
 
@@ -60,7 +69,7 @@ class Dialer:
         """
         try:
             async with asyncio.timeout(within):
-                return await self._dial(url, reach, raw)
+                return await self._dial(url, reach, raw, http2)
         except TimeoutError:
             raise failures.slow_to_connect(within) from None
         except ssl.SSLCertVerificationError as error:
@@ -73,7 +82,7 @@ class Dialer:
             cause = "the TLS handshake failed"
         raise failures.unreachable(cause)
 
-    async def _dial(self, url: Url, reach: AddressScope, raw: bool) -> UpstreamSocket:
+    async def _dial(self, url: Url, reach: AddressScope, raw: bool, http2: bool) -> UpstreamSocket:
         if proxy := self.egress.proxy_for(url):
             with suppress(socket.gaierror):  # the proxy resolves the name again, and may know more
                 await self._allowed(url.host, url.port, reach, all_or_none=True)
@@ -81,10 +90,11 @@ class Dialer:
         else:
             link = await self._open(url.host, url.port, reach)
         try:
-            if proxy and url.scheme == "https":
+            if proxy and (url.scheme == "https" or http2):
                 await _ask_for_a_tunnel(link, url, proxy)
             if url.scheme == "https" and not raw:
-                await _secure(link, self.egress.identity_for(url) or self._trust, url.host)
+                identity = self.egress.identity_for(url, http2=http2)
+                await _secure(link, identity or (self._trust_with_http2() if http2 else self._trust), url.host)
         except BaseException:
             link.tcp.abort()
             raise
@@ -160,6 +170,7 @@ async def _ask_for_a_tunnel(link: UpstreamSocket, url: Url, proxy: Proxy) -> Non
 def upstream_trust(more_roots: Path | None) -> ssl.SSLContext:
     context = ssl.create_default_context()
     context.set_alpn_protocols(["http/1.1"])
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13's default refuses in-house CAs that curl accepts
     try:
         if more_roots:
             context.load_verify_locations(more_roots)

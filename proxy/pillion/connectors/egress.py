@@ -14,7 +14,7 @@ from pillion.policy.config import Config
 from pillion.policy.patterns import is_within
 from pillion.policy.problems import InvalidFiles, Place, Problem
 from pillion.policy.secrets import Secrets, secret_of
-from pillion.storage.tls import load_pair
+from pillion.storage.tls import load_pair, offering_http2
 from pillion.wire.errors import Unreadable
 from pillion.wire.url import Url
 
@@ -38,7 +38,7 @@ class Proxy:
 class Egress:
     proxy: Proxy | None = None
     no_proxy: Sequence[str] = ()
-    identities: Sequence[tuple[tuple[str, int | None], ssl.SSLContext]] = ()
+    identities: Sequence[tuple[tuple[str, int | None], ssl.SSLContext, ssl.SSLContext]] = ()  # the second offers HTTP/2
 
     @classmethod
     def of(cls, config: Config, secrets: Secrets, trust: Callable[[], ssl.SSLContext], place: Place) -> "Egress":
@@ -46,7 +46,8 @@ class Egress:
         for each in config.client_certs if secrets else ():
             try:
                 pem = "\n".join(secrets.get(secret, "") for secret in each.secrets())
-                identities.append((each.host, load_pair(trust(), pem.encode())))
+                plain, other = (load_pair(trust(), pem.encode()) for _ in range(2))
+                identities.append((each.host, plain, offering_http2(other)))
             except ssl.SSLError:
                 raise InvalidFiles(
                     Problem(place, f"{each.key_file} is not the key of a certificate in {each.cert}")
@@ -62,8 +63,8 @@ class Egress:
     def proxy_for(self, url: Url) -> Proxy | None:
         return None if self.proxy and any(_excepts(entry, url) for entry in self.no_proxy) else self.proxy
 
-    def identity_for(self, url: Url) -> ssl.SSLContext | None:
-        return next((context for host, context in self.identities if is_within(host, url.host, url.port)), None)
+    def identity_for(self, url: Url, *, http2: bool = False) -> ssl.SSLContext | None:
+        return next((both[http2] for host, *both in self.identities if is_within(host, url.host, url.port)), None)
 
 
 def _excepts(entry: str, url: Url) -> bool:

@@ -3,6 +3,8 @@
 import re
 import ssl
 import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from pillion.connectors.connection import Broken, Connection
 from pillion.connectors.dialer import Dialer
@@ -22,6 +24,9 @@ from pillion.wire.stream import Chunks, Stream
 from pillion.wire.url import Url
 from pillion.wire.values import replace
 
+if TYPE_CHECKING:
+    from pillion.connectors.http2.client import ClientSession, Http2Exchange
+
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _READ_WHOLE_UP_TO = 256 * 1024
 _IDLE_FOR_GET = 15
@@ -32,10 +37,11 @@ _NOT_HTTP = "closed the connection, or sent a response that is not valid HTTP"
 
 
 class Forwarder:
-    def __init__(self, trust: ssl.SSLContext, own: tuple[Listen, ...]) -> None:
+    def __init__(self, trust: Callable[[], ssl.SSLContext], own: tuple[Listen, ...]) -> None:
         self.dialer = Dialer(trust, own)
         # By reach too, so that no call rides a connection that its own rule could not have opened. The freshest last.
         self._idle: dict[object, list[Connection]] = {}
+        self._sessions: dict[object, list[ClientSession]] = {}
 
     async def send(
         self,
@@ -52,20 +58,31 @@ class Forwarder:
         proxy, identity = egress.proxy_for(url), egress.identities and egress.identity_for(url)
         failures, (head, length) = Failures(url.authority, effect), _head(call, proxy)
         caller = owner, _signs_in(call)
-        route = reach.allowed, url.scheme, url.host, url.port, proxy, identity, caller
+        offers_http2 = call.is_http2 and not caller[1]
+        route = reach.allowed, url.scheme, url.host, url.port, proxy, identity, caller, offers_http2
         may_repeat = effect is Effect.READ and call.method in ("GET", "HEAD") and isinstance(call.body, bytes)
-        idle = self._take(route, _IDLE_FOR_GET if may_repeat else _IDLE_OTHERWISE) if pooled else None
-        connection = idle or await self._connect(url, reach, timeout, failures)
+        idle_for = _IDLE_FOR_GET if may_repeat else _IDLE_OTHERWISE
+        idle = self._take(route, idle_for) or (offers_http2 and self._join(route, idle_for)) if pooled else None
+        connection = idle or await (
+            self._negotiate(route, url, reach, timeout, failures)
+            if offers_http2
+            else self._connect(url, reach, timeout, failures)
+        )
         try:
-            await connection.ask(call.method, head, call.body, length, timeout.read)
+            if isinstance(connection, Connection):
+                await connection.ask(call.method, head, call.body, length, timeout.read)
+            else:
+                await connection.ask(call, length, timeout.read)
             return await self._reply(connection, route, call, timeout, failures)
         except BaseException as error:
             connection.close()
+            may_repeat = may_repeat or (connection.was_not_processed and isinstance(call.body, bytes))
             if not (idle and may_repeat and isinstance(error, Broken) and not connection.has_heard):
+                if connection.was_not_processed and isinstance(error, Broken):
+                    raise failures.unreachable("it takes no more requests on its connection") from None
                 raise _refusal(error, failures, timeout.read) from None
-        return await self.send(
-            call, effect, reach, timeout, owner, pooled=False
-        )  # it had been closed while it was idle
+        # It had been closed while it was idle.
+        return await self.send(call, effect, reach, timeout, owner, pooled=False)
 
     async def upgrade(self, call: WebSocketUpgrade, reach: AddressScope, timeout: Timeout, max_message: int) -> Result:
         """Sends a WebSocket handshake. Any response but 101 goes back to the agent."""
@@ -92,13 +109,43 @@ class Forwarder:
             connections[:] = [each for each in connections if each.is_open]
             if not connections:
                 del self._idle[route]
+        for route, sessions in list(self._sessions.items()):
+            for session in sessions:
+                if not session.streams and time.monotonic() - session.idle_since >= older_than:
+                    session.close()
+            sessions[:] = [each for each in sessions if each.is_open]
+            if not sessions:
+                del self._sessions[route]
+
+    def _join(self, route: object, idle_for: float) -> "Http2Exchange | None":
+        from pillion.connectors.http2.client import Http2Exchange
+
+        since = time.monotonic() - idle_for
+        usable = (each for each in self._sessions.get(route, ()) if each.streams or each.idle_since > since)
+        return next((Http2Exchange(each) for each in usable if each.has_a_free_stream), None)
+
+    async def _negotiate(
+        self, route: object, url: Url, reach: AddressScope, timeout: Timeout, failures: Failures
+    ) -> "Connection | Http2Exchange":
+        """Connects with HTTP/2 if the upstream has it, and else with HTTP/1.1."""
+        from pillion.connectors.http2.client import ClientSession, Http2Exchange
+
+        link = await self.dialer.dial(url, reach, timeout.connect, failures, http2=True)
+        if url.scheme == "https" and link.writer.get_extra_info("ssl_object").selected_alpn_protocol() != "h2":
+            return _checked(Connection(link), failures)
+        session = ClientSession(link)
+        try:
+            if await session.is_answered(timeout.connect):
+                self._sessions.setdefault(route, []).append(session)
+                return Http2Exchange(session)
+        except BaseException:
+            session.close()
+            raise
+        session.close()
+        return await self._connect(url, reach, timeout, failures)
 
     async def _connect(self, url: Url, reach: AddressScope, timeout: Timeout, failures: Failures) -> Connection:
-        connection = Connection(await self.dialer.dial(url, reach, timeout.connect, failures))
-        if not connection.is_open:
-            connection.close()
-            raise failures.unreachable("it closed the connection at once")
-        return connection
+        return _checked(Connection(await self.dialer.dial(url, reach, timeout.connect, failures)), failures)
 
     def _take(self, route: object, idle_for: float) -> Connection | None:
         connections, since = self._idle.get(route), time.monotonic() - idle_for
@@ -107,15 +154,20 @@ class Forwarder:
                 return connection
         return None
 
-    def _release(self, connection: Connection, route: object) -> None:
-        if route and connection.is_reusable:
+    def _release(self, connection: "Connection | Http2Exchange", route: object) -> None:
+        if route and isinstance(connection, Connection) and connection.is_reusable:
             connection.idle_since = time.monotonic()
             self._idle.setdefault(route, []).append(connection)
         else:
             connection.close()
 
     async def _reply(
-        self, connection: Connection, route: object, call: HttpRequest, timeout: Timeout, failures: Failures
+        self,
+        connection: "Connection | Http2Exchange",
+        route: object,
+        call: HttpRequest,
+        timeout: Timeout,
+        failures: Failures,
     ) -> Result:
         status, headers = connection.status, end_to_end(connection.headers)
         if status != 401 and _signs_in(call):  # the handshake is over, and the connection now is that user's
@@ -127,16 +179,16 @@ class Forwarder:
         if connection.has_ended:
             body = connection.take()
             self._release(connection, route)
-            return HttpResponse(status, headers, body)
+            return HttpResponse(status, headers, body, trailers=connection.trailers)
         seconds, key = timeout.read, "timeout.read"
-        if MediaType.of(headers).is_event_stream:
+        if (media := MediaType.of(headers)).is_event_stream or media.is_grpc:
             seconds, key = timeout.between_events, "timeout.read, or timeout.idle"
         elif (declared_length(headers) or _READ_WHOLE_UP_TO + 1) <= _READ_WHOLE_UP_TO:
             whole = bytearray()
             while chunk := await connection.read(seconds):
                 whole += chunk
             self._release(connection, route)
-            return HttpResponse(status, headers, bytes(whole))
+            return HttpResponse(status, headers, bytes(whole), trailers=connection.trailers)
 
         async def chunks() -> Chunks:
             try:
@@ -148,7 +200,14 @@ class Forwarder:
         async def close() -> None:
             self._release(connection, route)
 
-        return HttpResponse(status, headers, Stream(chunks(), close))
+        return HttpResponse(status, headers, Stream(chunks(), close), trailers=connection.trailers)
+
+
+def _checked(connection: Connection, failures: Failures) -> Connection:
+    if not connection.is_open:
+        connection.close()
+        raise failures.unreachable("it closed the connection at once")
+    return connection
 
 
 def _signs_in(call: HttpRequest) -> bool:

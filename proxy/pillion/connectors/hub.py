@@ -9,16 +9,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from pillion.connectors.breaker import UNHEALTHY_STATUSES, Circuit
 from pillion.connectors.connector import Offer
 from pillion.connectors.egress import Egress
 from pillion.connectors.failures import Failures
 from pillion.connectors.forwarder import Forwarder
 from pillion.connectors.http.connector import HttpConnector
 from pillion.connectors.invocations import internal_invocation, invocation_of
-from pillion.connectors.mcp.relay import McpRelay
 from pillion.connectors.models import consult
 from pillion.connectors.mounting import make_slots
+from pillion.connectors.proxying import Proxying
 from pillion.connectors.routing import Router
 from pillion.connectors.slot import ConnectorSlot
 from pillion.connectors.tunnel import pass_through
@@ -33,8 +32,7 @@ from pillion.policy.policy import Policy
 from pillion.policy.proxied import ProxiedCapability
 from pillion.policy.secrets import Secrets
 from pillion.policy.served import ServedCapability, SqlCapability
-from pillion.protocols.http.request import HttpRequest
-from pillion.protocols.http.upgrades import Tunnel, WebSocketUpgrade
+from pillion.protocols.http.upgrades import Tunnel
 from pillion.protocols.mcp.listings import all_tools, pin_of
 from pillion.protocols.mcp.message import McpMessage
 from pillion.protocols.mcp.results import McpResponse
@@ -43,33 +41,31 @@ from pillion.protocols.models.providers import reported_usage
 from pillion.sql.terms import Catalog, Column
 from pillion.wire.documents import dig, text_of
 
-_MAX_FAILING_HOSTS = 4096
-
 logger = logging.getLogger(__name__)
 
 
 class Prepared(NamedTuple):
     slots: Mapping[str, ConnectorSlot]
     egress: Egress
+    secrets: Secrets
 
 
 class Hub:
     def __init__(self, trust: Callable[[], ssl.SSLContext], own: tuple[Listen, ...]) -> None:
-        self.forwarder = Forwarder(trust(), own)
-        self.mcp = McpRelay(self.forwarder)
+        self.forwarder = Forwarder(trust, own)
+        self.proxying = Proxying(self.forwarder)
         self.slots: dict[str, ConnectorSlot] = {}  # changed in place, since connectors hold it
         self._trust = trust
         self._router = Router()
-        self._failing_hosts: dict[tuple[str, int], Circuit] = {}
         self._retiring: set[asyncio.Task[None]] = set()
 
     def prepare(self, policy: Policy, secrets: Secrets) -> Prepared:
         """Blocks, and connects to nothing. A connector whose config and secrets are unchanged is kept."""
         egress = Egress.of(policy.config, secrets, self._trust, policy.connector_places[""])
-        return Prepared(make_slots(policy, secrets, self.slots, self.forwarder, self._trust), egress)
+        return Prepared(make_slots(policy, secrets, self.slots, self.forwarder, self._trust), egress, secrets)
 
     def adopt(self, prepared: Prepared) -> None:
-        slots, self.forwarder.dialer.egress = prepared
+        slots, self.forwarder.dialer.egress, self.proxying.secrets = prepared
         for old in set(self.slots.values()) - set(slots.values()):
             self._retiring.add(task := asyncio.create_task(old.retire()))
             task.add_done_callback(self._retiring.discard)
@@ -80,15 +76,15 @@ class Hub:
         rule, operation = call.capability, call.operation
         if isinstance(rule, ServedCapability):
             return self._invoke(call, rule, policy)
-        assert isinstance(rule, ProxiedCapability) and isinstance(operation, HttpRequest | McpMessage)
+        assert isinstance(rule, ProxiedCapability)
         if isinstance(operation, Tunnel):
             return pass_through(operation, rule.match.reach, rule.timeout, self.forwarder.dialer)
         if (slot := self.slots.get(call.options.connector or "")) and isinstance(http := slot.connector, HttpConnector):
-            invocation, forward = invocation_of(call, policy), partial(self._forward, call, rule, policy)
+            invocation, forward = invocation_of(call, policy), partial(self.proxying.send, call, rule, policy)
             return slot.run(lambda: http.authorized(operation, invocation, forward), invocation)
         if policy.config.debug_context:
             _show_hop("forwarder", call)
-        return self._forward(call, rule, policy, operation)
+        return self.proxying.send(call, rule, policy, operation)
 
     async def offer_for(self, rule: Capability, *, fresh: bool = False) -> Offer | None:
         if not isinstance(rule, ServedCapability) or not (slot := self.slots.get(rule.connector.first)):
@@ -182,40 +178,10 @@ class Hub:
     async def close(self) -> None:
         for slot in self.slots.values():
             slot.in_use = 0
-        self.adopt(Prepared({}, Egress()))
+        self.adopt(Prepared({}, Egress(), {}))
         if self._retiring:
             await asyncio.wait(self._retiring, timeout=6)
         self.forwarder.close_idle(0)
-
-    async def _forward(
-        self, call: Permitted, rule: ProxiedCapability, policy: Policy, operation: HttpRequest | McpMessage
-    ) -> Result:
-        host, limit = (operation.url.host, operation.url.port), policy.config.max_body
-        if circuit := self._failing_hosts.get(host):
-            circuit.admit(operation.url.authority, policy.config.breaker)
-        try:
-            if isinstance(operation, WebSocketUpgrade):
-                reply = await self.forwarder.upgrade(operation, rule.match.reach, rule.timeout, limit)
-            elif isinstance(operation, McpMessage) or rule.has_listings:
-                reply = await self.mcp.send(call, operation, limit)
-            else:
-                reply = await self.forwarder.send(
-                    operation, call.effect, rule.match.reach, rule.timeout, call.principal.key
-                )
-        except Refusal as refusal:
-            if refusal.blames_upstream:
-                self._failed(host, policy)
-            raise
-        if reply.status in UNHEALTHY_STATUSES:
-            self._failed(host, policy)
-        elif self._failing_hosts:
-            self._failing_hosts.pop(host, None)
-        return reply
-
-    def _failed(self, host: tuple[str, int], policy: Policy) -> None:
-        self._failing_hosts.setdefault(host, Circuit()).note(policy.config.breaker, failed=True)
-        if len(self._failing_hosts) > _MAX_FAILING_HOSTS:
-            del self._failing_hosts[next(iter(self._failing_hosts))]
 
     def _invoke(self, call: Permitted, rule: ServedCapability, policy: Policy) -> Awaitable[Result]:
         invocation = invocation_of(call, policy)

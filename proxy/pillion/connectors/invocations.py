@@ -30,6 +30,7 @@ def invocation_of(call: Permitted, policy: Policy) -> Invocation:
         owner=call.principal.key,
         task_id=call.task_id,
         user_attributes=user_attributes(call.principal.user),
+        end_user=call.principal.user,
         notes=call.audit.notes,
     )
 

@@ -8,6 +8,7 @@ from importlib.metadata import entry_points
 
 from pillion.connectors.connector import Connector
 from pillion.connectors.forwarder import Forwarder
+from pillion.connectors.mcp.confinement import Confinement
 from pillion.connectors.slot import ConnectorSlot
 from pillion.policy.connectors import ENTRY_POINTS, ConnectorConfig, PluginConfig
 from pillion.policy.schema import Model
@@ -38,9 +39,8 @@ class ConnectorContext:
     secrets: Secrets
     forwarder: Forwarder
     own_trust: Callable[[], ssl.SSLContext]  # a new context each time, since libraries change what they are given
-    peers: Mapping[str, ConnectorSlot] = field(
-        default_factory=dict
-    )  # the connectors in service, whichever they are by then
+    peers: Mapping[str, ConnectorSlot] = field(default_factory=dict)  # those in service, whichever they are by then
+    confinement: Confinement | None = None  # for a process that it starts
 
     def secret(self, model: Model, name: str) -> str:
         return self.secrets.get(secret_of(model, name), "")

@@ -2,11 +2,14 @@
 
 import ssl
 from collections.abc import Callable, Iterator, Mapping
+from importlib.util import find_spec
 
 from pillion.connectors.connector import Offer
 from pillion.connectors.forwarder import Forwarder
-from pillion.connectors.kinds import ConnectorContext, make_connector
+from pillion.connectors.kinds import ConnectorContext, make_connector, missing_extra
+from pillion.connectors.mcp.confinement import Confinement
 from pillion.connectors.slot import ConnectorSlot
+from pillion.policy.connectors import McpConfig
 from pillion.policy.policy import Policy
 from pillion.policy.problems import InvalidFiles, Problem, suggestion
 from pillion.policy.secrets import Secrets
@@ -25,12 +28,17 @@ def make_slots(
     slots, problems = {}, []
     for name, config in policy.config.connectors.items():
         its_secrets = {secret: secrets.get(secret, "") for secret in config.secrets()}
-        if (kept := earlier.get(name)) and (kept.config, kept.secrets) == (config, its_secrets):
+        confinement = Confinement.of(policy, secrets) if isinstance(config, McpConfig) and config.command else None
+        kept = earlier.get(name)
+        if kept and (kept.config, kept.secrets, kept.confinement) == (config, its_secrets, confinement):
             slots[name] = kept
             continue
         try:
-            connector = make_connector(config, ConnectorContext(name, its_secrets, forwarder, trust, earlier))
+            connector = make_connector(
+                config, ConnectorContext(name, its_secrets, forwarder, trust, earlier, confinement)
+            )
             slots[name] = ConnectorSlot(name, config, its_secrets, connector)
+            slots[name].confinement = confinement
         except ValueError as error:
             problems.append(Problem(policy.connector_places[name], f"connectors.{name} {error}"))
     if problems:
@@ -38,7 +46,10 @@ def make_slots(
     return slots
 
 
-def unknown_tools(policy: Policy, slots: Mapping[str, ConnectorSlot]) -> Iterator[Problem]:
+def unservable(policy: Policy, slots: Mapping[str, ConnectorSlot]) -> Iterator[Problem]:
+    """Lists the rules that name a tool that does not exist, or need an extra that is not installed."""
+    for signed in (each for each in policy.proxied if each.aws and not find_spec("botocore")):
+        yield Problem(signed.place, f"{signed.name} {missing_extra(ImportError(name='botocore'), 'aws')}")
     for rule in policy.served:
         for name in rule.connector.weights:
             if (known := slots[name].connector.known_offers) is not None and rule.tool_name not in known:

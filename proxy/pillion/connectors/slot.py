@@ -32,6 +32,8 @@ logger = logging.getLogger(__name__)
 
 
 class ConnectorSlot:
+    confinement: object = None  # that its process was started under
+
     def __init__(self, name: str, config: ConnectorConfig, secrets: Secrets, connector: Connector) -> None:
         self.name, self.config, self.secrets, self.connector = name, config, secrets, connector
         self.circuit = Circuit()

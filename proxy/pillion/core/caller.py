@@ -54,6 +54,7 @@ class Credentials:
 class EndUser(NamedTuple):
     id: str
     claims: Mapping[str, Any]  # of the token that vouches for them; empty if the agent asserted the id
+    token: str = ""  # that token, which a rule may exchange for an upstream's
 
 
 def user_attributes(user: EndUser | None) -> dict[str, Any]:

@@ -1,10 +1,10 @@
 """What a call does, parsed once by its listener. Guards use only this interface; `protocols` implements it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY
 from enum import StrEnum
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 from pillion.core.models import ModelApi
 from pillion.core.target import Target
@@ -22,6 +22,13 @@ from pillion.wire.values import frozen, replace
 class Effect(StrEnum):
     READ = "read"
     WRITE = "write"
+
+
+class RefUpdate(NamedTuple):
+    """What a git push does to one ref."""
+
+    ref: str
+    kind: str  # create, fast-forward, force or delete
 
 
 @frozen
@@ -70,6 +77,24 @@ class Operation(ABC):
     def detail(self) -> str:
         """Says which message this is, where one URL carries many."""
         return ""
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether it still makes sense if it is held, and sent later by itself."""
+        return True
+
+    @property
+    def is_shown_not_done(self) -> bool:
+        """Whether the upstream has just shown that it lacks this write, whatever became of an earlier try."""
+        return False
+
+    @property
+    def ref_updates(self) -> Sequence[RefUpdate] | None:
+        return None
+
+    def action(self, max_body: int) -> str | None:
+        """Names the action, for an API in which every call goes to one URL."""
+        return None
 
     def refuse_overrides(self) -> None:
         """Raises if an upstream could take its head for another method or URL than the target's."""

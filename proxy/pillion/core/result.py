@@ -13,7 +13,7 @@ from pillion.wire.codings import decoded
 from pillion.wire.documents import as_document
 from pillion.wire.headers import Headers
 from pillion.wire.stream import Body, read_whole
-from pillion.wire.values import frozen
+from pillion.wire.values import frozen, replace
 
 NOT_CARRIED_OUT = (300, 301, 305, 307, 308)  # redirects that ask for the request to be sent elsewhere
 REPLAYED = "Pillion-Replayed"
@@ -44,10 +44,15 @@ class Result(ABC):
     wrote_nothing: bool = False  # a flow that might have written has ended without doing so
     is_stored: bool = False  # it comes from the ledger, and this call sent nothing
     task_id: str | None = None
+    trailers: Callable[[], Headers] | None = None  # gives them once the body has ended
     on_delivered: Callable[[], None] | None = None  # the listener calls it once the agent has all of it
 
     @abstractmethod
     async def masked(self, mask: ResultMask) -> "Result": ...
+
+    def with_trailers(self, edit: Callable[[Headers], Headers]) -> Self:
+        given = self.trailers
+        return replace(self, trailers=lambda: edit(given())) if given else self
 
     def limited_to(self, visibility: Visibility, operation: Operation) -> Self:
         """Copies it without the items that the agent may not use."""

@@ -16,6 +16,7 @@ class Channel(Enum):
     WEBSOCKET = auto()
     TUNNEL = auto()
     MCP = auto()
+    GRPC = auto()
 
 
 @frozen
@@ -24,6 +25,7 @@ class UrlTarget:
     url: Url
     channel: Channel = Channel.REQUEST
     subject: Subject | None = None  # on an MCP server; None for the protocol's own messages
+    action_name: str | None = None  # where rules tell apart the calls to one URL by it
 
     @property
     def host(self) -> str:
@@ -34,6 +36,10 @@ class UrlTarget:
         """Completes the sentence "No rule lets the agent …"."""
         if self.channel is Channel.WEBSOCKET:
             return "open this WebSocket (that takes a ws:// or wss:// rule)"
+        if self.action_name:
+            return f"take the action {self.action_name[:80]}"
+        if self.channel is Channel.GRPC:
+            return "call this gRPC method"
         return f"use this {self.subject[0]}" if self.subject else f"{self.method} this URL"
 
     def __str__(self) -> str:

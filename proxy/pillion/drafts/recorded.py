@@ -86,6 +86,8 @@ class Recorded:
         place = self.record["url"]
         if place.startswith(NAME_PREFIX):
             return ["subscribe" if self.record["method"] == "GET" else "invoke", place.rpartition("/")[2]]
+        if "grpc" in self.record["notes"]:
+            return ["grpc", place]
         if "#" in place and self.subject:
             return [self.subject[0], place.partition("#")[0], self.subject[1]]
         return [self.record["method"], f"ws{place[4:]}" if "websocket" in self.record["notes"] else place]

@@ -18,6 +18,7 @@ from pillion.policy.capability import Capability
 from pillion.policy.monitoring import UNLISTED
 from pillion.policy.patterns import Rank
 from pillion.policy.policy import Policy
+from pillion.policy.proxied import GitCapability
 from pillion.storage.keys import DataKey
 
 _PASSES = ("allow", "approval_pending")
@@ -62,17 +63,27 @@ def replay(central: Policy, calls: Iterable[Recorded]) -> Iterator[Replayed]:
             yield Replayed(call, None, "its path is masked or cut")
             continue
         words, body = _as_sent(call, policy)
+        target = call.record["notes"].get("amz_target")
         user, labels = call.record["user"], labels_by_conversation[call.conversation]
         labels.update(call.record["notes"].get("labels", ()))  # for what it read before the replay begins
         if (
             same := hash(
-                (call.agent, user, frozenset(labels), reads_the_time and call.record["time"], through, *words, body)
+                (
+                    call.agent,
+                    user,
+                    frozenset(labels),
+                    reads_the_time and call.record["time"],
+                    through,
+                    target,
+                    *words,
+                    body,
+                )
             )
         ) not in known:
             now = datetime.fromisoformat(call.record["time"]).timestamp()
             simulation = Simulation(policy, agent, user and EndUser(user, {}), now, key=key, through=through)
             simulation.assume(labels)
-            run = simulation.judge(words, body or None, _headers_for(body))
+            run = simulation.judge(words, body or None, _headers_for(body, target))
             why = run.refusal.detail if run.refusal else f"by {run.capability}"
             known[same] = run.verdict, policy.capabilities.get(run.capability or ""), why
         verdict, rule, why = known[same]
@@ -96,7 +107,9 @@ def _as_sent(call: Recorded, policy: Policy) -> tuple[list[str], str]:
     return [kind, filled_in(place), *name], body
 
 
-def _headers_for(body: str) -> dict[str, str]:
+def _headers_for(body: str, amz_target: str | None) -> dict[str, str]:
+    if amz_target:
+        return {"x-amz-target": amz_target, "content-type": "application/x-amz-json-1.1"}
     boundary = _BOUNDARY.match(body)
     return {"content-type": f'multipart/form-data; boundary="{boundary[1]}"'} if boundary else {}
 
@@ -108,6 +121,8 @@ def _doubt(call: Recorded, verdict: str, rule: Capability | None) -> str | None:
     is_hidden = any(map(HIDDEN.search, texts))
     if is_hidden and (verdict == "bad_request" or (rule and rule.inspects_requests)):
         return f"{rule.name if rule else 'a rule'} reads its request, which is masked or cut"
+    if record["url"].endswith("/git-receive-pack") and is_hidden and isinstance(rule, GitCapability):
+        return "its refs are masked or cut"
     if verdict == was:
         return None
     if call.subject and call.subject[0] != "protocol" and (not call.subject[1] or HIDDEN.search(call.subject[1])):

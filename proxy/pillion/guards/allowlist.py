@@ -19,7 +19,7 @@ from pillion.policy.proxied import ProxiedCapability
 from pillion.policy.rules import Agent
 from pillion.policy.schema import NamedEntry
 from pillion.wire.errors import Unreadable
-from pillion.wire.values import frozen
+from pillion.wire.values import frozen, replace
 
 _HINTS = 8
 
@@ -54,6 +54,8 @@ def permit(
         )
     if call.options.through and isinstance(target, NamedTarget):
         granted = policy.granted(agent, call.options.through, target.name)
+    if isinstance(target, UrlTarget) and policy.matcher.names_actions(target.url):
+        target = replace(target, action_name=operation.action(policy.config.max_body))
     if not (capability := granted or policy.capability_for(agent, target, monitors=monitors)):
         return _not_allowed(_what_is_allowed(policy, target, agent))
 

@@ -42,7 +42,7 @@ def _vouched_for(token: str, agent: Agent, jwts: Jwts | None) -> EndUser:
         raise _refusal(f"Pillion-User-Token was not accepted. {invalid.detail.rstrip('.')}") from None
     if not is_an_id(subject := str(claims["sub"])):
         raise _refusal(f"The subject of Pillion-User-Token must have 1 to {MAX_ID} printable characters")
-    return EndUser(subject, claims)
+    return EndUser(subject, claims, token)
 
 
 def _refusal(detail: str) -> Refusal:

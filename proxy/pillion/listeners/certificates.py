@@ -16,7 +16,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from pillion.policy.config import Tls
 from pillion.storage.files import StoreError, write_atomically
-from pillion.storage.tls import server_context
+from pillion.storage.tls import offering_http2, server_context
 
 MAX_CACHED_HOSTS = 256
 _CA_LIFE = timedelta(days=3650)
@@ -124,7 +124,7 @@ class Authority:
     def _issue(self, host: str) -> tuple[ssl.SSLContext, datetime]:
         context = server_context(self.leaf_for(host).public_bytes(_PEM) + self._links + _key_pem(self.leaf_key))
         context.sni_callback = note_server_name
-        return context, datetime.now(UTC) + _LEAF_LIFE / 2
+        return offering_http2(context), datetime.now(UTC) + _LEAF_LIFE / 2
 
     def _key_identifier(self) -> x509.AuthorityKeyIdentifier:
         for extension in self._certificate.extensions:

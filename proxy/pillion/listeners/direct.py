@@ -11,8 +11,8 @@ from pillion.core.caller import Credentials
 from pillion.core.refusal import Code, Refusal
 from pillion.core.result import Result
 from pillion.listeners import reverse, tasks
+from pillion.listeners.exchange import Exchange
 from pillion.listeners.mcp import server as mcp
-from pillion.listeners.protocol import Exchange
 from pillion.listeners.requests import HttpCall, credentials
 from pillion.listeners.served import routes as served
 from pillion.listeners.served.subscribing import subscribe

@@ -15,11 +15,12 @@ from grpc_reflection.v1alpha import reflection
 
 from pillion.core.call import Call
 from pillion.core.caller import Credentials
-from pillion.core.refusal import Code, Refusal
+from pillion.core.refusal import Refusal
 from pillion.listeners.options import asserting, options_in
 from pillion.listeners.served.invoking import invoke
 from pillion.pipeline import Pipeline
 from pillion.policy.config import Config
+from pillion.protocols.grpc.statuses import about_a_refusal, name_for, status_name
 from pillion.protocols.served import ServedCall
 from pillion.wire import exact_json
 from pillion.wire.errors import Unreadable
@@ -30,11 +31,6 @@ _MESSAGES = {
     "InvokeRequest": {"capability": None, "payload": "Struct", "payload_json": None},
     "InvokeResponse": {"result": "Value", "result_json": None},
 }
-_STATUSES = {
-    400: "INVALID_ARGUMENT", 403: "PERMISSION_DENIED", 404: "NOT_FOUND", 407: "UNAUTHENTICATED", 409: "ALREADY_EXISTS",
-    413: "OUT_OF_RANGE", 422: "INVALID_ARGUMENT", 428: "FAILED_PRECONDITION", 429: "RESOURCE_EXHAUSTED",
-    504: "DEADLINE_EXCEEDED",
-}  # fmt: skip
 
 
 def descriptor() -> descriptor_pb2.FileDescriptorProto:
@@ -113,19 +109,13 @@ class GrpcListener:
                 pipeline.ledger.in_background(invoke(pipeline, call, request.capability, payload))
             )
         except Refusal as refusal:
-            trailers += [
-                ("pillion-code", refusal.code.value),
-                ("pillion-retryable", exact_json.dumps(refusal.retryable)),
-            ]
-            trailers += [("pillion-task-id", refusal.task_id)] if refusal.task_id else []
-            status = 400 if refusal.code is Code.BAD_ARGUMENTS else refusal.status
-            name = _STATUSES.get(status, "UNAVAILABLE" if refusal.retryable else "INTERNAL")
-            await _abort(context, name, f"{refusal.code}: {refusal.detail}", trailers)
+            trailers += about_a_refusal(refusal).items()
+            await _abort(context, name_for(refusal), f"{refusal.code}: {refusal.detail}", trailers)
         text = exact_json.dumps(outcome.result)
         if outcome.on_delivered:
             outcome.on_delivered()
         if outcome.status >= 300:
-            await _abort(context, _STATUSES.get(outcome.status, "UNKNOWN"), text, trailers)
+            await _abort(context, status_name(outcome.status), text, trailers)
         context.set_trailing_metadata((*trailers, *outcome.headers.items()))
         response: Any = self._response()
         response.result_json = text

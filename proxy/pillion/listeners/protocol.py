@@ -10,33 +10,24 @@ import ssl
 import struct
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
-from pillion.core.caller import Credentials
 from pillion.core.refusal import Code, Refusal
 from pillion.listeners.certificates import server_name_of
+from pillion.listeners.exchange import IDLE_SECONDS, OpenedTunnel
+from pillion.wire.headers import Headers
 from pillion.wire.url import Url
 
 MAX_HEAD = 64 * 1024
-IDLE_SECONDS = 75  # also the time that a client has for a request's head
 _LINGER_SECONDS = 5
 _AT_ONCE = 64 * 1024
 _TLS_HANDSHAKE = b"\x16"
 _HEAD_TOO_LARGE = f"A request's line and headers take at most {MAX_HEAD:,} bytes."
-
-
-@dataclass(frozen=True, slots=True)
-class OpenedTunnel:
-    """What a CONNECT said. It holds for every request inside."""
-
-    origin: Url
-    caller: Credentials
-    server_name: str | None = None
 
 
 class _Lingering:
@@ -52,14 +43,13 @@ class _Lingering:
         asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._transport.close)
 
 
-class Exchange(RequestResponseCycle):
-    """One request and its response. The application finds it in `scope["exchange"]`."""
-
+class Http1Exchange(RequestResponseCycle):
     connection: "ProxyProtocol"
     target: str
     wants_websocket = False
     fault: Refusal | None = None
     on_hangup: Callable[[], object] | None = None
+    trailers: Callable[[], Headers] | None = None
     _unframed = False
 
     async def run_asgi(self, app: Any) -> None:
@@ -101,11 +91,10 @@ class Exchange(RequestResponseCycle):
         return {"type": "http.disconnect"}
 
     @property
-    def is_proxied(self) -> bool:
-        return bool(self.connection.tunnel) or not self.target.startswith("/")
+    def tunnel(self) -> OpenedTunnel | None:
+        return self.connection.tunnel
 
     def abort(self) -> None:
-        """Ends the response so that no client can take it for whole."""
         self.disconnected = True
         transport = self.connection.transport
         if self._unframed and not transport.is_closing():  # without chunks, only a reset tells a cut from an end
@@ -123,9 +112,9 @@ class Exchange(RequestResponseCycle):
 
 
 class ProxyProtocol(HttpToolsProtocol):
-    cycle: Exchange
+    cycle: Http1Exchange
     tunnel: OpenedTunnel | None = None
-    _serving: Exchange | None = None  # `cycle` is the one being read, which is a later one if the client pipelines
+    _serving: Http1Exchange | None = None  # `cycle` is the one being read, which is a later one if the client pipelines
     _unparsed = 0
     _reading_body = False
     _parsing = True
@@ -147,6 +136,12 @@ class ProxyProtocol(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         if not self.transport:
             self._early += data
+        elif not self.cycle and data.startswith(b"PRI * HTTP/2") and getattr(self.config.app, "speaks_http2", False):
+            from pillion.listeners.http2 import Http2Server
+
+            self._unset_keepalive_if_required()
+            self._hand_to(server := Http2Server(self))
+            server.data_received(data)
         elif self._parsing:
             self._unparsed += len(data)
             try:
@@ -211,7 +206,7 @@ class ProxyProtocol(HttpToolsProtocol):
     def _begin(self, *, keep_alive: bool) -> None:
         self._unset_keepalive_if_required()
         earlier = self.cycle
-        self.cycle = Exchange(
+        self.cycle = Http1Exchange(
             self.scope,
             self.transport,
             self.flow,

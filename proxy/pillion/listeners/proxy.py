@@ -6,8 +6,9 @@ from starlette.types import Receive, Scope, Send
 
 from pillion.listeners.certificates import Authority
 from pillion.listeners.direct import as_direct, route
+from pillion.listeners.exchange import Exchange, is_proxied
 from pillion.listeners.forwarding import forward
-from pillion.listeners.protocol import Exchange
+from pillion.listeners.protocol import Http1Exchange
 from pillion.listeners.replies import reply
 from pillion.listeners.requests import read_call
 from pillion.listeners.tunnels import connect
@@ -18,6 +19,8 @@ from pillion.wire.url import Url
 
 
 class ProxyListener:
+    speaks_http2 = True
+
     def __init__(self, current: Callable[[], Pipeline], authority: Callable[[], Authority]) -> None:
         self._current = current
         self._authority = authority
@@ -26,12 +29,13 @@ class ProxyListener:
         exchange: Exchange = scope["exchange"]
         call = await read_call(exchange)
         pipeline = (central := self._current()).for_caller(call.caller)
-        if call.operation.method == "CONNECT" and not exchange.connection.tunnel and not exchange.fault:
+        if call.operation.method == "CONNECT" and not exchange.tunnel and not exchange.fault:
+            assert isinstance(exchange, Http1Exchange)
             await pipeline.identities.prepare(call.caller)
             await connect(exchange, call, pipeline, self._authority())
             return
         is_direct = not call.fault and (
-            not exchange.is_proxied or _is_for(pipeline.policy.config.listen, call.operation.url)
+            not is_proxied(exchange) or _is_for(pipeline.policy.config.listen, call.operation.url)
         )
         if is_direct:
             call = as_direct(exchange, call)
@@ -39,8 +43,8 @@ class ProxyListener:
         if pipeline.identities.jwts:
             await pipeline.identities.prepare(call.caller)
         handle = route if is_direct else forward
-        says_401 = is_direct and not exchange.is_proxied
-        if exchange.wants_websocket:
+        says_401 = is_direct and not is_proxied(exchange)
+        if type(exchange) is Http1Exchange and exchange.wants_websocket:
             from pillion.listeners.websockets import WebSocket  # few sidecars need wsproto
 
             socket = WebSocket(exchange, call, pipeline)

@@ -2,14 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable
+from functools import partial
 
 from pillion.core.call import Call
 from pillion.core.refusal import Refusal
 from pillion.core.result import Result
+from pillion.listeners.exchange import Exchange
 from pillion.listeners.problems import error_event, problem
-from pillion.listeners.protocol import Exchange
 from pillion.listeners.revocation import until_revoked
 from pillion.pipeline import Pipeline
+from pillion.protocols.grpc.statuses import status_of
 from pillion.wire.headers import MediaType, declared_length
 from pillion.wire.stream import Stream
 
@@ -44,7 +46,7 @@ async def _reply(exchange: Exchange, call: Call, outcome: Awaitable[Result], pip
         response = await outcome
     except Refusal as refusal:
         response = problem(refusal, call, direct=direct)
-    call.disconnect.is_survived = False
+    call.disconnect.is_survived, exchange.trailers = False, response.trailers
     if isinstance(body := response.body, bytes):
         lines = [*map(": ".join, response.headers.items()), f"pillion-call-id: {call.id}"]
         if declared_length(response.headers) != len(body) or not exchange.sent_at_once(response.status, lines, body):
@@ -86,6 +88,10 @@ async def _stream(exchange: Exchange, call: Call, response: Result, body: Stream
                 tail = chunk[-4:] or tail
                 await exchange.send({"type": "http.response.body", "body": chunk, "more_body": True})
     except Refusal as refusal:
+        if MediaType.of(response.headers).is_grpc:
+            exchange.trailers = partial(status_of, refusal, call.id)
+            await exchange.send({"type": "http.response.body"})
+            return
         takes_an_event = "content-length" not in response.headers and "content-encoding" not in response.headers
         if takes_an_event and MediaType.of(response.headers).is_event_stream:
             event = error_event(refusal, call.id)

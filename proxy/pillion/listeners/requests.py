@@ -8,8 +8,8 @@ from functools import lru_cache
 from pillion.core.call import Call
 from pillion.core.caller import NO_TOKEN, Assertions, Credentials
 from pillion.core.refusal import Code, Refusal
+from pillion.listeners.exchange import Exchange, OpenedTunnel
 from pillion.listeners.options import asserting, options_in
-from pillion.listeners.protocol import Exchange, OpenedTunnel
 from pillion.policy.addresses import literal_address
 from pillion.protocols.http.request import HttpRequest
 from pillion.wire.errors import Unreadable
@@ -32,7 +32,7 @@ class HttpCall(Call):
 
 
 async def read_call(exchange: Exchange) -> HttpCall:
-    method, tunnel = exchange.scope["method"], exchange.connection.tunnel
+    method, tunnel = exchange.scope["method"], exchange.tunnel
     sent = Headers([(name.decode(), value.decode(errors="replace")) for name, value in exchange.scope["headers"]])
     url, fault = _UNREADABLE, exchange.fault
     body: Body = b""
@@ -48,7 +48,9 @@ async def read_call(exchange: Exchange) -> HttpCall:
     headers.popall("host", None)  # RFC 9112 §3.2.2: a proxy writes its own
     headers.popall("expect", None)
     return HttpCall(
-        operation=HttpRequest(method=method, url=url, headers=headers, body=body),
+        operation=HttpRequest(
+            method=method, url=url, headers=headers, body=body, is_http2=exchange.scope["http_version"] == "2"
+        ),
         caller=asserting(
             tunnel.caller if tunnel else credentials(exchange, sent.getall("proxy-authorization", [])), sent
         ),

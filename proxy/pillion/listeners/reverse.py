@@ -33,7 +33,8 @@ async def forward(pipeline: Pipeline, call: HttpCall, connector: str, rest: str 
         below = urljoin(str(url), reference).removeprefix(str(config.base_url).rstrip("/"))
         return f"/to/{connector}{below}"
 
-    request = replace(call.operation, url=url, headers=edited(call.operation.headers, drop=["x-forwarded-host"]))
+    headers = edited(call.operation.headers, drop=["x-forwarded-host"])
+    request = replace(call.operation, url=url, headers=headers, is_http2=False)
     call = replace(call, operation=request, options=replace(call.options, connector=connector))
     return await forwarding.forward(pipeline, call, public_url)
 

@@ -11,8 +11,9 @@ from pillion.core.caller import Credentials
 from pillion.core.refusal import Code, Refusal
 from pillion.core.result import Result
 from pillion.listeners.certificates import Authority, note_server_name, server_name_of
+from pillion.listeners.exchange import OpenedTunnel
 from pillion.listeners.problems import problem
-from pillion.listeners.protocol import MAX_HEAD, Exchange, OpenedTunnel
+from pillion.listeners.protocol import MAX_HEAD, Http1Exchange
 from pillion.listeners.replies import raw_head
 from pillion.listeners.requests import HttpCall
 from pillion.pipeline import Pipeline
@@ -26,7 +27,7 @@ _PIECE = 64 * 1024
 logger = logging.getLogger(__name__)
 
 
-async def connect(exchange: Exchange, call: HttpCall, pipeline: Pipeline, authority: Authority) -> None:
+async def connect(exchange: Http1Exchange, call: HttpCall, pipeline: Pipeline, authority: Authority) -> None:
     if exchange.disconnected:
         return
     url = call.operation.url

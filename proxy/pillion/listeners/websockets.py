@@ -10,7 +10,7 @@ from wsproto.utilities import LocalProtocolError, generate_accept_token
 
 from pillion.core.refusal import Code, Refusal
 from pillion.core.result import Result
-from pillion.listeners.protocol import Exchange
+from pillion.listeners.protocol import Http1Exchange
 from pillion.listeners.replies import raw_head, reply
 from pillion.listeners.requests import HttpCall
 from pillion.pipeline import Pipeline
@@ -23,7 +23,7 @@ from pillion.wire.websockets import Peer
 
 
 class WebSocket:
-    def __init__(self, exchange: Exchange, call: HttpCall, pipeline: Pipeline) -> None:
+    def __init__(self, exchange: Http1Exchange, call: HttpCall, pipeline: Pipeline) -> None:
         request, own = call.operation, ("sec-websocket-key", "sec-websocket-version", "sec-websocket-extensions")
         self._exchange, self._pipeline = exchange, pipeline
         self._limit = pipeline.policy.config.max_body

@@ -43,14 +43,14 @@ class Checks:
 
     def __init__(self, hub: Hub | None = None, *, reads_secrets: bool = False) -> None:
         self._hub, self._reads_secrets = hub or Hub(ssl.create_default_context, ()), reads_secrets
-        self.prepared = Prepared({}, Egress())
+        self.prepared = Prepared({}, Egress(), {})
 
     def __call__(self, policy: Policy) -> Part:
         tested(policy)
         secrets, warnings = _required_secrets(policy) if self._reads_secrets else ({}, [])
         if not policy.team:
             self.prepared = self._hub.prepare(policy, secrets)
-        if problems := list(mounting.unknown_tools(policy, self.prepared.slots)):
+        if problems := list(mounting.unservable(policy, self.prepared.slots)):
             raise InvalidFiles(*problems)
         return Part(policy, secrets, [*warnings, *lint.monitoring(policy)], flows_of(policy))
 

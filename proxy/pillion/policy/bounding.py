@@ -73,6 +73,10 @@ def violations(rule: Capability, ceiling: Scope, policy: Policy) -> Iterator[str
     for url in rule.callback.url if rule.callback else ():
         if not ceiling.for_host(url.host, url.port):
             yield f"may not call back to {url.host}"
+    if (exchange := getattr(rule, "exchange", None)) and not ceiling.for_host(
+        exchange.token_url.host, exchange.token_url.port
+    ):
+        yield f"may not send the user's token to {exchange.token_url.host}"
     if isinstance(rule, Flow):  # it reaches nothing but capabilities
         return
     methods = _methods_of(rule)
@@ -88,7 +92,7 @@ def violations(rule: Capability, ceiling: Scope, policy: Policy) -> Iterator[str
 def _methods_of(rule: Capability) -> tuple[str, ...] | None:
     if not isinstance(rule, ProxiedCapability):
         return (rule.request.method,) if isinstance(rule, HttpCapability) else None
-    return ("POST",) if rule.match.is_mcp else rule.match.method
+    return ("POST",) if rule.match.is_mcp else rule.methods
 
 
 def _targets(rule: Capability, ceiling: Scope, policy: Policy) -> Iterator[tuple[str, list[Bounds]]]:

@@ -51,6 +51,7 @@ class Bounds(Model):
     approval: OrTrue[RequiredApproval] = None
     passthrough: StrictBool = False
     websockets: StrictBool = False
+    aws: StrictBool = False
 
     def covers(self, host: str, port: int) -> bool:
         return any(is_within(each, host, port) for each in self.hosts)
@@ -78,6 +79,8 @@ class Bounds(Model):
         if isinstance(rule, ProxiedCapability):
             if rule.match.url.is_websocket and not self.websockets:
                 yield "may not open WebSockets"
+            if rule.aws and not self.aws:
+                yield "may not sign with the sidecar's AWS credentials"
             for address in self.forbidden_among(rule.match.addresses):
                 yield f"may not reach {address} addresses"
         for mask in rule.mask, *rule.mask_for.values():
@@ -150,6 +153,7 @@ class Slice(Scope):
 
     passthrough: StrictBool = True
     websockets: StrictBool = True
+    aws: StrictBool = True
     monitor: StrictBool = True
 
     def forbidden_among(self, addresses: Iterable[str]) -> set[str]:
@@ -163,8 +167,10 @@ class Slice(Scope):
             "connectors": [each for each in self.connectors if not ceiling.for_connector(each)],
             "methods": [m for m in self.methods if all(each.methods and m not in each.methods for each in anywhere)],
             "addresses": [a for a in self.addresses if all(a not in each.addresses for each in anywhere)],
-            "passthrough": ["true"] * (self.passthrough and not any(each.passthrough for each in anywhere)),
-            "websockets": ["true"] * (self.websockets and not any(each.websockets for each in anywhere)),
+            **{
+                key: ["true"] * (getattr(self, key) and not any(getattr(each, key) for each in anywhere))
+                for key in ("passthrough", "websockets", "aws")
+            },
             "monitor": ["true"] * (self.monitor and not ceiling.monitor),
             "approval": ["false"] * (not self.approval and all(each.approval for each in anywhere)),
         }

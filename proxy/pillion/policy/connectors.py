@@ -30,7 +30,7 @@ from pillion.policy.schema import (
     key_error,
     matching,
 )
-from pillion.policy.secrets import HeaderName, HeaderValue, Secret, Variable, at_most_one, secrets_in
+from pillion.policy.secrets import HeaderName, HeaderValue, Secret, Variable, at_most_one, secret_of, secrets_in
 from pillion.sql.terms import Dialect
 from pillion.wire.errors import Unreadable
 from pillion.wire.url import Url
@@ -113,12 +113,25 @@ class OAuth(Model):
     send_secret_in: AnyCase[Literal["header", "body"]] = "header"
 
 
+class TokenExchange(OAuth):
+    """Exchanges the end user's token for an upstream's, as RFC 8693 has it."""
+
+    resource: str | None = None
+    subject_token_type: AnyCase[Literal["access_token", "id_token", "jwt"]] = "access_token"
+
+    @model_validator(mode="after")
+    def _has_a_secret(self) -> Self:
+        secret_of(self, "client_secret")
+        return self
+
+
 class Web(Connected):
     base_url: PlainUrl
     pool: Pool = Field(default_factory=lambda: Pool(max_size=_WEB_POOL))
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
     jwt: Jwt | None = None
     oauth: OAuth | None = None
+    exchange: TokenExchange | None = None
     health: Annotated[str, matching(r"/\S*", "a path, like /healthz")] | None = None
 
     @field_validator("pool", mode="before")
@@ -128,7 +141,7 @@ class Web(Connected):
 
     @model_validator(mode="after")
     def _one_bearer(self) -> Self:
-        at_most_one(self, "jwt", "oauth")
+        at_most_one(self, "jwt", "oauth", "exchange")
         return self
 
 
@@ -232,6 +245,7 @@ class McpConfig(Connected):
     cwd: FilePath = Field(Path(), validate_default=True)
     env: dict[Variable, TextOrSecret] = Field(default_factory=dict)
     show_stderr: StrictBool = False
+    trusted: StrictBool = False
     url: AnyUrl | None = None
     transport: AnyCase[Literal["http", "sse"]] = "http"
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)

@@ -10,7 +10,7 @@ from pillion.policy.capability import Capability
 from pillion.policy.match import SUBJECTS
 from pillion.policy.operations import OPERATIONS
 from pillion.policy.problems import suggestion
-from pillion.policy.proxied import McpCapability, ProxiedCapability
+from pillion.policy.proxied import GitCapability, McpCapability, ProxiedCapability
 from pillion.policy.routes import Routes
 from pillion.policy.schema import key_error
 from pillion.policy.served import (
@@ -39,6 +39,7 @@ _BY_CONNECTOR: dict[str, type[Capability]] = {
 KINDS: tuple[type[Capability], ...] = (
     ProxiedCapability,
     McpCapability,
+    GitCapability,
     ToolCapability,
     McpToolCapability,
     ModelCapability,
@@ -58,7 +59,10 @@ def _of_its_kind(written: Any, info: ValidationInfo) -> Capability:
     kind: type[Capability]
     if "match" in written:
         is_mcp = isinstance(written["match"], dict) and not written["match"].keys().isdisjoint(SUBJECTS)
-        kind, context = McpCapability if is_mcp else ProxiedCapability, info.context
+        kind, context = (
+            McpCapability if is_mcp else GitCapability if "git" in written else ProxiedCapability,
+            info.context,
+        )
     else:
         routes = _routes(written["connector"], info)
         kind, context = _served_kind(written, routes.kind), {**(info.context or {}), "dialect": routes.dialect}

@@ -7,6 +7,7 @@ from itertools import combinations, takewhile
 from pillion.masking.spans import Kind
 from pillion.policy import context_lint
 from pillion.policy.capability import Approval, Capability
+from pillion.policy.match import tie
 from pillion.policy.monitoring import UNLISTED
 from pillion.policy.patterns import Rank
 from pillion.policy.policy import Policy
@@ -63,7 +64,8 @@ def _ties(policy: Policy) -> Iterator[Problem]:
         for first, second in combinations(group, 2):
             if not first.match.shares_a_method(second.match) or not first.match.url.overlaps(second.match.url):
                 continue
-            if not first.match.ties_on_a_subject(second.match):
+            actions = [each.aws.actions if each.aws else () for each in (first, second)]
+            if not first.match.ties_on_a_subject(second.match) or (any(actions) and not tie(*actions)):
                 continue
             if agent := next(
                 (
@@ -154,7 +156,7 @@ def _missing_attributes(policy: Policy, capability: Capability) -> Iterator[Prob
 def _reopened(policy: Policy, narrow: ProxiedCapability) -> Iterator[Problem]:
     for broad in policy.matcher.candidates(narrow.match.url.example()):
         others = sorted(set(broad.roles) - set(narrow.roles))
-        if narrow.match.is_mcp and not broad.match.is_mcp:
+        if (narrow.match.is_mcp and not broad.match.is_mcp) or broad.match.grpc:
             continue  # it admits nothing at that URL
         if others and broad.match.specificity < narrow.match.specificity and broad.match.shares_a_method(narrow.match):
             yield Problem(

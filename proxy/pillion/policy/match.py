@@ -1,8 +1,10 @@
 """Which calls a capability is for: a URL and methods, and on an MCP server its tools, resources or prompts."""
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Annotated, Self
+from itertools import product
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, StrictBool, model_validator
 
@@ -10,7 +12,7 @@ from pillion.core.target import Subject
 from pillion.policy.addresses import AddressScope, zone_or_network
 from pillion.policy.patterns import Segment, UrlPattern
 from pillion.policy.problems import suggestion
-from pillion.policy.schema import Model, OneOrMore, from_text
+from pillion.policy.schema import Model, OneOrMore, from_text, key_error
 
 SUBJECTS = ("tool", "resource", "prompt", "mcp")
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
@@ -29,6 +31,11 @@ def glob(text: str) -> Segment:
     return Segment(tuple(re.split(r"(\*)\**", text)))
 
 
+def tie(some: Iterable[Segment], others: Iterable[Segment]) -> bool:
+    """Reports whether two lists of globs can fit one name equally well."""
+    return any(one.rank is other.rank and one.overlaps(other) for one, other in product(some, others))
+
+
 Pattern = Annotated[UrlPattern, from_text(UrlPattern.parse)]
 Method = Annotated[str, AfterValidator(_method)]
 Methods = OneOrMore[Method]
@@ -43,8 +50,20 @@ class Match(Model):
     resource: Globs = ()
     prompt: Globs = ()
     mcp: Globs = ()  # other methods, in either direction
+    grpc: Globs = ()
     addresses: Addresses = ()
     encoded_slash: StrictBool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _grpc_takes_any_path(cls, written: Any) -> Any:
+        if not (isinstance(written, dict) and "grpc" in written and isinstance(url := written.get("url"), str)):
+            return written
+        if not (parts := re.fullmatch(r"(\w+://[^/]+)(?:/|/\*\*)?", url.strip())):
+            raise key_error("url", "names gRPC methods, so its url must be only a scheme, a host and a port")
+        if not written.keys().isdisjoint(("method", *SUBJECTS)):
+            raise key_error("grpc", "names gRPC methods; leave out method, and what is for MCP")
+        return written | {"url": f"{parts[1]}/*/*", "method": "POST"}
 
     @model_validator(mode="after")
     def _mcp_is_posted(self) -> Self:
@@ -76,10 +95,14 @@ class Match(Model):
         return not self.method or any(map(other.takes, self.method))
 
     def ties_on_a_subject(self, other: "Match") -> bool:
-        pairs = ((one, another) for kind in SUBJECTS for one in getattr(self, kind) for another in getattr(other, kind))
-        return not (self.is_mcp or other.is_mcp) or any(a.rank is b.rank and a.overlaps(b) for a, b in pairs)
+        names_one = self.is_mcp or other.is_mcp or self.grpc or other.grpc
+        return not names_one or any(tie(getattr(self, kind), getattr(other, kind)) for kind in (*SUBJECTS, "grpc"))
 
     def __str__(self) -> str:
+        if self.grpc:
+            return (
+                f"gRPC {', '.join(''.join(each.pieces) for each in self.grpc)} at {self.url.text.removesuffix('/*/*')}"
+            )
         named = [f"{kind} {''.join(each.pieces)}" for kind in SUBJECTS for each in getattr(self, kind)]
         return (
             f"{', '.join(named)} at {self.url.text}"

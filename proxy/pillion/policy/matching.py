@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from pillion.core.target import Subject
 from pillion.policy.index import PatternIndex
-from pillion.policy.patterns import Segment, UrlPattern
+from pillion.policy.patterns import Rank, Segment, UrlPattern
 from pillion.policy.proxied import McpCapability, ProxiedCapability
 from pillion.policy.rules import Agent, Deny, Passthrough
 from pillion.wire.url import MAX_SEGMENTS, Url, without_dot_segments
@@ -25,7 +25,13 @@ class Matcher:
         self._tunnels = PatternIndex[ProxiedCapability]()
         self._deny = PatternIndex[Deny]()
         self._mcp = PatternIndex[ProxiedCapability]()
+        self._grpc = PatternIndex[ProxiedCapability]()
+        self._actions = PatternIndex[ProxiedCapability]()
         for capability in capabilities:
+            if capability.aws and capability.aws.actions:
+                self._actions.add(capability.match.url, capability)
+            if capability.match.grpc:
+                self._grpc.add(capability.match.url, capability)
             if capability.match.is_mcp:
                 self._mcp.add(capability.match.url, capability, _widely(capability.match.url))
             self._capabilities.add(capability.match.url, capability)
@@ -60,12 +66,32 @@ class Matcher:
         alike = (each for each in self.candidates(url) if each.match.url.specificity == plain.match.url.specificity)
         return _most_specific((each for each in alike if each.match.url.is_websocket), agent, "GET")
 
-    def capability(self, agent: Agent, method: str, url: Url) -> ProxiedCapability | None:
-        chosen = _most_specific(self.candidates(url), agent, method)
+    def names_actions(self, url: Url) -> bool:
+        return self._actions.covers_origin(url)
+
+    def grpc_capability(self, agent: Agent, url: Url) -> ProxiedCapability | None:
+        subject, held = ("grpc", "/".join(url.segments[-2:])), filter(agent.holds, self._grpc.find(url, url.segments))
+        named = [(each, rank) for each in held if "%" not in url.path and (rank := each.match.rank_for(subject))]
+        return max(named, key=lambda pair: (pair[0].match.url.specificity, pair[1]))[0] if named else None
+
+    def capability(self, agent: Agent, method: str, url: Url, action: str | None = None) -> ProxiedCapability | None:
+        if self._grpc.covers_origin(url) and self._is_a_grpc_method(agent, url):
+            return None
+        chosen = _most_specific(self.candidates(url), agent, method, action)
         if chosen and "%" in url.path and not chosen.match.encoded_slash:
             decoded = self._capabilities.find(url, _decoded_first(url))
-            return chosen if _most_specific(decoded, agent, method) is chosen else None
+            return chosen if _most_specific(decoded, agent, method, action) is chosen else None
         return chosen
+
+    def _is_a_grpc_method(self, agent: Agent, url: Url) -> bool:
+        """Reports whether a gRPC rule of the agent's names some reading of a URL.
+
+        A broader rule must not let it through without that rule's guards, as JSON or gRPC-Web, say.
+        """
+        names = {"/".join(reading[-2:]) for reading in _wide_readings(url)}
+        rules = filter(agent.holds, self._grpc.find(url, ["any", "any"]))
+        globs = (each.casefolded() for rule in rules for each in rule.match.grpc if each.rank is not Rank.ANY)
+        return any(each.values(name) is not None for each in globs for name in names)
 
     def is_mcp(self, url: Url) -> bool:
         """Reports whether a URL belongs to an MCP server.
@@ -107,9 +133,15 @@ def _widely(pattern: UrlPattern) -> list[Segment]:
     return [segment.casefolded() for segment in pattern.segments if segment.pieces != ("",)]
 
 
-def _most_specific(candidates: Iterable[ProxiedCapability], agent: Agent, method: str) -> ProxiedCapability | None:
-    held = [capability for capability in candidates if capability.match.takes(method) and agent.holds(capability)]
-    return held[0] if len(held) == 1 else max(held, key=lambda capability: capability.match.specificity, default=None)
+def _most_specific(
+    candidates: Iterable[ProxiedCapability], agent: Agent, method: str, action: str | None = None
+) -> ProxiedCapability | None:
+    held = [each for each in candidates if each.match.takes(method) and agent.holds(each) and each.rank_for(action)]
+    return (
+        held[0]
+        if len(held) == 1
+        else max(held, key=lambda it: (it.match.specificity, it.rank_for(action)), default=None)
+    )
 
 
 def _decoded_first(url: Url) -> list[str]:

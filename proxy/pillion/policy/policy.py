@@ -180,7 +180,9 @@ class Policy:
             return None
         if target.channel is Channel.WEBSOCKET:
             return matcher.websocket_capability(agent, url)
-        return matcher.capability(agent, target.method, url)
+        if target.channel is Channel.GRPC and (named := matcher.grpc_capability(agent, url)):
+            return named
+        return matcher.capability(agent, target.method, url, target.action_name)
 
     def may_approve(self, operator: str, roles: Collection[str]) -> bool:
         """Reports whether an operator may approve an agent's calls.
@@ -219,7 +221,7 @@ class Policy:
         for capability in self.capabilities.values():
             yield from (
                 (capability, secret)
-                for part in (capability.headers, capability.callback)
+                for part in (capability.headers, capability.callback, getattr(capability, "exchange", None))
                 for secret in secrets_in(part)
             )
 

@@ -22,6 +22,7 @@ def session_capability(held: Sequence[McpCapability], roles: tuple[str, ...]) ->
         "effect": "read",
         "timeout": max((capability.timeout for capability in held), key=lambda timeout: timeout.read),
         "headers": {name: value for capability in reversed(held) for name, value in capability.headers.items()},
+        "exchange": next((capability.exchange for capability in held if capability.exchange), None),
         "identify": any(capability.identify for capability in held),
         "mask": all_of(masks, unmasked) if masks or unmasked else None,
         "approval": "none",

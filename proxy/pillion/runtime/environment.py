@@ -7,9 +7,19 @@ from urllib.parse import quote
 from pillion.core.caller import NO_ASSERTIONS, NO_TOKEN, Assertions
 from pillion.policy.listen import Listen
 
-_PROXY = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
-_TRUST = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS")
-_EXCEPTIONS = ("NO_PROXY", "no_proxy")  # emptied: an inherited list would be a way round
+_PROXY = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy", "grpc_proxy")
+_TRUST = (
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"),
+    *("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "AWS_CA_BUNDLE", "PIP_CERT"),
+)
+# AWS's SDKs sign nothing without keys. These come first in their chain, and Pillion replaces the signature.
+AWS_STAND_INS = {"AWS_ACCESS_KEY_ID": "held-by-pillion", "AWS_SECRET_ACCESS_KEY": "held-by-pillion"}
+AWS_CREDENTIALS = (
+    *("AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN", "AWS_PROFILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_ROLE_ARN"),
+    *("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"),
+    *("AWS_CONTAINER_AUTHORIZATION_TOKEN", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", "AWS_CREDENTIAL_EXPIRATION"),
+)
+_EXCEPTIONS = ("NO_PROXY", "no_proxy", "no_grpc_proxy")  # emptied: an inherited list would be a way round
 
 
 def postgres_environment(listen: Listen, agent: str, token: str | None, ids: Assertions) -> dict[str, str]:

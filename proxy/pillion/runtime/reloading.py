@@ -150,7 +150,7 @@ class Reloader:
     async def _put_in_force(self, policy: Policy, secrets: Secrets, prepared: Prepared, flows: FlowsByTeam) -> None:
         self.pipeline = await asyncio.to_thread(Pipeline, policy, secrets, self._state, flows, self.current)
         self._flows = flows
-        self._state.hub.adopt(prepared)
+        self._state.hub.adopt(prepared._replace(secrets=secrets))
 
     def _announce(self, snapshot: Snapshot, loaded: Loaded) -> None:
         policy, self._number = loaded.policy, 0 if "" in loaded.errors else snapshot.stored

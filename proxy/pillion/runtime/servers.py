@@ -10,7 +10,8 @@ import uvicorn
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from pillion.listeners.protocol import IDLE_SECONDS, ProxyProtocol
+from pillion.listeners.exchange import IDLE_SECONDS
+from pillion.listeners.protocol import ProxyProtocol
 from pillion.policy.listen import Listen
 
 _BACKLOG = 4096

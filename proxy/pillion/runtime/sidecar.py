@@ -110,7 +110,7 @@ async def running(first: Start) -> AsyncIterator[None]:
         await start(audit_upkeep(audit, config, first.trust, registry))
         stores = await start(open_stores(config, keys.key, audit, registry))
         hub, ledger = first.hub, stores.ledger
-        hub.adopt(first.checks.prepared)
+        hub.adopt(first.checks.prepared._replace(secrets=first.loaded.secrets))
         stack.push_async_callback(hub.close)
         metrics, key_sets = CallMetrics(registry), KeySets(hub.forwarder)
         state = SharedState(

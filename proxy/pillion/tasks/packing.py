@@ -3,7 +3,9 @@
 These are sealed with the data key, so SQL cannot migrate them. What format 1 stored is upgraded as it is read.
 """
 
+import base64
 import json
+import zlib
 from collections.abc import Callable
 from dataclasses import astuple
 from functools import partial
@@ -19,6 +21,9 @@ from pillion.guards.permitted import Permitted
 from pillion.policy.capability import Capability
 from pillion.policy.proxied import McpCapability
 from pillion.policy.served import McpToolCapability
+from pillion.protocols.git.push import GitPush
+from pillion.protocols.grpc.framing import Unframer
+from pillion.protocols.grpc.statuses import http_status_in
 from pillion.protocols.http.request import HttpRequest
 from pillion.protocols.http.response import HttpResponse
 from pillion.protocols.mcp.message import McpMessage
@@ -26,7 +31,7 @@ from pillion.protocols.mcp.results import McpResponse
 from pillion.protocols.served import ServedCall
 from pillion.tasks.task import Task
 from pillion.wire import exact_json
-from pillion.wire.headers import Headers, MediaType
+from pillion.wire.headers import Headers, MediaType, edited
 from pillion.wire.url import Url
 
 _FORMAT = 2
@@ -42,11 +47,41 @@ def pack_call(call: Permitted) -> bytes:
     elif isinstance(operation, McpMessage):
         head |= {"kind": "mcp", "url": astuple(operation.url), "envelope": exact_json.dumps(operation.envelope)}
         head |= {"mirrors": operation.mirrors, "endpoint": operation.endpoint}
+    elif isinstance(operation, HttpRequest):
+        head |= {"kind": "http", "url": astuple(operation.url), "method": operation.method, "http2": operation.is_http2}
+    elif isinstance(operation, GitPush):
+        head |= {
+            "kind": "push",
+            "url": astuple(operation.url),
+            "values": operation.values,
+            "known": operation.known_lines,
+        }
+        return _pack(head, operation.headers, operation.request)
     else:
-        assert isinstance(operation, HttpRequest)
-        head |= {"kind": "http", "url": astuple(operation.url), "method": operation.method}
+        return _pack_grpc(call, head)
     assert isinstance(operation.body, bytes)
     return _pack(head, operation.headers, operation.body)
+
+
+def _pack_grpc(call: Permitted, head: Head) -> bytes:
+    from pillion.protocols.grpc.calls import GrpcCall  # protobuf loads with the first gRPC call
+
+    operation = call.original
+    assert isinstance(operation, GrpcCall)
+    head |= {"kind": "grpc", "url": astuple(operation.url), "is_several": operation.is_several}
+    if operation.method and (call.hold_reasons or call.options.callback):  # it is judged or shown again later
+        head["descriptors"] = base64.b64encode(zlib.compress(operation.method.descriptor_set)).decode()
+    return _pack(head, edited(operation.headers, put={"content-type": operation.media}), operation.as_sent())
+
+
+def _grpc_call(head: Head, headers: Headers, body: bytes) -> Operation:
+    from pillion.protocols.grpc.calls import GrpcCall
+    from pillion.wire.descriptors import Descriptors
+
+    request = HttpRequest(method="POST", url=Url(*head["url"]), headers=headers)
+    descriptors = Descriptors(zlib.decompress(base64.b64decode(head["descriptors"])) if "descriptors" in head else b"")
+    method = descriptors.method("/".join(request.url.segments[-2:]))
+    return GrpcCall.of(request, list(Unframer(headers, len(body)).feed(body)), method, is_several=head["is_several"])
 
 
 def unpack_call(packed: bytes, task: Task) -> Call:
@@ -56,7 +91,12 @@ def unpack_call(packed: bytes, task: Task) -> Call:
     headers = Headers(head["headers"])
     operation: Operation
     if head["kind"] == "http":
-        operation = HttpRequest(method=head["method"], url=Url(*head["url"]), headers=headers, body=body)
+        url, is_http2 = Url(*head["url"]), head.get("http2", False)
+        operation = HttpRequest(method=head["method"], url=url, headers=headers, body=body, is_http2=is_http2)
+    elif head["kind"] == "push":
+        operation = GitPush.of(Url(*head["url"]), headers, body, head["values"], head["known"])
+    elif head["kind"] == "grpc":
+        operation = _grpc_call(head, headers, body)
     elif head["kind"] == "served":
         operation = ServedCall(
             capability=head["capability"], values=exact_json.loads(body.decode()), headers=headers, body=body
@@ -100,16 +140,24 @@ def pack_result(result: Result, body: bytes) -> bytes:
     head |= (
         {"kind": "mcp", "was_streamed": result.was_streamed} if isinstance(result, McpResponse) else {"kind": "http"}
     )
+    if result.trailers:
+        head["trailers"] = list(result.trailers().items())
     return _pack(head, result.headers, body)
 
 
-def unpack_result(packed: bytes, capability: Capability) -> Result:
+def unpack_result(packed: bytes, capability: Capability, operation: Operation) -> Result:
     head, body = _unpack(packed)
     if "format" not in head:
         return _result_of_format_1(head["status"], Headers(head["headers"]), body, capability)
+    trailers = Headers(head["trailers"]).copy if "trailers" in head else None
+    if trailers and MediaType.of(headers := Headers(head["headers"])).is_grpc:
+        from pillion.protocols.grpc.calls import GrpcCall, GrpcResponse
+
+        method = operation.method if isinstance(operation, GrpcCall) else None
+        return GrpcResponse(http_status_in(trailers()), headers, body, trailers=trailers, method=method)
     kind = partial(McpResponse, was_streamed=head["was_streamed"]) if head["kind"] == "mcp" else HttpResponse
     flags = {name: head[name] for name in ("is_declined", "is_tool_error")}
-    return kind(head["status"], Headers(head["headers"]), body, **flags)
+    return kind(head["status"], Headers(head["headers"]), body, trailers=trailers, **flags)
 
 
 def _result_of_format_1(status: int, headers: Headers, body: bytes, capability: Capability) -> Result:

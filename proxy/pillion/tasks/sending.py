@@ -71,6 +71,8 @@ class Attempt:
 
     async def _failed(self, refusal: Refusal) -> None:
         refusal.task_id = self._task.id
+        if refusal.wrote_nothing:  # if it had paused, nobody is there to be told, and its next repeat must be
+            self._task = replace(self._task, waits_for=self._before.waits_for)
         self._task = replace(self._task, error=pack_refusal(refusal, self._redact))
         if self._task.is_read:
             self._end(state=State.FAILED, reason=Reason.NO_ANSWER if refusal.sent else Reason.REFUSED)

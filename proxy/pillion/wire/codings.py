@@ -1,5 +1,6 @@
 """Undoes Content-Encoding in bounded steps, so that a small body cannot expand into a large one unseen."""
 
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -82,7 +83,30 @@ class _Zstd:
             data = self._inflater.unused_data if self.complete else b""
 
 
+class _AwsChunks:
+    """The framing in which AWS's SDKs upload: sizes and signatures between the chunks, and a checksum after them."""
+
+    def __init__(self) -> None:
+        self.complete, self._line, self._left = False, b"", 0
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        at = 0
+        while at < len(data) and not self.complete:
+            if self._left:
+                yield (piece := data[at : at + self._left])
+                at, self._left = at + len(piece), self._left - len(piece)
+                continue
+            end = data.find(b"\n", at) + 1 or len(data)
+            self._line, at = self._line + data[at:end], end
+            if size := re.fullmatch(rb"([0-9a-fA-F]{1,12})(?:;[ -~]*)?\r\n", self._line):
+                self._left, self.complete = int(size[1], 16), not int(size[1], 16)
+            elif self._line != b"\r\n" and (self._line.endswith(b"\n") or len(self._line) > 1024):
+                raise Unreadable("it is not aws-chunked, as its Content-Encoding says")
+            self._line = b"" if self._line.endswith(b"\n") else self._line
+
+
 _LAYERS: dict[str, Callable[[], _Layer]] = {
+    "aws-chunked": _AwsChunks,
     "gzip": _Zlib,
     "x-gzip": _Zlib,
     "deflate": _Zlib,

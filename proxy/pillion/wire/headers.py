@@ -15,8 +15,8 @@ Headers = CIMultiDict[str]
 # Frameworks obey these in place of the request line. CGI reads _ in a header's name as -.
 METHOD_OVERRIDE = re.compile(r"x[-_](?:http[-_]method(?:[-_]override)?|method[-_]override)", re.IGNORECASE)
 URL_OVERRIDE = re.compile(r"x[-_](?:(?:original|rewrite)[-_]ur[li]|(?:forwarded[-_])?host)", re.IGNORECASE)
-# RFC 9110 §7.6.1, and the proxy's own two.
 USER_AGENT = "pillion"  # of Pillion's own requests; some APIs refuse one that has none
+# RFC 9110 §7.6.1, and the proxy's own two.
 HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
     | {"proxy-authenticate", "proxy-authorization"}
@@ -121,6 +121,10 @@ class MediaType:
     @property
     def is_json_lines(self) -> bool:
         return self.name.endswith(("ndjson", "/jsonl", "jsonlines", "json-lines"))
+
+    @property
+    def is_grpc(self) -> bool:
+        return self.name.partition("+")[0] == "application/grpc"
 
     @property
     def is_event_stream(self) -> bool:

@@ -7,8 +7,9 @@ from pillion.connectors.connector import Connector, Invocation
 from pillion.connectors.credentials import AnyOperation, CredentialInjector
 from pillion.connectors.failures import Failures
 from pillion.connectors.http.requests import build
-from pillion.connectors.http.tokens import ClientCredentials, signed_for
+from pillion.connectors.http.tokens import signed_for
 from pillion.connectors.kinds import ConnectorContext
+from pillion.connectors.oauth import TokenEndpoint
 from pillion.core.operation import Effect
 from pillion.core.refusal import Code, Refusal
 from pillion.core.result import NOT_CARRIED_OUT, Result
@@ -18,7 +19,7 @@ from pillion.policy.connectors import Web
 from pillion.policy.served import HttpCapability
 from pillion.protocols.http.request import HttpRequest
 from pillion.protocols.http.response import HttpResponse
-from pillion.wire.headers import Headers
+from pillion.wire.headers import USER_AGENT, Headers, edited
 from pillion.wire.stream import discard
 
 _CONNECT_WITHIN = 3
@@ -46,7 +47,8 @@ class HttpConnector(Connector):
         self.config, self._context = config, context
         self._headers = dict(config.headers)
         self._reach = AddressScope.of(config.base_url.host)
-        self._oauth = ClientCredentials(config.oauth, context) if config.oauth else None
+        client = config.oauth or config.exchange
+        self._tokens = client and TokenEndpoint(client, context.secret(client, "client_secret"), context.forwarder)
 
     async def invoke(self, invocation: Invocation) -> Result:
         request = build(invocation.rule_as(HttpCapability).request, self.config.base_url, invocation)
@@ -57,6 +59,11 @@ class HttpConnector(Connector):
         if invocation.policy.matcher.denial(call.method, call.url):
             raise Refusal(Code.NOT_ALLOWED, "Nothing was sent: a deny rule forbids the URL that this leads to.")
         forward = self._context.forwarder.send
+        call = (
+            call
+            if "user-agent" in call.headers
+            else call.with_headers(edited(call.headers, put={"user-agent": USER_AGENT}))
+        )
         return await self.authorized(
             call,
             invocation,
@@ -70,18 +77,18 @@ class HttpConnector(Connector):
         config = self.config
         credentials = {name: self._context.value_of(value) for name, value in self._headers.items()}
         secrets = [self._context.secrets[value.secret] for value in self._headers.values()]
-        if config.jwt:
-            secrets.append(signed_for(invocation.caller, config.jwt, self._context.secret(config.jwt, "key")))
-        elif self._oauth:
-            secrets.append(await self._oauth.token(invocation.timeouts))
 
-        if config.jwt or config.oauth:
-            credentials["authorization"] = f"Bearer {secrets[-1]}"
-        injector = CredentialInjector(credentials, secrets)
-        reply = await injector.send(operation, send, effect_of(invocation), invocation.policy.config.max_body)
-        if reply.status == 401 and self._oauth:
-            self._oauth.forget()
-        return reply
+        def bearing(token: str) -> Awaitable[Result]:
+            injector = CredentialInjector(
+                credentials | ({"authorization": f"Bearer {token}"} if token else {}), [*secrets, token]
+            )
+            return injector.send(operation, send, effect_of(invocation), invocation.policy.config.max_body)
+
+        if self._tokens:
+            return await self._tokens.authorized(invocation.end_user, invocation.timeouts, bearing)
+        return await bearing(
+            signed_for(invocation.caller, config.jwt, self._context.secret(config.jwt, "key")) if config.jwt else ""
+        )
 
     async def health(self) -> None:
         """Checks that the service is up.
@@ -93,7 +100,8 @@ class HttpConnector(Connector):
             failures = Failures(base.authority, Effect.READ)
             (await forwarder.dialer.dial(base, self._reach, _CONNECT_WITHIN, failures, raw=True)).close()
             return
-        call = HttpRequest(method="GET", url=replace(base, path=self.config.health), headers=Headers())
+        headers = Headers({"user-agent": USER_AGENT})
+        call = HttpRequest(method="GET", url=replace(base, path=self.config.health), headers=headers)
         reply = await forwarder.send(call, Effect.READ, self._reach, BRIEF)
         await discard(reply.body)
         if reply.status >= 400:

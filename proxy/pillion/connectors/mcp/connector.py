@@ -15,11 +15,12 @@ import anyio
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.sse import sse_client
-from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS, stdio_client
+from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from pillion.connectors.connector import Connector, Invocation, Offer, ToolError, Unavailable
 from pillion.connectors.kinds import ConnectorContext
+from pillion.connectors.mcp import confinement
 from pillion.core.result import Result
 from pillion.policy.arguments import plain
 from pillion.policy.connectors import McpConfig
@@ -43,13 +44,18 @@ class McpConnector(Connector):
         self._config, self._context = config, context
         if config.command and not (shutil.which(program := config.command[0]) or (config.cwd / program).is_file()):
             self.fault = f"its command {program} is not installed"
+        self._method = confinement.best_method(confinement.METHODS) if config.command and not config.trusted else ""
+        if self._method is None:
+            self.fault = (
+                "it cannot be confined without user namespaces or Landlock; set trusted: true to run it as it is"
+            )
         self._client: Client | None = None
         self._keeper: asyncio.Task[None] | None = None
         self._settled = asyncio.Event()  # clear while an attempt to connect is under way
         self._ended = asyncio.Event()
 
     def find_fault(self) -> str:
-        return self.fault and f"{self.fault} here"
+        return self.fault and f"on this machine, {self.fault}"
 
     async def capabilities(self) -> Sequence[Offer]:
         async def page_at(cursor: str | None) -> dict[str, Any]:
@@ -164,10 +170,10 @@ class McpConnector(Connector):
             given = {"PATH": os.environ.get("PATH", os.defpath)} | {
                 name: context.value_of(value) for name, value in config.env.items()
             }
-            unset = [f"--unset={name}" for name in DEFAULT_INHERITED_ENV_VARS if name not in given]  # the SDK adds them
-            server = StdioServerParameters(
-                command=shutil.which("env") or "env", args=[*unset, *config.command], env=given, cwd=config.cwd
-            )
+            if self._method is None or not context.confinement:
+                raise Unavailable(self.fault)
+            program, *arguments = context.confinement.command(self._method, config.command, given)
+            server = StdioServerParameters(command=program, args=arguments, env=given, cwd=config.cwd)
             with Path(os.devnull).open("w") as nowhere:
                 async with stdio_client(server, sys.stderr if config.show_stderr else nowhere) as streams:
                     yield streams

@@ -32,7 +32,7 @@ class McpRequest:
         """Creates the relay. `public_url` gives the URL under which the agent reaches one of the server's."""
         self._pipeline = pipeline
         self._public_url = public_url
-        self._sessions = pipeline.hub.mcp.sessions.by_endpoint
+        self._sessions = pipeline.hub.proxying.mcp.sessions.by_endpoint
         self._session: SseSession | None = self._sessions.get(str(call.operation.url))
         self._endpoint = str(call.operation.url) if self._session else None
         self._call = replace(call, operation=replace(call.operation, url=self._session.url)) if self._session else call

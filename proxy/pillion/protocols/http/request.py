@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY
 from typing import Self
 
@@ -16,6 +17,7 @@ from pillion.protocols.http.fingerprint import canonical_body, stable_headers
 from pillion.protocols.http.overrides import refuse_overrides_in_body, refuse_overrides_in_head, watched_for_overrides
 from pillion.wire.arguments import Arguments
 from pillion.wire.codings import accepting_only_readable
+from pillion.wire.errors import Unreadable
 from pillion.wire.headers import Headers, MediaType, edited, for_new_body
 from pillion.wire.stream import Chunks, Stream
 from pillion.wire.url import Url
@@ -29,6 +31,7 @@ class HttpRequest(Operation):
     _: KW_ONLY
     method: str
     url: Url
+    is_http2: bool = False
 
     @property
     def target(self) -> UrlTarget:
@@ -44,6 +47,18 @@ class HttpRequest(Operation):
 
     def arguments(self, in_path: Mapping[str, str], max_body: int) -> Arguments:
         return Arguments(in_path, self.url.query, self.content(max_body), MediaType.of(self.headers))
+
+    def action(self, max_body: int) -> str | None:
+        """Reads the action as AWS's JSON and query APIs give it. None unless every server would read the same."""
+        targets, media = self.headers.getall("x-amz-target", []), MediaType.of(self.headers)
+        if targets:
+            is_plain = len(targets) == 1 and not self.url.query and media.name.startswith("application/x-amz-json")
+            return targets[0].rpartition(".")[2] if is_plain and re.fullmatch(r"[\w.]+", targets[0]) else None
+        with suppress(Unreadable):
+            is_query_api = isinstance(self.body, bytes) and (media.is_form or not self.body)
+            found = self.arguments({}, max_body).find("Action") if is_query_api else None
+            return found.value if found and re.fullmatch(r"\w+", str(found.value)) else None
+        return None
 
     def with_argument(self, name: str | None, text: str, max_body: int) -> Self:
         query, body = self.arguments({}, max_body).with_text(name, text) if name else (None, text.encode())

@@ -47,6 +47,8 @@ class HttpResponse(Result):
         try:
             headers = mask_headers(mask.masker, self.headers)
             response = self if headers is self.headers else replace(self, headers=headers)
+            if self.trailers:
+                response = response.with_trailers(partial(masked_trailers, mask.masker))
             if isinstance(mask.operation, HttpRequest) and mask.operation.method == "HEAD":
                 return replace(response, headers=edited(headers, drop=DIGESTS))  # they could confirm a guess
             if mask.masker.passes_binary:
@@ -141,6 +143,11 @@ class Receipt(HttpResponse):
 
     async def masked(self, mask: ResultMask) -> Result:
         return self
+
+
+def masked_trailers(masker: Masker, trailers: Headers) -> Headers:
+    with unmaskable_as_refusal("The response", sent=True):
+        return mask_headers(masker, edited(trailers, drop=DIGESTS))
 
 
 async def _masked_chunks(mask: ResultMask, plain: Stream, media: MediaType, is_bounded: bool) -> Chunks:

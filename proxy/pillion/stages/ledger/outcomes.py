@@ -51,7 +51,7 @@ async def stored_result(call: Permitted, task: Task, ledger: Ledger, *, is_repea
     packed = await ledger.store.content(task.id, "answer")
     if not packed and task.state is State.UNKNOWN:
         raise messages.refusal_for(Repeat.UNKNOWN, task)
-    result = unpack_result(packed, call.capability) if packed else messages.summary(task)
+    result = unpack_result(packed, call.capability, call.operation) if packed else messages.summary(task)
     if is_repeat or not packed:  # listeners know a summary by this header too
         result = replace(result, headers=edited(result.headers, put={REPLAYED: "true"}))
     return replace(result, is_stored=True, task_id=task.id, on_delivered=lambda: ledger.mark_delivered(task))

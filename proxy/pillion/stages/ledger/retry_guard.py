@@ -8,6 +8,7 @@ from itertools import chain
 from pillion import clock
 from pillion.core.offload import offload_if_large
 from pillion.core.operation import Effect
+from pillion.core.refusal import Code, Refusal
 from pillion.core.result import Result
 from pillion.guards.permitted import Permitted
 from pillion.policy.capability import Capability
@@ -93,6 +94,9 @@ class RetryGuard(Stage):
     async def _begin(self, call: Permitted, task: Task, key: str | None = None) -> Rest:
         if call.refusal_unless_repeat:
             raise call.refusal_unless_repeat
+        if call.hold_reasons and not call.operation.can_wait:
+            reasons = " ".join(each.text for each in call.hold_reasons)
+            raise Refusal(Code.NOT_ALLOWED, f"This was not sent: a message of an open stream cannot be held. {reasons}")
         if call.hold_reasons or call.options.is_async:
             await self.queue.add(call, task, key)
             return lambda: outcome_for(call, task, self.ledger, is_repeat=False)
@@ -107,6 +111,8 @@ class RetryGuard(Stage):
         ledger = self.ledger
         wrote_since = earlier.state is State.SUCCEEDED and await ledger.store.wrote_since(earlier)
         repeat = decide(earlier, call.capability.retry, same_key=same_key, wrote_since=wrote_since, now=clock.now())
+        if call.operation.is_shown_not_done and earlier.state in (State.SUCCEEDED, State.UNKNOWN):
+            return None
         is_stopped = call.refusal_unless_repeat or (any(each.requirement for each in call.hold_reasons))
         if repeat is Repeat.NEW and is_stopped and not wrote_since and _succeeded_lately(call, earlier):
             repeat = Repeat.REPLAY  # a PUT or a DELETE could be sent again, but it has changed its own facts

@@ -1,0 +1,1 @@
+"""HTTP/2, which is imported with the first connection that speaks it."""
