@@ -3,9 +3,10 @@ VENV := .venv
 BIN := $(VENV)/bin
 PEERS := benchmarks/.peers
 FUZZERS := drills/.fuzzers
+LOWEST := .lowest
 FUZZ_SECONDS ?= 120
 
-.PHONY: demo test test-models drill fuzz reference lint bench clean
+.PHONY: demo test test-models drill fuzz lowest reference lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/pillion demo
@@ -30,6 +31,14 @@ fuzz: $(VENV)/.dev $(FUZZERS)/bin/schemathesis
 			-artifact_prefix=$(FUZZERS)/ || exit; done
 	$(BIN)/python -m drills.fuzz.routes $(FUZZERS)/bin/schemathesis
 
+# Installs the lowest versions that pyproject.toml admits, imports every module, and runs the demo.
+lowest: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST)/bin/python --resolution lowest-direct --editable ".[all]"
+	$(LOWEST)/bin/python -c "import importlib, pkgutil, pillion; [importlib.import_module(each.name) \
+		for each in pkgutil.walk_packages(pillion.__path__, 'pillion.') if not each.name.endswith('__main__')]"
+	$(LOWEST)/bin/pillion demo >/dev/null
+
 reference: $(VENV)/.dev
 	$(BIN)/python -m tests.support.reference
 
@@ -45,7 +54,7 @@ bench: $(VENV)/.dev $(PEERS)/bin/mitmdump
 	$(BIN)/python -m benchmarks $(ONLY)
 
 clean:
-	rm -rf $(VENV) $(PEERS) $(FUZZERS) .tools .models tests/node/node_modules
+	rm -rf $(VENV) $(PEERS) $(FUZZERS) $(LOWEST) .tools .models tests/node/node_modules
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

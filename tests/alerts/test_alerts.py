@@ -67,3 +67,17 @@ async def test_a_short_degradation_by_an_alert_leaves_an_operators_longer_one(si
     await eventually(is_the_operators)
 
     assert code_of(await agent.post(shop.url("/"))) == "agent_degraded"
+
+
+@pytest.mark.parametrize(
+    ("status", "said"), [(200, {"errcode": 310000, "errmsg": "no"}), (200, {"code": 19021, "msg": "no"}), (429, {})]
+)
+async def test_a_notice_that_a_chat_service_did_not_take_is_sent_again(sidecar, shop, bank, status, said):
+    bank.answers("/chat", said, status, {"Retry-After": "1"})
+    alert = {"metric": "refusals", "above": 0, "notify": "chat"}
+    agent = await sidecar.start({"alerts": {"odd": alert}, "webhooks": {"chat": {"url": bank.url("/chat")}}})
+
+    await agent.get(shop.url("/no"))
+
+    await eventually(lambda: len(bank.requests) == 2)
+    assert bank.requests[0].headers["user-agent"] == "pillion"

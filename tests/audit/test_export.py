@@ -3,6 +3,7 @@ import shutil
 import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.support.sidecar import eventually, rule
 
@@ -111,3 +112,44 @@ async def test_a_restored_folder_repeats_no_instance_and_seq(sidecar, shop):
     assert second == (first[0], 2) != third
     assert len(sidecar.records(instance=first[0])) == 2
     assert (await sidecar.cli("audit", "verify")).status == 0
+
+
+async def test_only_a_record_that_always_gets_a_500_is_skipped(sidecar, shop):
+    taken, is_broken = [], True
+
+    async def collect(_):
+        if is_broken or b"/poison" in shop.requests[-1].body:
+            return web.Response(status=500)
+        taken.extend(each.get("pillion.url", "") for each in exported(shop.requests[-1:]))
+        return web.Response(content_type="application/x-protobuf")
+
+    shop.on("/v1/logs", collect)
+    sidecar.configure(audit={"otlp": {"endpoint": shop.origin}})
+    agent = await sidecar.start()
+    for path in "first", "poison", "poison", "last":
+        await agent.get(f"http://unlisted.example/{path}")
+    await eventually(lambda: len(shop.requests) > 5)
+    is_broken = False
+
+    await eventually(lambda: "http://unlisted.example/last" in taken, 30)
+    assert "http://unlisted.example/first" in taken
+    assert "pillion_audit_records_lost_total 2.0" in (await sidecar.admin.get("/metrics")).text
+
+
+async def test_the_standard_variables_start_an_export_whose_spans_join_the_agents_trace(sidecar, shop, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", shop.origin)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "Authorization=Bearer%20key, a=b")
+    monkeypatch.setenv("OTEL_SERVICE_NAME", "gate")
+    shop.answers("/v1/logs")
+    shop.answers("/v1/traces", status=404)
+    agent = await sidecar.start(read=rule(shop.url("/")))
+
+    await agent.get(shop.url("/"), headers={"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"})
+
+    [seen] = await eventually(lambda: shop.received("/v1/traces"))
+    [spans] = ExportTraceServiceRequest.FromString(seen.body).resource_spans
+    [span] = spans.scope_spans[0].spans
+    assert (span.name, span.trace_id.hex(), span.parent_span_id.hex()) == ("read", "ab" * 16, "cd" * 8)
+    assert seen.headers["authorization"] == "Bearer key" and spans.resource.attributes[0].value.string_value == "gate"
+    later = (await agent.get(shop.url("/"))).headers["pillion-call-id"]
+    await eventually(lambda: later in [each.get("pillion.call_id") for each in exported(shop.requests)])

@@ -84,3 +84,12 @@ async def test_a_mistake_gets_a_message_and_status_1(sidecar, arguments, says):
     ran = await sidecar.cli(*arguments)
 
     assert (ran.status, says in ran.err, "Traceback" in ran.err) == (1, True, False)
+
+
+async def test_packs_are_listed_and_printed_ready_to_use(sidecar):
+    assert "Install packages from PyPI and npm, and publish none.\n" in (await sidecar.cli("packs")).out
+    assert "git, github-read-only" in (await sidecar.cli("packs", "gti")).err
+
+    sidecar.write((await sidecar.cli("packs", "git")).out)
+
+    assert not (await sidecar.cli("check")).err

@@ -136,6 +136,22 @@ async def test_the_openapi_document_is_valid_and_fit_for_dify_and_coze(sidecar):
     ]
 
 
+async def test_the_format_that_the_document_asks_for_has_typed_results_and_no_status_that_is_retried(sidecar):
+    (sidecar.folder / "tools" / "echo.py").write_text("import pillion\n@pillion.tool\ndef echo(what): return [what]")
+    await sidecar.start(echo=READ | {"limit": {"qps": 0.01, "burst": 1}})
+    [(path, item)] = (await sidecar.direct().get("/openapi.json")).json()["paths"].items()
+    fixed = {each["name"]: each["schema"]["default"] for each in item["post"]["parameters"]}
+
+    first, second = [await sidecar.direct().post(path, params=fixed, json={"what": '{"a": 1}'}) for _ in range(2)]
+
+    for part in item["post"]["requestBody"], item["post"]["responses"]["200"]:
+        assert {each["type"] for each in part["content"]["application/json"]["schema"]["properties"].values()} == {
+            "string"
+        }
+    assert first.json() == {"result": '[{"a":1}]'}
+    assert (second.status_code, second.json()["code"]) == (424, "rate_limited")
+
+
 async def test_check_warns_of_missing_descriptions_and_refuses_unknown_tools(sidecar):
     sidecar.write(quote=READ, stuck=READ)
     warnings = [

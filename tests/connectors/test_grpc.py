@@ -6,8 +6,10 @@ from pathlib import Path
 
 import grpc
 import pytest
+from google.protobuf import descriptor_pool
+from google.protobuf.duration_pb2 import Duration
 from google.protobuf.json_format import MessageToDict
-from grpc_reflection.v1alpha import reflection
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 from grpc_tools import protoc
 
 from tests.support.needs import ROOT
@@ -16,7 +18,9 @@ from tests.support.sidecar import TOKENS, eventually, free_port, served
 PROTO = """syntax = "proto3"; package depot;
 message Ask { string part_code = 1; int32 count = 2; }
 message Told { string note = 1; int32 left = 2; }
-service Depot { rpc Take(Ask) returns (Told); }"""
+import "google/protobuf/any.proto";
+message Box { string note = 1; repeated google.protobuf.Any things = 2; }
+service Depot { rpc Take(Ask) returns (Told); rpc Pack(Ask) returns (Box); }"""
 
 
 @pytest.fixture(scope="module")
@@ -123,3 +127,45 @@ async def test_a_method_that_the_server_gains_is_found_without_a_reload(sidecar,
     after = await depot_at(port, True)
     await eventually(is_taken)
     await after.stop(0)
+
+
+async def test_a_server_with_only_v1_reflection_behind_a_key_returns_any_and_large_results(
+    sidecar, generated, monkeypatch
+):
+    depot, pool = import_module("depot_pb2"), descriptor_pool.Default()
+    servicer = reflection.ReflectionServicer(["depot.Depot"], pool)
+
+    async def reflect(requests, context):
+        if dict(context.invocation_metadata()).get("x-key") != "open-sesame":
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED)
+        async for each in requests:
+            [response] = servicer.ServerReflectionInfo([reflection_pb2.ServerReflectionRequest.FromString(each)], None)
+            yield response.SerializeToString()
+
+    async def pack(ask, context):
+        box = depot.Box(note="x" * 5_000_000)
+        box.things.add().Pack(depot.Told(left=1))
+        box.things.add().Pack(Duration(seconds=2))
+        box.things.add(type_url="type.googleapis.com/nobody.Knows", value=b"\x08\x01")
+        return box.SerializeToString()
+
+    server = grpc.aio.server()
+    handlers = {
+        "grpc.reflection.v1.ServerReflection": {"ServerReflectionInfo": grpc.stream_stream_rpc_method_handler(reflect)},
+        "depot.Depot": {"Pack": grpc.unary_unary_rpc_method_handler(pack)},
+    }
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(*each) for each in handlers.items()])
+    server.add_insecure_port(target := f"127.0.0.1:{free_port()}")
+    await server.start()
+    monkeypatch.setenv("DEPOT_KEY", "open-sesame")
+    sidecar.configure(
+        connectors={
+            "depot": {"type": "grpc", "target": target, "tls": False, "headers": {"X-Key": {"value_env": "DEPOT_KEY"}}}
+        }
+    )
+    await sidecar.start(pack=served("depot", tool="depot.Depot/Pack", approval="none"))
+
+    told, duration, unknown = (await sidecar.invoke("pack")).json()["result"]["things"]
+
+    assert (told["left"], duration["value"]) == (1, "2s") and "nobody.Knows" in unknown["value"]
+    await server.stop(0)

@@ -1,3 +1,5 @@
+import email
+
 import jwt
 import pytest
 import yaml
@@ -116,4 +118,88 @@ async def test_awkward_operations_are_imported_and_sent_as_their_document_means(
         ("/v1/pay", b"items%5B0%5D%5Bprice%5D=p&items%5B0%5D%5Btax%5D%5B0%5D=t"),
         ("/v1/file", b'{"sha":"a"}'),
         ("/v1/file", b""),
+    ]
+
+
+async def test_a_result_says_what_was_created_and_that_more_pages_follow(sidecar, shop):
+    crm(sidecar, shop)
+    await sidecar.start(add=served("crm", request={"path": "/a"}, mask={"response": "phone"}))
+    shop.answers("/v1/a", [], 201, {"Location": "/a/13800138000", "Link": '</a?page=2>; rel="next"'})
+
+    answer = await sidecar.invoke("add")
+
+    assert answer.json() == {"result": [], "location": "/a/138****8000", "link": '</a?page=2>; rel="next"'}
+    assert answer.headers["link"] == answer.json()["link"]
+
+
+AWKWARD = """
+openapi: 3.0.3
+servers: [{url: ORIGIN/v1}]
+paths:
+  /responses: {post: {operationId: respond}}
+  /responses?beta=true: {post: {operationId: respondBeta}}
+  /chat:
+    post:
+      operationId: chat
+      requestBody:
+        content:
+          application/merge-patch+json:
+            schema:
+              allOf:
+                - allOf: [{properties: {n: {type: integer, maximum: "5000", pattern: "("}}}]
+                - {required: [model], properties: {model: {type: string}}}
+  /contents/{path}:
+    get:
+      operationId: 查询文件
+      summary: 查询订单
+      parameters:
+        - {name: path, in: path, x-multi-segment: true}
+        - {name: expand, in: query, style: deepObject, schema: {type: array, items: {}}}
+        - {name: ids, in: query, explode: false, schema: {type: array, items: {}}}
+  /assets: {post: {operationId: upload, servers: [{url: "https://uploads.example"}]}}
+  /markdown: {post: {operationId: render, requestBody: {content: {text/plain: {schema: {type: string}}}}}}
+  /files:
+    post:
+      operationId: store
+      requestBody: {content: {multipart/form-data: {schema: {properties: {file: {type: string, format: binary}, purpose: {}}}}}}
+"""
+
+
+async def imported(sidecar, shop, *way):
+    crm(sidecar, shop)
+    (sidecar.folder / "api.yaml").write_text(AWKWARD.replace("ORIGIN", shop.origin))
+    draft = (await sidecar.cli("import", "openapi", "api.yaml", "--role", "support", *way)).out
+    assert "description: 查询订单" in draft
+    return draft
+
+
+async def test_a_draft_for_the_proxy_has_no_ties_and_keeps_each_operations_server(sidecar, shop):
+    agent = await sidecar.start(draft := await imported(sidecar, shop))
+
+    assert "respond covers its URL: respond_beta" in draft and "https://uploads.example/assets" in draft
+    assert (await agent.get(shop.url("/v1/contents/src/a.py"))).status_code == 200
+
+
+async def test_each_kind_of_body_and_list_is_sent_as_the_document_says(sidecar, shop):
+    draft = await imported(sidecar, shop, "--connector", "crm")
+    rules = yaml.safe_load(draft)["capabilities"]
+    await sidecar.start(**{name: keys | {"effect": "read"} for name, keys in rules.items()})
+
+    await sidecar.invoke("get_contents_path", path="src/a.py", expand=["a"], ids=[1, 2])
+    await sidecar.invoke("chat", model="m", n=5000)
+    await sidecar.invoke("render", body="# Hi")
+    await sidecar.invoke("store", file="a,b", purpose="batch")
+    refused = [await sidecar.invoke("chat", **each) for each in ({"n": 1}, {"model": "m", "n": 5001})]
+    refused.append(await sidecar.invoke("get_contents_path", path="a/../../b"))
+
+    got, patched, rendered, stored = shop.requests
+    assert {each.json()["code"] for each in refused} == {"bad_arguments"}
+    assert "cannot read it: pattern: (" in draft and "needs a connector for https://uploads.example" in draft
+    assert got.target == "/v1/contents/src/a.py?expand%5B0%5D=a&ids=1%2C2"
+    assert patched.headers["content-type"] == "application/merge-patch+json"
+    assert (rendered.headers["content-type"], rendered.body) == ("text/plain", b"# Hi")
+    form = email.message_from_bytes(f"content-type: {stored.headers['content-type']}\r\n\r\n".encode() + stored.body)
+    assert [(each.get_filename(), each.get_payload()) for each in form.get_payload()] == [
+        ("file", "a,b"),
+        (None, "batch"),
     ]

@@ -2,6 +2,7 @@ import json
 import sys
 
 import pytest
+from aiohttp import web
 
 from tests.support import mcp_server
 from tests.support.mcp_client import mcp_client, text_of, tool_names
@@ -59,3 +60,38 @@ async def test_the_reference_filesystem_server(sidecar, tmp_path):
     assert not (files / "new.txt").exists()
     await sidecar.operator.post(f"/tasks/{held.meta['pillion/refusal']['task_id']}/approve")
     await eventually((files / "new.txt").exists)
+
+
+@pytest.mark.parametrize(("status", "first"), [(429, 429), (404, 200), (500, 502)])
+async def test_a_write_is_unknown_only_if_the_server_may_have_run_it(sidecar, shop, status, first):
+    failures, ran = [status], []
+
+    async def serve(request):
+        message = shop.requests[-1].json if request.method == "POST" else {}
+        if "id" not in message:
+            return web.Response(status=202 if message else 405)
+        if message["method"] == "tools/call" and failures:
+            return web.Response(status=failures.pop())
+        ran.append(message["method"])
+        result = {
+            "initialize": {
+                "protocolVersion": "2025-11-25",
+                "capabilities": {},
+                "serverInfo": {"name": "s", "version": "1"},
+            },
+            "tools/list": {"tools": [{"name": "pay", "inputSchema": {"type": "object"}}]},
+            "tools/call": {"content": []},
+        }.get(message["method"])
+        answer = {"result": result} if result else {"error": {"code": -32601, "message": "unknown"}}
+        return web.json_response({"jsonrpc": "2.0", "id": message["id"], **answer}, headers={"mcp-session-id": "s"})
+
+    shop.on("/mcp", serve)
+    sidecar.configure(connectors={"crm": {"type": "mcp", "url": shop.url("/mcp")}})
+    await sidecar.start(pay=served("crm", approval="none"))
+
+    assert (await sidecar.invoke("pay")).status_code == first
+    again = await sidecar.invoke("pay")
+
+    assert (again.json().get("code"), ran.count("tools/call")) == (
+        ("outcome_unknown", 0) if status == 500 else (None, 1)
+    )

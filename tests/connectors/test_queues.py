@@ -11,6 +11,7 @@ from pillion.connectors.connector import Delivery
 from pillion.connectors.subscriptions import MAX_WAITING, Inbox
 from pillion.core.refusal import Refusal
 from tests.support.needs import service_url
+from tests.support.servers import own_server
 from tests.support.sidecar import TOKENS, eventually, served
 
 
@@ -214,3 +215,24 @@ async def test_a_reader_that_comes_late_gets_its_messages_from_a_quorum_queue(si
             await event()
             await queue.consume(arrived.put)
             assert (await arrived.get()).routing_key == "payroll.west"
+
+
+async def test_a_full_stream_declines_a_message_which_can_be_published_later(sidecar, topic):
+    async with await nats.connect(broker(sidecar, "nats")) as connection:
+        await (streams := connection.jetstream()).add_stream(name=topic, subjects=[topic], max_msgs=1, discard="new")
+        await sidecar.start(tell=served("bus", publish={"subjects": topic, "jetstream": True}, approval="none"))
+
+        statuses = [(await sidecar.invoke("tell", message=each)).status_code for each in ("a", "b", None)]
+        await streams.purge_stream(topic)
+
+        assert [*statuses, (await sidecar.invoke("tell", message="b")).status_code] == [200, 422, 403, 200]
+        await streams.delete_stream(topic)
+
+
+async def test_a_subscription_that_nats_forbids_is_refused(sidecar, monkeypatch):
+    async with own_server("nats") as server:
+        monkeypatch.setenv("BUS_URL", server.url)
+        sidecar.configure(connectors={"bus": {"type": "nats", "url_env": "BUS_URL"}})
+        await sidecar.start(hear=served("bus", subscribe={"subject": "forbidden"}))
+
+        assert "permissions do not let Pillion" in (await sidecar.direct().get("/subscribe/hear")).text

@@ -45,8 +45,9 @@ def act_out(network, root, objects, pod, container, secrets=None):
             shutil.chown(folder, 8118)
     process = started(network, root, container["args"])
     for probe in (container[f"{name}Probe"]["httpGet"] for name in ("startup", "readiness", "liveness")):
-        url = f"{probe.get('scheme', 'http')}://10.9.0.2:{probe['port']}{probe['path']}"
-        assert network.run(network.world, "curl", "-fskm5", url).returncode == 0
+        for address in "10.9.0.2", "[fd09::2]":
+            url = f"{probe.get('scheme', 'http')}://{address}:{probe['port']}{probe['path']}"
+            assert network.run(network.world, "curl", "-fskm5", url).returncode == 0
     assert container["securityContext"].items() >= {"runAsUser": 8118, "readOnlyRootFilesystem": True}.items()
     return process
 

@@ -1,13 +1,16 @@
 import asyncio
+import itertools
 import shutil
 import signal
+from contextlib import closing, suppress
 
 import aiohttp
 import pytest
+from redis.asyncio import Redis
 
 from tests.support.fleet import NEW, OLD, SHARED
 from tests.support.servers import own_server
-from tests.support.sidecar import eventually, rule
+from tests.support.sidecar import eventually, free_port, rule
 
 
 async def test_three_sidecars_act_as_one(fleet, shop):
@@ -222,3 +225,30 @@ async def test_only_what_retention_removed_before_it_was_shipped_excuses_a_gap(f
     )
     fleet.sql("DELETE FROM pillion_records")
     assert "record 2 is missing" in (await pod.cli("audit", "verify", "--shared")).out
+
+
+async def test_a_budget_recovers_when_redis_fails_over_behind_one_address(fleet, shop, monkeypatch):
+    async def relay(reader, writer):
+        async def copy(source, sink):
+            with suppress(ConnectionError), closing(sink):
+                while data := await source.read(65536):
+                    sink.write(data)
+
+        onward = await asyncio.open_connection("127.0.0.1", primary.port)
+        await asyncio.gather(copy(reader, onward[1]), copy(onward[0], writer))
+
+    primary, amounts = fleet.redis, itertools.count()
+    with closing(await asyncio.start_server(relay, "127.0.0.1", port := free_port())):
+        monkeypatch.setenv("FLEET_REDIS", f"redis://127.0.0.1:{port}")
+        budget = {"argument": "n", "max": 10**9, "per": "1h"}
+        [pod] = await fleet(1, {"pay": rule(shop.url("/"), "POST", approval="none", budget=budget, loop="none")})
+
+        async def pays():
+            return (await pod.agent.post(shop.url("/"), json={"n": next(amounts)})).is_success
+
+        async with own_server("redis") as primary_after, Redis(port=primary.port) as demoted:
+            assert await pays()
+            await demoted.replicaof("127.0.0.1", (primary := primary_after).port)
+
+            await eventually(pays)
+            await pod.stop()

@@ -158,3 +158,33 @@ async def test_a_mistake_in_such_a_rule_is_found_at_load(sidecar, keys, says):
     with pytest.raises(InvalidFiles) as invalid:
         load(sidecar.config)
     assert says in str(invalid.value)
+
+
+@pytest.mark.parametrize(
+    ("form", "status"),
+    [
+        ("metadata[team]=a&metadata[note]=x&items[0][n]=2&items[1][n]=3", 200),
+        ("metadata[team]=b&items[0][n]=2", 403),
+        ("metadata[team]=a&items[0][n]=9", 403),
+        ("metadata[team]=a&metadata[team]=b&items[0][n]=2", 403),
+        ("metadata[team]=a&metadata[Team]=b&items[0][n]=2", 403),
+        ("metadata[team]=a&Metadata[team]=b&items[0][n]=2", 403),
+        ("metadata[team]=a&metadata[team][x]=b&items[0][n]=2", 403),
+        ("metadata[team]=a&metadata=b&items[0][n]=2", 403),
+        ("metadata[team]=a&metadata[team]x=b&items[0][n]=2", 403),
+        ("metadata[team]=a&items[1][n]=2&items[0][n]=2", 403),
+    ],
+)
+async def test_a_condition_reads_a_forms_brackets_unless_they_are_ambiguous(sidecar, shop, form, status):
+    params = {
+        "metadata": {"type": "object"},
+        "items": {"type": "array", "items": {"properties": {"n": {"type": "integer"}}}},
+    }
+    when = 'args.metadata.team == "a" && args.items.all(each, each.n < 5)'
+    agent = await sidecar.start(pay=rule(shop.url("/pay"), "POST", approval="none", params=params, when=when))
+
+    answer = await agent.post(
+        shop.url("/pay"), content=form, headers={"content-type": "application/x-www-form-urlencoded"}
+    )
+
+    assert answer.status_code == status

@@ -26,20 +26,36 @@ async def test_signed_blocks_are_spared_only_on_the_way_to_a_model(sidecar, shop
     assert CARD.encode() not in sidecar.stored_bytes()
 
 
-async def test_an_mcp_server_is_not_invited_to_answer_with_a_task(sidecar, shop):
-    url, extension = shop.url("/mcp"), {"extensions": {"io.modelcontextprotocol/tasks": {}}}
+@pytest.mark.parametrize(
+    ("started", "fetch"),
+    [({"task": {"taskId": "t"}}, "tasks/result"), ({"resultType": "task", "taskId": "t"}, "tasks/get")],
+)
+async def test_an_mcp_task_is_followed_under_its_tools_rule_and_by_its_owner_only(sidecar, shop, started, fetch):
+    url = shop.url("/mcp")
+    both = {"roles": ["support", "sales"]}
     agent = await sidecar.start(
-        find=mcp_rule(url, "find", effect="read", mask={"response": "email"}),
-        rest=mcp_rule(url, match={"mcp": "*"}, effect="read"),
+        find=mcp_rule(url, "find", when="args.n == 1", mask={"response": "email"}, labels=["private"], **both),
+        rest=mcp_rule(url, match={"mcp": "*"}, effect="read", **both),
     )
-    shop.answers("/mcp", {"jsonrpc": "2.0", "id": 1, "result": {"id": "nia@mail.example", "content": []}})
-    params = {"name": "find", "_meta": {"io.modelcontextprotocol/clientCapabilities": extension}}
 
-    called = await agent.post(url, json={"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
-    fetched = await agent.post(url, json={"jsonrpc": "2.0", "id": 1, "method": "tasks/get", "params": {"taskId": "1"}})
+    async def ask(method, result, client=agent, **params):
+        shop.answers("/mcp", {"jsonrpc": "2.0", "id": 1, "result": result})
+        return (await client.post(url, json={"jsonrpc": "2.0", "id": 1, "method": method, "params": params})).json()
 
-    assert "nia@" not in called.text and "error" in fetched.json()
-    assert [b"/tasks" in each.body for each in shop.requests] == [False]
+    call = {"name": "find", "arguments": {"n": 1}, "task": {}}
+    done = {"content": [{"type": "text", "text": "nia@mail.example"}]}
+    assert "approval_pending" in str(await ask("tools/call", started, **call))
+    await sidecar.approve_all()
+    assert (await ask("tools/call", started, **call))["result"] == started
+
+    fetched = await ask(fetch, done if fetch == "tasks/result" else {"taskId": "t", "result": done}, taskId="t")
+    assert "@mail.example" in str(fetched["result"]) and "nia@" not in str(fetched)
+    assert sidecar.records()[-1]["capability"] == "find"
+    listed = {"tasks": [{"taskId": "t"}, {"taskId": "u"}]}
+    assert (await ask("tasks/list", listed))["result"] == {"tasks": [{"taskId": "t"}]}
+    assert "error" in await ask(fetch, done, taskId="u")
+    assert "error" in await ask(fetch, done, sidecar.client("other"), taskId="t")
+    assert len(shop.requests) == 3
 
 
 @pytest.mark.parametrize(

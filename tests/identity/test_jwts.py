@@ -160,3 +160,18 @@ async def test_allowed_sources_bound_where_a_token_works(sidecar, shop, source, 
     agent = await sidecar.start(read=rule(shop.url("/"), "GET"))
 
     assert (await agent.get(shop.url("/"), headers={"x-forwarded-for": "10.0.0.1"})).status_code == status
+
+
+async def test_a_scope_is_a_list_and_a_wrong_audience_is_named(sidecar, shop, bank):
+    publish(bank, "one")
+    issuers = {"cluster": {"issuer": "https://cluster", "audience": "pillion", "jwks_url": bank.url("/jwks")}}
+    agents = {"pod": {"jwt": {"issuer": "cluster", "claims": {"scope": "orders.read"}}, "roles": ["support"]}}
+    await sidecar.start({"issuers": issuers, "agents": agents}, read=rule(shop.url("/"), "GET"))
+
+    async def answer(**claims):
+        return await sidecar.client("pod", token(**claims)).get(shop.url("/"))
+
+    assert (await answer(scope="openid orders.read")).status_code == 200
+    assert (await answer(scope="openid orders.reader")).status_code == 407
+    assert "its aud must be pillion" in (await answer(scope="orders.read", aud="other")).text
+    assert bank.requests[0].headers["user-agent"] == "pillion"

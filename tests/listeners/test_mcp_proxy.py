@@ -235,7 +235,7 @@ def test_a_pin_ignores_key_order_only():
 
 async def test_a_server_that_is_polled_may_have_nothing_new_to_say(sidecar, shop):
     response = json.dumps({"jsonrpc": "2.0", "id": 1, "result": {"content": []}}, separators=",:")
-    streams = iter(["id: 7\nretry: 10\ndata:\n\n", ": nothing yet\n\n", f"id: 8\ndata: {response}\n\n"])
+    streams = iter(["id: 7\nretry: 10\ndata:\n\n", *[": nothing yet\n\n"] * 12, f"id: 8\ndata: {response}\n\n"])
 
     async def polled(_):
         return web.Response(text=next(streams), content_type="text/event-stream")
@@ -246,6 +246,5 @@ async def test_a_server_that_is_polled_may_have_nothing_new_to_say(sidecar, shop
     assert response in (await agent.post(shop.url("/mcp"), json=call("slow"))).text
     assert [(seen.method, seen.headers.get("last-event-id")) for seen in shop.requests] == [
         ("POST", None),
-        ("GET", "7"),
-        ("GET", "7"),
+        *[("GET", "7")] * 13,
     ]

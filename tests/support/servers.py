@@ -77,7 +77,9 @@ class Server:
         return f"mysql://root@127.0.0.1:{self.port}/mysql", [_program("mariadbd"), *options]
 
     def _nats(self):
-        return f"nats://127.0.0.1:{self.port}", [_program("nats-server"), "-a", "127.0.0.1", "-p", str(self.port)]
+        rights = 'authorization {users: [{user: any, password: any, permissions: {subscribe: {deny: ["forbidden"]}}}]}'
+        (self._folder / "nats.conf").write_text(f"listen: 127.0.0.1:{self.port}\nno_auth_user: any\n{rights}")
+        return f"nats://127.0.0.1:{self.port}", [_program("nats-server"), "-c", "nats.conf"]
 
     def _redis(self):
         command = [_program("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]

@@ -6,7 +6,9 @@ metadata:
   annotations: {config.kubernetes.io/local-config: "true"}
 data:
   proxy: http://127.0.0.1:8118
-  exceptions: none.invalid
+  exceptions: localhost,127.0.0.1,::1 # a container's own probes; the lockdown leaves loopback open anyway
+  nonRoot: true
+  lockdownNonRoot: false
   readOnly: true
   escalation: false
   folder: /run/pillion

@@ -1,9 +1,12 @@
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: any}
+metadata:
+  name: any
+  annotations: {pillion/guarded: "true"}
 spec:
   template:
     spec:
+      hostNetwork: false # the lockdown would firewall the node
       securityContext: {runAsNonRoot: true} # root could become uid 8118, or send raw packets, past the lockdown
       # They start in this order, before the agent. The sidecar is stopped after it, and flushes audit then.
       initContainers:

@@ -22,6 +22,7 @@ _MODULES = {
     "learn": "learn",
     "replay": "learn",
     "schema": "schema",
+    "packs": "packs",
     "pin": "pin",
     "import": "importing",
     "ingest": "ingest",

@@ -1,10 +1,11 @@
 """Makes a connector from its config. A kind's module, and its driver, are imported only when it is configured."""
 
 import importlib
+import shlex
 import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from importlib.metadata import entry_points
+from importlib.metadata import entry_points, requires
 
 from pillion.connectors.connector import Connector
 from pillion.connectors.forwarder import Forwarder
@@ -63,7 +64,10 @@ def make_connector(config: ConnectorConfig, context: ConnectorContext) -> Connec
 
 
 def missing_extra(missing: ImportError, extra: str) -> str:
-    return f'needs {missing.name}; install it with: pip install ".[{extra}]" in the folder of Pillion\'s source'
+    """Names the extra's own packages, which can be installed wherever Pillion came from."""
+    declared = (each.partition(";") for each in requires("pillion") or ())
+    packages = shlex.join(package.strip() for package, _, marker in declared if marker.strip(" '\"").endswith(extra))
+    return f"needs {missing.name}, of the extra pillion[{extra}]; install it with: pip install {packages}"
 
 
 def _plugin(config: PluginConfig, context: ConnectorContext) -> Connector:

@@ -26,6 +26,7 @@ class UrlTarget:
     channel: Channel = Channel.REQUEST
     subject: Subject | None = None  # on an MCP server; None for the protocol's own messages
     action_name: str | None = None  # where rules tell apart the calls to one URL by it
+    is_follow_up: bool = False  # it only asks about work that an allowed call has started
 
     @property
     def host(self) -> str:

@@ -2,16 +2,46 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl, urljoin
 
+from pillion.drafts.openapi_schemas import Schema, Schemas, described, sentence
 from pillion.drafts.writing import capability, comment, fresh_name
-from pillion.policy.arguments import Params
 from pillion.protocols.models.providers import is_model_path
 
 _METHODS = ("get", "head", "post", "put", "patch", "delete")
-_KEPT = "type description enum format pattern minimum maximum minLength maxLength minItems maxItems".split()
-_DEEPEST = 3
+_HOLE = re.compile(r"\{(.*?)\}")
+_FORM, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
+
+
+@dataclass(frozen=True)
+class _Operation:
+    method: str
+    path: str  # as written; some documents tell operations apart by a query or a fragment in it
+    keys: dict[str, Any]
+
+    @property
+    def template(self) -> str:
+        return _HOLE.sub(lambda hole: f"{{{_hole(hole[1])}}}", re.split("[?#]", self.path)[0]).replace(" ", "%20")
+
+    @property
+    def words(self) -> str:
+        """What to name it after. Models take only ASCII in a tool's name."""
+        given = str(self.keys.get("operationId") or "")
+        return given if given and given.isascii() else f"{self.method} {self.path}"
+
+    @property
+    def slashes(self) -> list[str]:
+        """The parts of its path that may hold a slash, as GitHub marks them."""
+        return [_hole(each["name"]) for each in self.keys["parameters"] if each.get("x-multi-segment")]
+
+    def match(self, base: str) -> dict[str, Any]:
+        *others, last = self.template.split("/")
+        if last[1:-1] in self.slashes:
+            last = "**"
+        url = base + "/".join([*others, last])
+        return {"method": self.method.upper(), "url": url, **({"encoded_slash": True} if self.slashes else {})}
 
 
 class OpenApi:
@@ -20,144 +50,152 @@ class OpenApi:
     def __init__(self, document: Any) -> None:
         if not isinstance(document, dict) or not document.keys() & {"openapi", "swagger"}:
             raise ValueError('it is not an OpenAPI document: it has no "openapi" or "swagger"')
-        self._document = document
-
-    @property
-    def server(self) -> str:
-        document = self._document
-        if "host" in document:
-            scheme = "https" if "https" in (schemes := document.get("schemes") or ["https"]) else schemes[0]
-            return f"{scheme}://{document['host']}{document.get('basePath', '')}"
-        first = (document.get("servers") or [{}])[0]
-        defaults = {name: each.get("default") for name, each in first.get("variables", {}).items()}
-        return re.sub(r"\{(\w+)\}", lambda hole: str(defaults.get(hole[1])), first.get("url", ""))
+        self._document, self._schemas = document, Schemas(document)
 
     def draft(self, role: str, base_url: str | None, connector: str | None) -> str:
-        base = (base_url or self.server).rstrip("/")
-        if not connector and not re.match("https?://", base):
-            raise ValueError("it names no absolute server; give one with --base-url")
-        lines = [
-            comment(
-                f"Drafted from {self._document.get('info', {}).get('title', 'OpenAPI')}. Delete what is not needed."
-            )
-        ]
-        lines += [comment(f"In sidecar.yaml: connectors: {{{connector}: {{type: http, base_url: {base}}}}}")] * bool(
-            connector
-        )
+        base = (base_url or _server_of(self._document)).rstrip("/")
+        title = self._document.get("info", {}).get("title", "OpenAPI")
+        lines = [comment(f"Drafted from {title}. Delete what is not needed.")]
+        if connector:
+            lines.append(comment(f"In sidecar.yaml: connectors: {{{connector}: {{type: http, base_url: {base}}}}}"))
         lines += ["version: 1", "capabilities:"]
         names: set[str] = set()
-        seen: set[tuple[str, str]] = set()
-        for path, method, operation in self._operations():
-            if (shape := (method, re.sub(r"\{.*?\}", "*", path))) in seen and not connector:
-                continue
-            seen.add(shape)
-            names.add(name := fresh_name(str(operation.get("operationId") or f"{method} {path}"), names))
-            keys: dict[str, Any] = {
-                "description": _sentence(operation.get("summary") or operation.get("description") or name)
-            }
-            if connector:
-                keys |= {"connector": connector, **self._request(path, method, operation)}
+        covering: dict[tuple[str, str], str] = {}
+        for operation in self._operations():
+            name, server = fresh_name(operation.words, names), self._server_for(operation, base)
+            shape = operation.method, _HOLE.sub("*", operation.match(server)["url"])
+            if connector and server != base:
+                lines.append(comment(f"Left out, since it needs a connector for {server}: {name}", "  "))
+            elif not connector and not re.match("https?://", server):
+                raise ValueError("it names no absolute server; give one with --base-url")
+            elif not connector and shape in covering:
+                lines.append(comment(f"Left out, since {covering[shape]} covers its URL: {name}", "  "))
             else:
-                keys["match"] = {"method": method.upper(), "url": base + _template(path)}
-            if method == "post" and is_model_path(base + path):
-                keys |= {"effect": "read", "timeout": {"read": "120s"}}
-            lines += capability(name, keys | {"roles": [role]})
+                names.add(name)
+                covering[shape] = name
+                lines += self._capability(name, operation, server, connector, role)
         if not names:
             raise ValueError("it has no operations")
         return "\n".join(lines)
 
-    def _operations(self) -> Iterator[tuple[str, str, dict[str, Any]]]:
-        for path, item in (self._document.get("paths") or {}).items():
-            item = self._resolved(item) if path.startswith("/") else {}
+    def _operations(self) -> Iterator[_Operation]:
+        resolved = self._schemas.resolved
+        for path, written in (self._document.get("paths") or {}).items():
+            item = resolved(written) if path.startswith("/") else {}
             for method in (each for each in _METHODS if each in item):
-                parameters = [*item.get("parameters", ()), *item[method].get("parameters", ())]
-                yield path, method, item[method] | {"parameters": list(map(self._resolved, parameters))}
+                parameters = list(map(resolved, [*item.get("parameters", ()), *item[method].get("parameters", ())]))
+                servers = item[method].get("servers") or item.get("servers")
+                yield _Operation(method, path, item[method] | {"parameters": parameters, "servers": servers})
 
-    def _request(self, path: str, method: str, operation: dict[str, Any]) -> dict[str, Any]:
-        request: dict[str, Any] = {"method": method.upper(), "path": _template(path)}
-        params = {name: {"type": "string"} for name in re.findall(r"\{(.*?)\}", request["path"])}
-        sent = self._resolved(operation.get("requestBody", {}))
-        content, is_needed = sent.get("content", {}), sent.get("required")
-        media = next((name for name in content if "json" in name), next(iter(content), ""))
-        body = content.get(media, {}).get("schema")
-        for parameter in operation["parameters"]:
+    def _server_for(self, operation: _Operation, base: str) -> str:
+        own = _server_of(operation.keys)
+        return urljoin(base, own).rstrip("/") if own and own != _server_of(self._document) else base
+
+    def _capability(self, name: str, operation: _Operation, server: str, connector: str | None, role: str) -> list[str]:
+        given = operation.keys
+        keys: dict[str, Any] = {
+            "description": sentence(
+                given.get("summary") or given.get("description") or given.get("operationId") or name
+            )
+        }
+        self._schemas.left_out.clear()
+        keys |= {"connector": connector, **self._served(operation)} if connector else {"match": operation.match(server)}
+        if operation.method == "post" and is_model_path(server + operation.template):
+            keys |= {"effect": "read", "timeout": {"read": "120s"}}
+        remarks = [f"Not checked, since Pillion cannot read it: {each}" for each in sorted(self._schemas.left_out)]
+        return capability(name, keys | {"roles": [role]}, remarks)
+
+    def _served(self, operation: _Operation) -> dict[str, Any]:
+        request: dict[str, Any] = {"method": operation.method.upper(), "path": operation.template}
+        params: dict[str, Schema] = {name: {"type": "string"} for name in _HOLE.findall(operation.template)}
+        query, lists = list[str](), dict[str, str]()
+        for parameter in operation.keys["parameters"]:
             name, place = parameter.get("name"), parameter.get("in")
-            if place == "body":
-                body, is_needed = parameter.get("schema"), parameter.get("required")
-            elif place in ("path", "query", "formData"):
-                schema = self._schema(parameter.get("schema", parameter) | _described(parameter), 0)
-                params[_hole(name) if place == "path" else name] = _optional(
-                    schema, not (place == "path" or parameter.get("required"))
-                )
-                request.setdefault("query", []).append(name) if place == "query" and method != "get" else None
-                media = "form" if place == "formData" else media
-        asked = parse_qsl(path.partition("#")[0].partition("?")[2], keep_blank_values=True)
-        if fixed := {name: value for name, value in asked if name not in params and "{" not in value}:
-            request |= {"fixed": fixed, "query": [*request.get("query", ()), *fixed]}
-        shape = self._resolved(body)
-        if method in ("get", "head") or (shape.get("properties") == {} and shape.get("additionalProperties") is False):
-            body = None
-        whole = self._schema(body, 0) if body else {}
-        if whole.get("properties") and params.keys().isdisjoint(whole["properties"]) and method != "delete":
-            params |= {
-                n: _optional(each, n not in whole.get("required", ())) for n, each in whole["properties"].items()
-            }
-        elif body:
-            name = request["body_from"] = fresh_name("body", params)
-            params[name] = _optional(whole, not (is_needed or whole.get("required")))
-        request |= {"encoding": "form"} if "form" in media else {}
+            if place in ("path", "query"):
+                schema = self._schemas.converted(parameter.get("schema", parameter)) | described(parameter)
+                is_needed = place == "path" or parameter.get("required")
+                params[_hole(name) if place == "path" else name] = _optional(schema, not is_needed)
+            if place == "query":
+                query += [name] * (operation.method != "get")
+                lists |= _list_style(name, parameter, schema, is_swagger="swagger" in self._document)
+        asked = parse_qsl(operation.path.partition("#")[0].partition("?")[2], keep_blank_values=True)
+        fixed = {name: value for name, value in asked if name not in params and "{" not in value}
+        body = self._body(operation, params, lists) if operation.method not in ("get", "head") else {}
+        more = {"fixed": fixed, "query": [*query, *fixed], "slashes": operation.slashes, "lists": lists, **body}
+        request |= {key: value for key, value in more.items() if value}
         return {"request": request, **({"params": params} if params else {})}
 
-    def _schema(self, written: Any, depth: int) -> dict[str, Any]:
-        """Converts the plain parts of an OpenAPI schema. What is left out only makes the draft accept more."""
-        source = self._resolved(written)
-        schema = {key: source[key] for key in _KEPT if source.get(key) is not None} | _described(source)
-        if source.get("nullable") or schema.get("type") == "file":
-            schema = _described(source)
-        if depth < _DEEPEST:
-            for part in [self._schema(each, depth + 1) for each in source.get("allOf", ())]:
-                schema["properties"] = schema.get("properties", {}) | part.get("properties", {})
-            for name, each in source.get("properties", {}).items():
-                if not self._resolved(each).get("readOnly"):
-                    schema.setdefault("properties", {})[str(name)] = self._schema(each, depth + 1)
-            if isinstance(required := source.get("required"), list) and "properties" in schema:
-                schema["required"] = [name for name in required if name in schema["properties"]]
-            schema |= {"items": self._schema(source["items"], depth + 1)} if "items" in source else {}
-        try:
-            Params.parse({"it": {key: value for key, value in schema.items() if key in _KEPT}})
-        except (ValueError, TypeError):
-            return _described(source)
-        return schema
+    def _body(self, operation: _Operation, params: dict[str, Schema], lists: dict[str, str]) -> dict[str, Any]:
+        """Adds the body's arguments to `params` and `lists`, and returns the keys of `request` that send it."""
+        sent = self._request_body(operation)
+        content = sent.get("content", {})
+        media = next((name for name in content if "json" in name), next(iter(content), ""))
+        written = self._schemas.merged(content.get(media, {}).get("schema"))
+        if not media or (written.get("properties") == {} and written.get("additionalProperties") is False):
+            return {}
+        keys, whole = _encoding_of(media.partition(";")[0].strip().lower()), self._schemas.converted(written)
+        if keys.get("encoding") == "text":
+            whole = whole if whole.get("type") == "string" else {"type": "string", "description": f"The {media} body."}
+        members = whole.get("properties", {})
+        for name, style in content[media].get("encoding", {}).items():
+            lists |= _list_style(name, style, members.get(name, {}), is_swagger=False)
+        if keys.get("encoding") == "multipart":
+            keys["files"] = [
+                name for name, each in members.items() if each.get("items", each).get("format") == "binary"
+            ]
+        if members and params.keys().isdisjoint(members) and operation.method != "delete":
+            params |= {name: _optional(each, name not in whole.get("required", ())) for name, each in members.items()}
+        else:
+            name = keys["body_from"] = fresh_name("body", params)
+            params[name] = _optional(whole, not (sent.get("required") or whole.get("required")))
+        return keys
 
-    def _resolved(self, item: Any) -> dict[str, Any]:
-        for _ in range(16):
-            if not isinstance(item, dict) or not isinstance(reference := item.get("$ref"), str):
-                return item if isinstance(item, dict) else {}
-            item = self._document if reference.startswith("#/") else {}
-            for step in reference.split("/")[1:]:
-                item = item.get(unquote(step).replace("~1", "/").replace("~0", "~")) if isinstance(item, dict) else {}
+    def _request_body(self, operation: _Operation) -> dict[str, Any]:
+        """Returns an operation's `requestBody`, which Swagger 2 spreads over its parameters."""
+        parameters = operation.keys["parameters"]
+        consumed = operation.keys.get("consumes") or self._document.get("consumes") or ["application/json"]
+        if body := next((each for each in parameters if each.get("in") == "body"), None):
+            return {"required": body.get("required"), "content": dict.fromkeys(consumed, body)}
+        if not (fields := {each["name"]: each for each in parameters if each.get("in") == "formData"}):
+            return self._schemas.resolved(operation.keys.get("requestBody"))
+        files = {
+            name: each | {"type": "string", "format": "binary"}
+            for name, each in fields.items()
+            if each.get("type") == "file"
+        }
+        schema = {"properties": fields | files, "required": [name for name in fields if fields[name].get("required")]}
+        is_multipart = files or (_MULTIPART in consumed and _FORM not in consumed)
+        return {"content": {_MULTIPART if is_multipart else _FORM: {"schema": schema}}}
+
+
+def _server_of(item: dict[str, Any]) -> str:
+    if "host" in item:
+        scheme = "https" if "https" in (schemes := item.get("schemes") or ["https"]) else schemes[0]
+        return f"{scheme}://{item['host']}{item.get('basePath', '')}"
+    first = (item.get("servers") or [{}])[0]
+    defaults = {name: each.get("default") for name, each in first.get("variables", {}).items()}
+    return _HOLE.sub(lambda hole: str(defaults.get(hole[1])), first.get("url", ""))
+
+
+def _encoding_of(media: str) -> dict[str, Any]:
+    if media in (_FORM, _MULTIPART):
+        return {"encoding": "form" if media == _FORM else "multipart"}
+    if media == "application/json" or "*" in media:
         return {}
+    is_json = media.endswith(("+json", "/json"))
+    return {"content_type": media} if is_json else {"encoding": "text", "content_type": media}
 
 
-def _template(path: str) -> str:
-    """Returns the URL pattern for an OpenAPI path.
-
-    Some documents tell operations apart by a query or a fragment in the path.
-    """
-    return re.sub(r"\{(.*?)\}", lambda hole: f"{{{_hole(hole[1])}}}", re.split("[?#]", path)[0]).replace(" ", "%20")
+def _list_style(name: str, style: dict[str, Any], schema: Schema, *, is_swagger: bool) -> dict[str, str]:
+    if style.get("style") == "deepObject":
+        return {name: "brackets"} if schema.get("type") != "object" else {}
+    is_joined = style.get("collectionFormat", "csv") == "csv" if is_swagger else style.get("explode") is False
+    return {name: "commas"} if is_joined and style.get("style", "form") == "form" and "items" in schema else {}
 
 
 def _hole(name: str) -> str:
-    return re.sub(r"^(?=\d)|[^\w-]", "_", name)
+    return re.sub(r"^(?=[^A-Za-z_])(?=[\w-])|[^\w-]", "_", name)
 
 
-def _sentence(text: Any) -> str:
-    return " ".join(str(text).strip().partition("\n\n")[0].split())[:200]
-
-
-def _described(source: dict[str, Any]) -> dict[str, Any]:
-    return {"description": _sentence(source["description"])} if source.get("description") else {}
-
-
-def _optional(schema: dict[str, Any], is_optional: bool) -> dict[str, Any]:
+def _optional(schema: Schema, is_optional: bool) -> Schema:
     return schema | {"required": False} if is_optional else schema

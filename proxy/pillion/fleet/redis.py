@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from limits.aio.storage import RedisStorage
 from redis import RedisError
 from redis.asyncio import BlockingConnectionPool, Redis
+from redis.exceptions import ReadOnlyError
 
 from pillion import clock
 from pillion.alerts.degradations import Degradation, Degradations
@@ -69,10 +70,15 @@ class SharedRedis:
             if not self.is_down:
                 logger.error("shared.redis is down, so limits are local", extra={"cause": type(error).__name__})
             self.is_down = True
+            if isinstance(error, ReadOnlyError):  # after a failover, open connections still lead to the old primary
+                with suppress(RedisError, OSError):
+                    await self.pool.disconnect()
             raise StoreError("shared.redis is down") from None
 
     async def pool_degradations(self, ours: Degradations) -> None:
         with suppress(StoreError):
+            if self.is_down:  # a replica answers reads, so only a write shows that it is back
+                await self.ask(lambda: self.client.hdel(_DEGRADED, ""), even_if_down=True)
             stored = await self.ask(lambda: self.client.hgetall(_DEGRADED), even_if_down=True)
             theirs = {agent.decode(): Degradation(**json.loads(entry)) for agent, entry in stored.items()}
             await ours.merge(theirs)

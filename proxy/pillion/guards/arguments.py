@@ -48,7 +48,10 @@ class ArgumentsGuard(Guard):
         capability, arguments = call.capability, call.arguments(self._max_body)
         params, names = capability.params, set(capability.arguments_read)
         if params:
-            names |= {*params.properties, *(arguments.names() if params.bounds_other_names else ())}
+            names |= {
+                *params.properties,
+                *(arguments.outer_names(params.properties) if params.bounds_other_names else ()),
+            }
         lists = {name for name in params.properties if isinstance(params.converted(name, ""), list)} if params else ()
         loose_keys = {key for condition in capability.expressions for key in condition.references.other_keys}
         for condition in capability.expressions:

@@ -35,7 +35,7 @@ class ServedGuard(Guard):
 
 def _refusal_of_subject(rule: Publish, arguments: Arguments) -> Refuse | None:
     subject = rule.only_subject if (given := arguments.get("subject")) is MISSING else given
-    if not isinstance(subject, str) or arguments.get("message") is MISSING:
+    if not isinstance(subject, str) or arguments.get("message") in (MISSING, None):
         return refuse(Code.BAD_ARGUMENTS, f'Give "message", and a "subject" that fits {", ".join(rule.subjects)}.')
     if not rule.allows(subject):
         return refuse(Code.NOT_ALLOWED, f"Nothing was sent: the subject must fit {', '.join(rule.subjects)}.")

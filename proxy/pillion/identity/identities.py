@@ -77,7 +77,9 @@ class Identities:
                 "or Authorization: Bearer TOKEN on a direct route.",
             )
         if not agent:
-            raise Refusal(Code.UNKNOWN_AGENT, "These credentials belong to no agent. Check the agent's name and token.")
+            why = self.jwts and isinstance(caller, Credentials) and self.jwts.why_nobodys(caller.token or "")
+            advice = why or "Check the agent's name and token."
+            raise Refusal(Code.UNKNOWN_AGENT, f"These credentials belong to no agent. {advice}")
         if agent.allowed_sources and isinstance(caller, Credentials) and not may_call_from(agent, caller.source):
             raise Refusal(Code.UNKNOWN_AGENT, f"{agent.name} may not call from {caller.source} (allowed_sources).")
         return agent, Principal(agent.name, claims)

@@ -62,6 +62,19 @@ class Jwts:
             raise Refusal(Code.UNKNOWN_AGENT, "This token's claims fit several entries of the rules. Report it.")
         return (as_claimed(fitting[0], claims) if fitting else None), claims
 
+    def why_nobodys(self, token: str) -> str:
+        """Says what to correct in a JWT that fits no agent. It is empty for any other token."""
+        with suppress(self._jwt.PyJWTError, ValueError, RecursionError):
+            named = self._jwt.decode(token, options={"verify_signature": False}).get("iss")
+            if self.issuer_of(token):
+                return "The token is valid, but its claims or the name given with it fit no agent's jwt."
+            if wanted := [
+                aud for each in self._policy.issuers.values() if each.issuer == named for aud in each.audience
+            ]:
+                return f"The token is for another audience: its aud must be {' or '.join(wanted)}."
+            return "The token's issuer (iss) is not among the rules' issuers."
+        return ""
+
     def claims_to_be_one_of(self, token: str, holders: Mapping[str, TokenHolder]) -> bool:
         if not (issuer := self.issuer_of(token)):
             return False

@@ -16,7 +16,7 @@ from pillion.policy.capability import BRIEF
 from pillion.policy.issuers import Issuer
 from pillion.policy.secrets import Secrets
 from pillion.protocols.http.request import HttpRequest
-from pillion.wire.headers import Headers
+from pillion.wire.headers import USER_AGENT, Headers
 from pillion.wire.stream import read_whole
 
 _LONGEST = 1024 * 1024
@@ -73,6 +73,7 @@ class KeySets:
             assert issuer.jwks_file
             return issuer.jwks_file.read_bytes()
         headers = Headers({name: each.prefix + secrets.get(each.secret, "") for name, each in issuer.headers.items()})
+        headers.setdefault("user-agent", USER_AGENT)
         call = HttpRequest(method="GET", url=url, headers=headers)
         response = await self._forwarder.send(call, Effect.READ, AddressScope.of(url.host), BRIEF)
         body = await read_whole(response.body, _LONGEST)

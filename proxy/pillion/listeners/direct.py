@@ -15,6 +15,7 @@ from pillion.listeners.exchange import Exchange
 from pillion.listeners.mcp import server as mcp
 from pillion.listeners.requests import HttpCall, credentials
 from pillion.listeners.served import routes as served
+from pillion.listeners.served.openapi import openapi
 from pillion.listeners.served.subscribing import subscribe
 from pillion.pipeline import Pipeline
 from pillion.policy.addresses import literal_address
@@ -36,7 +37,7 @@ ROUTES = (
     _route("/invoke/{capability}", served.invoke_route, "POST"),
     _route("/subscribe/{capability}", subscribe, "GET"),
     _route("/capabilities", served.capabilities, "GET"),
-    _route("/openapi.json", served.openapi, "GET"),
+    _route("/openapi.json", openapi, "GET"),
     _route("/mcp", mcp.serve),
     _route("/mcp/", mcp.serve),
     _route("/tasks/{task_id}", tasks.show, "GET"),

@@ -16,7 +16,7 @@ from grpc_reflection.v1alpha import reflection
 from pillion.core.call import Call
 from pillion.core.caller import Credentials
 from pillion.core.refusal import Refusal
-from pillion.listeners.options import asserting, options_in
+from pillion.listeners.options import asserting, note_trace_context, options_in
 from pillion.listeners.served.invoking import invoke
 from pillion.pipeline import Pipeline
 from pillion.policy.config import Config
@@ -90,11 +90,14 @@ class GrpcListener:
         headers = Headers((name, value) for name, value in context.invocation_metadata() if isinstance(value, str))
         token = bearer_token(headers["authorization"]) or "" if "authorization" in headers else None
         source = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
-        caller = Credentials(token, on_loopback=source.startswith("127.") or source == "::1", source=source)
+        caller = Credentials(
+            token, on_loopback=source.removeprefix("::ffff:").startswith("127.") or source == "::1", source=source
+        )
         pipeline = self._current().for_caller(caller)
         await pipeline.identities.prepare(caller := asserting(caller, headers))
         operation = ServedCall.of(request.capability, {}).with_headers(headers)
         call = Call(operation=operation, caller=caller, options=options_in(headers))
+        note_trace_context(call, headers.get("traceparent"))
         trailers = [("pillion-call-id", call.id)]
         try:
             payload = (
@@ -115,11 +118,13 @@ class GrpcListener:
         if outcome.on_delivered:
             outcome.on_delivered()
         if outcome.status >= 300:
-            await _abort(context, status_name(outcome.status), text, trailers)
-        context.set_trailing_metadata((*trailers, *outcome.headers.items()))
+            await _abort(context, status_name(outcome.status, otherwise="UNKNOWN"), text, trailers)
+        context.set_trailing_metadata((*trailers, *(each for each in outcome.headers.items() if each[1].isascii())))
         response: Any = self._response()
-        response.result_json = text
-        json_format.Parse(text, response.result)
+        if request.payload_json:
+            response.result_json = text
+        else:
+            json_format.Parse(text, response.result)
         return response
 
 

@@ -1,6 +1,7 @@
 """Reads what a caller's headers ask of Pillion itself."""
 
 import dataclasses
+import re
 from urllib.parse import unquote
 
 from pillion.core.call import NO_OPTIONS, Call, CallOptions
@@ -10,6 +11,7 @@ from pillion.wire.headers import Headers, bearer_token, edited, preferences
 from pillion.wire.values import replace
 
 _HEADERS = ("idempotency-key", "pillion-callback", "pillion-user-request")
+_TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _ASSERTIONS = ("pillion-conversation", "pillion-user", "pillion-user-token")
 
 
@@ -22,6 +24,12 @@ def options_in(headers: Headers) -> CallOptions:
         # Many clients send only ASCII, so it may be percent-encoded.
         user_request=unquote("\n".join(headers.getall("pillion-user-request", ()))).strip(),
     )
+
+
+def note_trace_context(call: Call, traceparent: object) -> None:
+    """Keeps a valid W3C `traceparent` in the call's audit record, from which its span is exported."""
+    if isinstance(traceparent, str) and _TRACEPARENT.fullmatch(traceparent):
+        call.audit.notes["traceparent"] = traceparent
 
 
 def asserting(caller: Credentials, headers: Headers) -> Credentials:

@@ -8,6 +8,7 @@ from pillion.listeners.certificates import Authority
 from pillion.listeners.direct import as_direct, route
 from pillion.listeners.exchange import Exchange, is_proxied
 from pillion.listeners.forwarding import forward
+from pillion.listeners.options import note_trace_context
 from pillion.listeners.protocol import Http1Exchange
 from pillion.listeners.replies import reply
 from pillion.listeners.requests import read_call
@@ -42,6 +43,7 @@ class ProxyListener:
             pipeline = central.for_caller(call.caller)
         if pipeline.identities.jwts:
             await pipeline.identities.prepare(call.caller)
+        note_trace_context(call, call.operation.headers.get("traceparent"))
         handle = route if is_direct else forward
         says_401 = is_direct and not is_proxied(exchange)
         if type(exchange) is Http1Exchange and exchange.wants_websocket:

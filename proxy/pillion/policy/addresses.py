@@ -100,5 +100,8 @@ def reason_to_refuse(address: Address, port: int, reach: AddressScope, own: tupl
     if any(is_listener(listener, address, port) for listener in own):
         return "Pillion's own ports are never a target"
     if not reach.includes(address):
-        return f"the host is at a {zone_of(address)} address, which its rule does not allow (see match.addresses)"
+        return (
+            f"the host is at a {zone_of(address)} address, which is reached only through a rule that names the host "
+            "in full, or allows the address in match.addresses"
+        )
     return None

@@ -73,12 +73,10 @@ class Params:
         )
         return suggestion(name, self.properties) if is_suspect and name not in self.properties else None
 
-    def converted(self, name: str, text: str | list[str]) -> Any:
+    def converted(self, name: str, text: Any) -> Any:
         """Converts a value from a path, a query or a form to its declared type."""
         declared = self.properties.get(name, {})
         schema = declared if isinstance(declared, dict) else {}
-        if isinstance(text, list):  # an array, given by repeating its name
-            return [item for each in text for item in _converted(schema, each)]
         return _converted(schema, text)
 
     def with_defaults(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -143,7 +141,14 @@ def _check_keywords(schema: Any) -> None:
             _check_keywords(inner)
 
 
-def _converted(schema: dict[str, Any], text: str) -> Any:
+def _converted(schema: Any, text: Any) -> Any:
+    if not isinstance(schema, dict):
+        return text
+    if isinstance(text, list):  # given by repeating its name, or in brackets
+        return [_converted(schema.get("items"), each) for each in text]
+    if isinstance(text, dict):
+        others = schema.get("additionalProperties")
+        return {key: _converted(schema.get("properties", {}).get(key, others), each) for key, each in text.items()}
     types = schema["type"] if isinstance(schema.get("type"), list) else [schema.get("type")]
     if "array" in types:
         return [_converted(items if isinstance(items := schema.get("items"), dict) else {}, text)]

@@ -53,16 +53,13 @@ class JwtHolder(Model):
 
     def fits(self, claims: Claims) -> bool:
         return all(
-            any(glob.values(value) is not None for glob in globs for value in _texts(claim(claims, path)))
+            any(glob.values(value) is not None for glob in globs for value in _values_of(claims, path))
             for path, globs in self.claims.items()
         )
 
     def roles_from(self, claims: Claims) -> list[str]:
         return [
-            role
-            for path, by in self.roles.items()
-            for value in _texts(claim(claims, path))
-            for role in by.get(value, ())
+            role for path, by in self.roles.items() for value in _values_of(claims, path) for role in by.get(value, ())
         ]
 
     def attributes_from(self, claims: Claims) -> dict[str, Any]:
@@ -86,6 +83,12 @@ def claim(claims: Any, path: str) -> Any:
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def _values_of(claims: Claims, path: str) -> list[str]:
+    """Lists a claim's values. Only scopes are also split at spaces (RFC 8693 §4.2), since a name may hold one."""
+    texts = list(_texts(claim(claims, path)))
+    return [*texts, *" ".join(texts).split()] if path in ("scope", "scp") else texts
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -8,7 +8,7 @@ from pydantic import Field, PlainValidator, StrictBool, ValidationInfo, model_va
 
 from pillion.policy.index import matches
 from pillion.policy.match import Method, Pattern
-from pillion.policy.schema import AnyCase, Duration, Model, OneOrMore, matching
+from pillion.policy.schema import AnyCase, Duration, Model, OneOrMore, key_error, matching
 from pillion.policy.secrets import Signed, at_most_one
 from pillion.sql.terms import Dialect
 from pillion.wire.url import Url
@@ -59,7 +59,21 @@ class Request(Model):
     query: tuple[str, ...] = ()  # arguments that go in the query string though the method has a body
     fixed: dict[str, Any] = Field(default_factory=dict)
     body_from: str | None = None
-    encoding: AnyCase[Literal["json", "form"]] = "json"
+    encoding: AnyCase[Literal["json", "form", "multipart", "text"]] = "json"
+    content_type: Annotated[str, matching(r"[\w.+-]+/[\w.+-]+", "a media type, like text/csv")] | None = None
+    files: tuple[str, ...] = ()
+    lists: dict[str, AnyCase[Literal["brackets", "commas"]]] = Field(default_factory=dict)
+    slashes: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _fits_its_encoding(self) -> Self:
+        if self.encoding == "text" and not self.body_from:
+            raise key_error("encoding", "sends text, and needs body_from to name the argument that holds it")
+        if self.files and self.encoding != "multipart":
+            raise key_error("files", "has files, which need encoding: multipart")
+        if self.content_type and self.encoding in ("form", "multipart"):
+            raise key_error("content_type", f"cannot have both content_type and encoding: {self.encoding}")
+        return self
 
     @cached_property
     def holes(self) -> list[str]:

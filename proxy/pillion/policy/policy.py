@@ -173,7 +173,8 @@ class Policy:
     def _listed_for(self, agent: Agent, target: UrlTarget) -> ProxiedCapability | None:
         matcher, url = self.matcher, target.url
         if target.subject:
-            return matcher.mcp_capability(agent, url, target.subject)
+            found = matcher.mcp_capability(agent, url, target.subject)
+            return found.for_follow_ups if isinstance(found, McpCapability) and target.is_follow_up else found
         if target.channel is Channel.MCP:
             return self.session_of(agent, held) if (held := matcher.mcp_held(agent, url)) else None
         if matcher.is_mcp(url):

@@ -128,6 +128,11 @@ class GitCapability(ProxiedCapability):
         return False
 
 
+_OF_A_RESULT = (
+    "name place match roles mode timeout headers identify exchange mask mask_for unmask labels trusted_fields".split()
+)
+
+
 class McpCapability(ProxiedCapability):
     title = "a proxied MCP server"
 
@@ -138,6 +143,12 @@ class McpCapability(ProxiedCapability):
         if self.pin and [len(each.pieces) for each in self.match.tool] != [1]:
             raise key_error("pin", "can pin only one MCP tool, named in full")
         return self
+
+    @cached_property
+    def for_follow_ups(self) -> "McpCapability":
+        """This rule for a request about one of its tasks: a read, with no arguments, whose result is the tool's."""
+        kept = {key: getattr(self, key) for key in _OF_A_RESULT}
+        return McpCapability.model_construct(**kept, effect=Effect.READ, approval=None, loop=None)
 
     @property
     def pinned_as(self) -> str | None:

@@ -22,6 +22,8 @@ class CannotListen(Exception):
 
 
 def bind(listen: Listen, key: str) -> socket.socket:
+    if listen.host == "::" and not socket.has_dualstack_ipv6():  # it means every address, also on a kernel without IPv6
+        listen = listen._replace(host="0.0.0.0")
     family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
     try:
         return socket.create_server(listen, family=family, backlog=_BACKLOG, dualstack_ipv6=listen.host == "::")

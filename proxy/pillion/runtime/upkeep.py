@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -9,12 +10,13 @@ from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
+from pillion.audit.collector import Collector
 from pillion.audit.log import AuditLog
 from pillion.audit.retention import enforce_retention, retention_clock
 from pillion.policy.config import Config
 from pillion.storage.files import StoreError
 
-LAST_EXPORT_SECONDS = 3
+LAST_EXPORT_SECONDS = 1.5  # Kubernetes may leave a sidecar only 2 s to stop
 
 logger = logging.getLogger(__name__)
 
@@ -59,10 +61,12 @@ async def audit_upkeep(
         every(5, partial(enforce_retention, log, config.audit, steady, lost.inc), after=1),
     ]
     async with AsyncExitStack() as stack:
-        if config.audit.otlp:
+        collector = Collector(config.audit.otlp, os.environ)
+        if any(endpoints := (collector.endpoint("logs"), collector.endpoint("traces"))):
             from pillion.audit.export import Exporter  # protobuf and httpx take 6 MB
 
-            exporter = Exporter(log, config.audit.otlp, config.instance + log.instance_suffix, trust(), lost.inc)
+            resource = collector.resource(config.instance + log.instance_suffix)
+            exporter = Exporter(log, collector, endpoints, resource, trust, lost.inc)
             backlog = Gauge(
                 "pillion_audit_export_backlog", "Records that the collector has yet to take.", registry=registry
             )

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, Self
@@ -15,6 +15,7 @@ from pillion.wire.multipart import Multipart
 from pillion.wire.text import charset_of, unambiguous_text
 
 MISSING: Any = object()
+_BRACKETS = re.compile(r"(?:\[[^\[\]]+\]){1,8}(?:\[\])?|\[\]")
 
 
 class ArgumentSource(Enum):
@@ -96,6 +97,14 @@ class Arguments:
     def names(self) -> list[str]:
         return [given.name for group in self._by_name.values() for given in group if not given.doubtful]
 
+    def outer_names(self, declared: Container[str]) -> list[str]:
+        """Lists the names with a form's `metadata[team]` as `metadata`, unless it is declared with its brackets."""
+        plain = (given for given in self if not given.doubtful)
+        return [
+            each.name if each.source is ArgumentSource.JSON or each.name in declared else each.name.partition("[")[0]
+            for each in plain
+        ]
+
     def __iter__(self) -> Iterator[Argument]:
         """Yields every argument that some server could read, with repeats."""
         return (given for group in self._by_name.values() for given in group)
@@ -106,6 +115,8 @@ class Arguments:
         alike = repeats and all(
             (each.source, each.name, each.doubtful) == (given[0].source, name, False) for each in given
         )
+        if given and all("[" in each.name for each in given) and not alike:
+            return _in_brackets(name, given)
         if alike and len(given) > 1 and given[0].source is not ArgumentSource.JSON:
             return replace(given[0], value=[each.value for each in given])
         if len(given) > 1:
@@ -128,7 +139,10 @@ class Arguments:
     def with_text(self, dotted: str, text: str) -> tuple[str | None, bytes | None]:
         """Returns the new query string or the new body, with another value for an argument that was given."""
         first, *deeper = dotted.split(".")
-        match (found := self.find(first)) and found.source:
+        found = self.find(first)
+        if found and found.source is not ArgumentSource.JSON and not isinstance(found.value, str):
+            raise Unreadable(f'"{dotted}" cannot be given in brackets')
+        match found and found.source:
             case ArgumentSource.QUERY:
                 return _with_pair(self._query, first, text), None
             case ArgumentSource.FORM:
@@ -140,6 +154,40 @@ class Arguments:
                 parts = (replace(part, content=text.encode()) if part.name == first else part for part in whole.parts)
                 return None, bytes(replace(whole, parts=tuple(parts)))
         raise Unreadable(f'"{dotted}" must be in the query or the body')
+
+
+def _in_brackets(name: str, given: list[Argument]) -> Argument | None:
+    """Reads fields such as `items[0][price]` as one nested argument, as PHP, Rails and Express do."""
+    outer, source = name.partition("[")[0], given[0].source
+    tree: dict[str, Any] = {}
+    for each in given:
+        is_plain = not each.doubtful and each.source is source and (source is not ArgumentSource.JSON or "[" in name)
+        if not is_plain or not each.name.startswith(outer) or not _BRACKETS.fullmatch(each.name, len(outer)):
+            raise Unreadable(f'"{name}" must be spelled exactly so, and written plainly in UTF-8')
+        *path, last = outer, *each.name[len(outer) + 1 : -1].split("][")
+        branch = tree
+        for key in path:
+            if not isinstance(branch := branch.setdefault(key, {}), dict):
+                raise Unreadable(f'"{name}" is given more than once')
+        if last in branch or (not last and any(key[:1] != "[" for key in branch)):
+            raise Unreadable(f'"{name}" is given more than once')
+        branch[last or f"[{len(branch)}"] = each.value  # no key holds a bracket, so these stand for `[]`
+    if name == outer:
+        return Argument(source, name, _with_lists(tree[outer]))
+    alike = [each for each in given if each.name.casefold() == name.casefold()]
+    if [each.name for each in alike] not in ([], [name]) or any(each.name.startswith(f"{name}[") for each in given):
+        raise Unreadable(f'"{name}" must be given once, and spelled exactly so')
+    return alike[0] if alike else None
+
+
+def _with_lists(branch: Any) -> Any:
+    if not isinstance(branch, dict):
+        return branch
+    if not any(key.lstrip("[").isdecimal() for key in branch):
+        return {key: _with_lists(each) for key, each in branch.items()}
+    if [key.lstrip("[") for key in branch] != list(map(str, range(len(branch)))):
+        raise Unreadable("a list in brackets must count up from 0")  # servers differ on gaps and on order
+    return list(map(_with_lists, branch.values()))
 
 
 def member(value: Any, name: str) -> Any:

@@ -1,10 +1,11 @@
 """The methods of a gRPC server, from a descriptor set or by reflection. It is imported with the first gRPC call."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
-from google.protobuf import message_factory
+from google.protobuf import duration_pb2, empty_pb2, message_factory, struct_pb2, timestamp_pb2, wrappers_pb2
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.empty_pb2 import Empty
@@ -20,6 +21,7 @@ REFLECTION_METHODS = tuple(
 # The numbers of the fields of reflection's messages, which are too few to be worth their descriptors.
 _BY_FILE_NAME, _BY_SYMBOL, _LIST_SERVICES, _FILES, _SERVICES = 3, 4, 7, 4, 6
 _MAX_FILES = 500
+_WELL_KNOWN = [each.DESCRIPTOR for each in (duration_pb2, empty_pb2, struct_pb2, timestamp_pb2, wrappers_pb2)]
 
 Reflect = Callable[[bytes], Awaitable[bytes]]  # sends one request to the reflection service, and gives its response
 
@@ -39,10 +41,18 @@ class Descriptors:
             files = {each.name: each for each in FileDescriptorSet.FromString(descriptor_set).file}
             order = TopologicalSorter({name: each.dependency for name, each in files.items()}).static_order()
             added = [self.pool.AddSerializedFile(files[name].SerializeToString()) for name in order]
+            for each in _WELL_KNOWN:  # an `Any` may hold one of their types without importing it
+                if each.name not in files:
+                    self.pool.AddSerializedFile(each.serialized_pb)
         except (DecodeError, TypeError, ValueError, KeyError):
             raise Unreadable("its descriptors are damaged, or lack a file that they import") from None
         services = (service for file in added for service in file.services_by_name.values())
         self.methods = {f"{service.full_name}/{each.name}": each for service in services for each in service.methods}
+
+    def has_message(self, name: str) -> bool:
+        with suppress(KeyError):
+            return bool(self.pool.FindMessageTypeByName(name))
+        return False
 
     def method(self, name: str) -> GrpcMethod | None:
         if not (found := self.methods.get(name)):

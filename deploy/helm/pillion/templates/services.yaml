@@ -1,10 +1,13 @@
+{{- $ports := include "pillion.ports" . | fromJson }}
 apiVersion: v1
 kind: Service
 metadata: {name: {{ .Release.Name }} }
 spec:
   selector: {app.kubernetes.io/name: pillion, app.kubernetes.io/instance: {{ .Release.Name }} }
   ports:
-    - {name: agents, port: 8118}
+    {{- range $name, $port := omit $ports "admin" }}
+    - {name: {{ $name }}, port: {{ $port }} }
+    {{- end }}
 ---
 apiVersion: v1
 kind: Service
@@ -13,4 +16,4 @@ spec:
   clusterIP: None
   selector: {app.kubernetes.io/name: pillion, app.kubernetes.io/instance: {{ .Release.Name }} }
   ports:
-    - {name: admin, port: 8119}
+    - {name: admin, port: {{ $ports.admin }} }

@@ -1,4 +1,5 @@
 {{- $scheme := ternary "HTTPS" "HTTP" (ne .Values.tlsSecret "") }}
+{{- $ports := include "pillion.ports" . | fromJson }}
 {{- $keys := dict "tls" .Values.tlsSecret "ca" .Values.caSecret "files" .Values.filesSecret }}
 apiVersion: apps/v1
 kind: StatefulSet
@@ -27,20 +28,21 @@ spec:
           envFrom:
             - secretRef: {name: {{ .Values.secret }}, optional: true}
           ports:
-            - {name: agents, containerPort: 8118}
-            - {name: admin, containerPort: 8119}
+            {{- range $name, $port := $ports }}
+            - {name: {{ $name }}, containerPort: {{ $port }} }
+            {{- end }}
           resources: {{ toJson .Values.resources }}
           lifecycle: # so that the Service stops sending calls first
             preStop: {exec: {command: [sleep, "5"]}}
           startupProbe:
-            httpGet: {path: /readyz, port: 8119, scheme: {{ $scheme }} }
+            httpGet: {path: /readyz, port: {{ $ports.admin }}, scheme: {{ $scheme }} }
             periodSeconds: 1
             failureThreshold: 60
           readinessProbe:
-            httpGet: {path: /readyz, port: 8119, scheme: {{ $scheme }} }
+            httpGet: {path: /readyz, port: {{ $ports.admin }}, scheme: {{ $scheme }} }
             timeoutSeconds: 3
           livenessProbe:
-            httpGet: {path: /healthz, port: 8119, scheme: {{ $scheme }} }
+            httpGet: {path: /healthz, port: {{ $ports.admin }}, scheme: {{ $scheme }} }
             timeoutSeconds: 5
           securityContext:
             runAsUser: 8118

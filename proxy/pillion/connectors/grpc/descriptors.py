@@ -1,52 +1,44 @@
-"""A server's unary methods, from its reflection service or from a descriptor set, and their JSON Schemas."""
+"""A server's unary methods as tools, with JSON Schemas for their messages."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor as Field
-from google.protobuf.descriptor_pb2 import FileDescriptorSet
-from google.protobuf.descriptor_pool import DescriptorPool
-from google.protobuf.message import DecodeError
-from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
 from pillion.connectors.connector import Offer
+from pillion.protocols.grpc.values import is_repeated
+from pillion.wire.descriptors import Descriptors
+from pillion.wire.errors import Unreadable
 
 _DEEPEST = 4
 _TYPES = {Field.TYPE_BOOL: "boolean", Field.TYPE_STRING: "string", Field.TYPE_BYTES: "string"}
 _TYPES |= {Field.TYPE_FLOAT: "number", Field.TYPE_DOUBLE: "number"}
 
 
-def from_file(path: Path) -> dict[str, Any]:
-    pool = DescriptorPool()
+def from_file(path: Path) -> Descriptors:
     try:
-        files = [
-            pool.AddSerializedFile(file.SerializeToString())
-            for file in FileDescriptorSet.FromString(path.read_bytes()).file
-        ]
-    except (OSError, DecodeError, TypeError):
+        return Descriptors(path.read_bytes())
+    except (OSError, Unreadable):
         raise ValueError(f"cannot read {path}; make it with protoc --include_imports --descriptor_set_out") from None
-    return _unary([service for file in files for service in file.services_by_name.values()])
 
 
-def by_reflection(channel: Any) -> dict[str, Any]:
-    """Fetches a method's descriptor from the server's reflection service. This blocks."""
-    pool = DescriptorPool(database := ProtoReflectionDescriptorDatabase(channel))
-    return _unary(
-        [pool.FindServiceByName(name) for name in database.get_services() if not name.startswith("grpc.reflection")]
-    )
-
-
-def _unary(services: list[Any]) -> dict[str, Any]:
-    methods = (method for service in services for method in service.methods)
+def offers_in(descriptors: Descriptors) -> dict[str, Offer]:
     return {
-        f"{m.containing_service.full_name}/{m.name}": m
-        for m in methods
-        if not (m.client_streaming or m.server_streaming)
+        name: Offer(name, parameters=_schema(method.input_type, 0))
+        for name, method in descriptors.methods.items()
+        if not (method.client_streaming or method.server_streaming)
     }
 
 
-def offer_of(name: str, method: Any) -> Offer:
-    return Offer(name, parameters=_schema(method.input_type, 0))
+def packed_in(message: Any) -> Iterator[Any]:
+    """Yields each `google.protobuf.Any` in a message."""
+    if message.DESCRIPTOR.full_name == "google.protobuf.Any":
+        yield message
+    for field, value in message.ListFields():
+        if field.message_type:
+            inner = value.values() if isinstance(value, Mapping) else value if is_repeated(field) else [value]
+            yield from (packed for each in inner if hasattr(each, "ListFields") for packed in packed_in(each))
 
 
 def _schema(message: Any, depth: int) -> dict[str, Any]:
@@ -62,7 +54,7 @@ def _of_field(field: Any, depth: int) -> dict[str, Any]:
     if field.enum_type:
         one = {"type": "string", "enum": list(field.enum_type.values_by_name)}
     one = _schema(field.message_type, depth + 1) if field.message_type else one
-    return {"type": "array", "items": one} if field.is_repeated else one
+    return {"type": "array", "items": one} if is_repeated(field) else one
 
 
 def has_other_spellings(value: Any, message: Any) -> bool:

@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from pillion.connectors.mcp import confinement
 from pillion.core.result import Result
 from pillion.policy.arguments import plain
 from pillion.policy.connectors import McpConfig
+from pillion.protocols.http.response import HttpResponse
 from pillion.protocols.mcp.listings import all_tools
 from pillion.protocols.mcp.results import McpResponse
 
@@ -35,6 +37,19 @@ _LOST = re.compile("[Ss]ession|[Cc]onnection")  # servers and the SDK have no on
 
 logger = logging.getLogger(__name__)
 logging.getLogger("mcp").setLevel(logging.CRITICAL)  # its messages quote what servers send
+
+
+# The SDK gives a 429 and a 500 the same error, although only one of them may have run the tool.
+_responses: ContextVar[list[httpx2.Response]] = ContextVar("responses")
+
+
+async def _note_response(response: httpx2.Response) -> None:
+    if response.request.method == "POST" and b'"tools/call"' in response.request.content:
+        _responses.get([]).append(response)
+
+
+class _SessionExpired(Exception):
+    """The server no longer knows the session, so it has not run the call."""
 
 
 class McpConnector(Connector):
@@ -69,16 +84,33 @@ class McpConnector(Connector):
 
     async def invoke(self, invocation: Invocation) -> Result:
         try:
+            return await self._call(invocation)
+        except _SessionExpired:
+            pass
+        try:
+            return await self._call(invocation)
+        except _SessionExpired:
+            raise Unavailable("it ends each session at once") from None
+
+    async def _call(self, invocation: Invocation) -> Result:
+        try:
             client = await asyncio.wait_for(self._connected(), invocation.timeout * 0.9)
         except TimeoutError:
             raise Unavailable("it is still starting") from None
+        _responses.set(responses := list[httpx2.Response]())
         with self._reconnecting_after_failure():
             try:
                 result = await client.call_tool(invocation.tool, plain(dict(invocation.arguments)))
             except MCPError as error:
                 if error.code in _TURNED_DOWN:
                     raise ToolError(error.message) from None
-                raise
+                if not (responses and (last := responses[-1]).is_client_error):
+                    raise
+                if last.status_code in (400, 404) and "mcp-session-id" in last.request.headers:
+                    raise _SessionExpired from None
+                reply = HttpResponse.of_json("The server declined the call, and did not run it.", last.status_code)
+                reply.headers.update({name: last.headers[name] for name in ["retry-after"] if name in last.headers})
+                return reply
 
         content = result.model_dump(
             mode="json", by_alias=True, exclude_none=True, include={"content", "structured_content", "is_error"}
@@ -102,6 +134,7 @@ class McpConnector(Connector):
             is_lost = not isinstance(error, ToolError | MCPError) or _LOST.search(str(error))
             if is_lost and ended is self._ended:
                 self._client = None
+                self._settled.clear()
                 ended.set()
             raise
 
@@ -187,6 +220,7 @@ class McpConnector(Connector):
                 proxy=proxy.written if proxy else None,
                 verify=context.own_trust(),
                 trust_env=False,
+                event_hooks={"response": [_note_response]},
                 timeout=httpx2.Timeout(10, read=None),
             )
 

@@ -6,6 +6,7 @@ connection. What it says on the way (progress, logs, requests of its own) goes t
 
 import asyncio
 import os
+import time
 from collections import OrderedDict
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
@@ -30,7 +31,7 @@ from pillion.wire.text import as_text
 from pillion.wire.values import replace
 
 _MAX_UNANSWERED = 10_000
-_RESUMPTIONS = 8
+_SHORTEST_POLL = 0.02
 
 
 class RequestIds:
@@ -123,7 +124,10 @@ class McpExchange:
         on_message: Callable[[Message], Awaitable[None]] | None,
     ) -> Message:
         last_id, pause = None, 0.0  # both outlast a connection (HTML §9.2.3)
-        for _ in range(_RESUMPTIONS):
+        patience = self.capability.timeout.between_events
+        last_news = time.monotonic()
+        while True:
+            known_id = last_id
             async with aclosing(events_of(reply, self.limit)) as events:
                 async for event in events:
                     last_id = field_of(event, "id") or last_id
@@ -136,7 +140,11 @@ class McpExchange:
                             await on_message(message)
             if not last_id:
                 break
-            await asyncio.sleep(min(pause, self.capability.timeout.read))  # a server may close a stream, to be polled
+            if last_id != known_id:
+                last_news = time.monotonic()
+            elif time.monotonic() - last_news > patience:
+                raise self.failures.silent(patience)
+            await asyncio.sleep(min(max(pause, _SHORTEST_POLL), patience))  # a server may close a stream, to be polled
             headers = edited(call.headers, drop=("content-length", "content-type"), put={"last-event-id": last_id})
             try:
                 reply = await self.forward(replace(call, method="GET", headers=headers, body=b""))

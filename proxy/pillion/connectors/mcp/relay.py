@@ -8,6 +8,7 @@ from pillion.connectors.failures import Failures
 from pillion.connectors.forwarder import Forwarder
 from pillion.connectors.mcp.exchange import McpExchange, RequestIds, read_on
 from pillion.connectors.mcp.streams import SseSession, SseSessions
+from pillion.connectors.mcp.tasks import McpTasks
 from pillion.core.refusal import Refusal
 from pillion.core.result import Result
 from pillion.guards.permitted import Permitted
@@ -29,6 +30,7 @@ _HELLO = {
 class McpRelay:
     def __init__(self, forwarder: Forwarder) -> None:
         self.sessions = SseSessions()
+        self.tasks = McpTasks()
         self._forwarder = forwarder
         self._ids = RequestIds()
 

@@ -9,7 +9,7 @@ from typing import Any
 import nats
 from nats.errors import MaxPayloadError
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
-from nats.js.errors import NoStreamResponseError, NotFoundError
+from nats.js.errors import APIError, NoStreamResponseError, NotFoundError
 
 from pillion.connectors.connector import Delivery, Invocation, ToolError, Unavailable
 from pillion.connectors.kinds import ConnectorContext
@@ -23,17 +23,24 @@ from pillion.policy.served import PublishCapability, SubscribeCapability
 logging.getLogger("nats").setLevel(logging.CRITICAL)
 
 
+_FORBIDDEN = "its permissions do not let Pillion subscribe to this subject"
+# JetStream's codes for a stream, an account or a server that is full, and for a message or a stream that does not fit.
+# After another error, such as a lost leader, the message may be stored.
+_NOT_STORED = (10002, 10023, 10028, 10047, 10054, 10077, 10097, 10109)
+
+
 class Nats(Broker):
     def __init__(self, config: ServerConfig, context: ConnectorContext) -> None:
         super().__init__(config, context)
         url_options(self.url if "://" in self.url else f"nats://{self.url}", ("nats", "tls", "ws", "wss"), ())
 
-    async def connect(self, on_close: Callable[[], None] = lambda: None) -> Any:
+    async def connect(self, on_failure: Callable[[Exception], None] = lambda _: None) -> Any:
         async def closed() -> None:
-            on_close()
+            on_failure(ConnectionError())
 
-        async def ignore(_: Exception) -> None:
-            pass
+        async def told(error: Exception) -> None:
+            if _is_forbidden(error):  # the server leaves the connection open, and silent
+                on_failure(Unavailable(_FORBIDDEN))
 
         trust = self.context.own_trust() if self.url.lower().startswith(("tls:", "wss:")) else None
         return await nats.connect(
@@ -44,7 +51,7 @@ class Nats(Broker):
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
             closed_cb=closed,
-            error_cb=ignore,
+            error_cb=told,
         )
 
     def is_open(self, connection: Any) -> bool:
@@ -71,6 +78,10 @@ class Nats(Broker):
             raise ToolError("The message is larger than the server takes, so it was not published.") from None
         except NoStreamResponseError:
             raise ToolError("No stream takes this subject, so the message was not stored.") from None
+        except APIError as error:
+            if error.err_code not in _NOT_STORED:
+                raise
+            raise ToolError(f"The stream refused the message, so it was not stored: {error.description}.") from None
         return {"stream": stored.stream, "sequence": stored.seq}
 
     async def subscribe(self, invocation: Invocation, after: str | None) -> AsyncGenerator[Delivery | None, None]:
@@ -84,7 +95,7 @@ class Nats(Broker):
             inbox.put(message.data, message.subject)
 
         try:
-            connection = await self.connect(lambda: inbox.fail(ConnectionError()))
+            connection = await self.connect(inbox.fail)
         except Exception as error:
             raise Unavailable(f"connecting failed with {type(error).__name__}") from None
         try:
@@ -94,12 +105,18 @@ class Nats(Broker):
                         yield delivery
             await connection.subscribe(subject, cb=take)
             await _confirm(connection, invocation.timeout)
+            if _is_forbidden(connection.last_error):
+                raise Unavailable(_FORBIDDEN)
             yield None
             while True:
                 yield await inbox.take()
         finally:
             with suppress(Exception):
                 await connection.close()
+
+
+def _is_forbidden(error: Exception | None) -> bool:
+    return "permissions violation" in str(error).lower()
 
 
 async def _confirm(connection: Any, within: float) -> None:

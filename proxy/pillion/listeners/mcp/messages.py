@@ -9,7 +9,7 @@ from pillion.core.call import AuditDraft, Call, Disconnect
 from pillion.core.offload import offload_if_large
 from pillion.core.refusal import Code, Refusal
 from pillion.core.result import Result
-from pillion.listeners.options import with_repeat_key
+from pillion.listeners.options import note_trace_context, with_repeat_key
 from pillion.listeners.problems import describe
 from pillion.listeners.requests import HttpCall
 from pillion.protocols.http.response import HttpResponse
@@ -50,6 +50,7 @@ async def read_json(call: Call, limit: int) -> Any:
 
 def as_call(call: HttpCall, message: Any, endpoint: str | None = None) -> Call:
     """Makes a call of one message in a request."""
+    note_trace_context(call, dig(message, "params", "_meta", "traceparent"))
     options = with_repeat_key(call.options, dig(message, "params", "arguments"))
     try:
         return call.doing(McpMessage.parse(message, call.operation.url, call.operation.headers, endpoint), options)

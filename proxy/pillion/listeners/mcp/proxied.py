@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 
 from pillion.connectors.mcp.streams import SseSession, endpoint_of, messages_in
 from pillion.core.call import AuditDraft, Call, Disconnect
@@ -16,9 +17,10 @@ from pillion.listeners.requests import HttpCall
 from pillion.pipeline import Pipeline
 from pillion.protocols.http.response import HttpResponse
 from pillion.protocols.mcp.listings import may_be_asked
-from pillion.protocols.mcp.message import Message, as_event, at_an_mcp_server
+from pillion.protocols.mcp.message import McpMessage, Message, as_event, at_an_mcp_server
 from pillion.protocols.mcp.results import McpResponse
 from pillion.wire import exact_json
+from pillion.wire.documents import dig
 from pillion.wire.events import data_of, field_of, with_data
 from pillion.wire.headers import edited, for_new_body
 from pillion.wire.stream import Chunks, Stream, discard
@@ -33,6 +35,7 @@ class McpRequest:
         self._pipeline = pipeline
         self._public_url = public_url
         self._sessions = pipeline.hub.proxying.mcp.sessions.by_endpoint
+        self._tasks = pipeline.hub.proxying.mcp.tasks
         self._session: SseSession | None = self._sessions.get(str(call.operation.url))
         self._endpoint = str(call.operation.url) if self._session else None
         self._call = replace(call, operation=replace(call.operation, url=self._session.url)) if self._session else call
@@ -64,7 +67,7 @@ class McpRequest:
 
     async def _one(self, call: Call) -> Result:
         try:
-            reply = await self._pipeline.handle(call)
+            reply = await self._pipeline.handle(self._under_its_tool(call))
         except Refusal as refusal:
             return messages.answering(call, refusal)
         message = messages.message_of(call)
@@ -76,8 +79,33 @@ class McpRequest:
             text = f"This call was made earlier ({reply.status}): {reply.body.decode(errors='replace')}"
             response = {"result": {"content": [{"type": "text", "text": text}], "isError": reply.status >= 400}}
         if isinstance(result := response.get("result"), dict):
-            response = messages.result(message, as_replay(result, reply.task_id) if reply.is_replay else result)
+            if "task" in result or "taskId" in result:
+                self._tasks.note(self._owner, message, result)
+            elif reply.is_replay:
+                result = as_replay(result, reply.task_id)
+            if message.method == "tasks/list":
+                result = {**result, "tasks": self._own_tasks(message, result.get("tasks"))}
+            response = messages.result(message, result)
         return _framed(reply, response)
+
+    @cached_property
+    def _owner(self) -> object:
+        with suppress(Refusal):
+            return self._pipeline.identities.identify(self._call.caller)[1].key
+        return None
+
+    def _under_its_tool(self, call: Call) -> Call:
+        """Ties a request about an MCP task to the tool that started it."""
+        if not (message := messages.message_of(call)) or not message.is_about_a_task:
+            return call
+        if tool := self._tasks.tool_of(self._owner, message, message.params.get("taskId")):
+            return replace(call, operation=replace(message, task_of=tool))
+        detail = "This is no task that this agent is known to have started. Make the tool call again."
+        return replace(call, fault=Refusal(Code.NOT_ALLOWED, detail))
+
+    def _own_tasks(self, listing: McpMessage, tasks: object) -> list[Message]:
+        listed = tasks if isinstance(tasks, list) else []
+        return [each for each in listed if self._tasks.tool_of(self._owner, listing, dig(each, "taskId"))]
 
     async def _always_answered(self, call: Call) -> Result:
         """Serves a request whose HTTP status cannot reach the agent, so that it needs a response in any case."""

@@ -12,7 +12,7 @@ from pillion.core.repeating import as_replay
 from pillion.core.result import Result
 from pillion.listeners.mcp.messages import read_json
 from pillion.listeners.options import honouring_async, with_repeat_key
-from pillion.listeners.served.catalogue import tool_for
+from pillion.listeners.served.catalogue import Tool, tool_for
 from pillion.pipeline import Pipeline
 from pillion.protocols.http.response import Receipt
 from pillion.protocols.mcp.results import McpResponse
@@ -22,7 +22,8 @@ from pillion.wire.errors import Unreadable
 from pillion.wire.values import replace
 
 _PASSED_ON = ("idempotency-key", "prefer")
-_PASSED_BACK = ("pillion-replayed", "retry-after")
+_POINTERS = ("location", "link")  # to what was created, and to the next page
+_PASSED_BACK = ("pillion-replayed", "retry-after", *_POINTERS)
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,15 @@ class InvokeResult:
     task_id: str | None
     wrote_nothing: bool
 
+    @property
+    def pointers(self) -> dict[str, str]:
+        """The headers that belong with the result, since a model is shown no header."""
+        return {name: self.headers[name] for name in _POINTERS if name in self.headers and not self.is_receipt}
+
     def as_tool_result(self) -> dict[str, Any]:
         result = self._as_tool_result()
+        if pointers := [{"type": "text", "text": f"{name.title()}: {each}"} for name, each in self.pointers.items()]:
+            result["content"] = [*result["content"], *pointers]
         return as_replay(result, self.task_id) if "pillion-replayed" in self.headers else result
 
     def _as_tool_result(self) -> dict[str, Any]:
@@ -82,8 +90,8 @@ async def outcome_of(reply: Result, pipeline: Pipeline) -> InvokeResult:
     with unreadable_as(Code.UPSTREAM_FAILED, "The call was made, and its response cannot be shown"):
         result = await reply.document(pipeline.policy.config.max_body)
     is_receipt = isinstance(reply, Receipt)
-    names = (*_PASSED_BACK, *(("location", "preference-applied") if is_receipt else ()))
-    headers = {name: reply.headers[name] for name in names if name in reply.headers}
+    names = (*_PASSED_BACK, "preference-applied") if is_receipt else _PASSED_BACK
+    headers = {name: ", ".join(reply.headers.getall(name)) for name in names if name in reply.headers}
     is_tool_result = isinstance(reply, McpResponse) and reply.status < 300
     return InvokeResult(
         reply.status,
@@ -102,11 +110,16 @@ async def _without_omitted(pipeline: Pipeline, call: Call, name: str, payload: d
 
     Dify and models in strict mode send null for an optional argument that they leave out.
     """
-    rule = pipeline.policy.capabilities.get(name)
-    if not rule or None not in payload.values() or isinstance(payload, exact_json.Ambiguous):
+    if None not in payload.values() or isinstance(payload, exact_json.Ambiguous):
         return payload
+    if not (tool := await held_tool(pipeline, call, name)):
+        return payload
+    optional = tool.schema["properties"].keys() - set(tool.schema.get("required", ()))
+    return {key: value for key, value in payload.items() if value is not None or key not in optional}
+
+
+async def held_tool(pipeline: Pipeline, call: Call, name: str) -> Tool | None:
     with suppress(Refusal):
-        if pipeline.identities.agent(call.caller).holds(rule) and (tool := await tool_for(pipeline, rule)):
-            optional = tool.schema["properties"].keys() - set(tool.schema.get("required", ()))
-            return {key: value for key, value in payload.items() if value is not None or key not in optional}
-    return payload
+        if (rule := pipeline.policy.capabilities.get(name)) and pipeline.identities.agent(call.caller).holds(rule):
+            return await tool_for(pipeline, rule)
+    return None

@@ -1,26 +1,37 @@
-"""`/invoke`, `/capabilities` and `/openapi.json`."""
+"""`/invoke` and `/capabilities`."""
 
-from importlib.metadata import version
 from typing import Any
 
 from pillion.core.call import Call
 from pillion.core.caller import Principal
 from pillion.core.refusal import Code, Refusal
 from pillion.core.result import Result
+from pillion.listeners.problems import problem
 from pillion.listeners.requests import HttpCall
-from pillion.listeners.served.catalogue import Tool, tools_for
-from pillion.listeners.served.invoking import as_invocation, outcome_of, read_payload
+from pillion.listeners.served.catalogue import tools_for
+from pillion.listeners.served.invoking import as_invocation, held_tool, outcome_of, read_payload
+from pillion.listeners.served.openapi import status_that_is_not_retried, wants_text, with_json_parsed
 from pillion.pipeline import Pipeline
 from pillion.policy.capability import Capability
 from pillion.policy.rules import Agent
 from pillion.protocols.http.response import HttpResponse
+from pillion.wire import exact_json
 from pillion.wire.exact_json import Ambiguous
 from pillion.wire.headers import MediaType, edited
-from pillion.wire.schemas import for_openapi
 from pillion.wire.values import replace
 
 
-async def invoke_route(pipeline: Pipeline, call: Call, capability: str | None = None) -> Result:
+async def invoke_route(pipeline: Pipeline, call: HttpCall, capability: str | None = None) -> Result:
+    if not wants_text(call):
+        return await _invoked(pipeline, call, capability, as_text=False)
+    try:
+        reply = await _invoked(pipeline, call, capability, as_text=True)
+    except Refusal as refusal:
+        reply = problem(refusal, call, direct=True)
+    return replace(reply, status=status_that_is_not_retried(reply.status))
+
+
+async def _invoked(pipeline: Pipeline, call: Call, capability: str | None, *, as_text: bool) -> Result:
     try:
         payload = await read_payload(pipeline, call)
         if not capability:
@@ -34,17 +45,20 @@ async def invoke_route(pipeline: Pipeline, call: Call, capability: str | None = 
             payload = {} if payload.get("payload") is None else payload["payload"]
     except Refusal as refusal:
         return await pipeline.refuse(call, refusal)
+    if as_text and isinstance(payload, dict) and (tool := await held_tool(pipeline, call, capability)):
+        payload = with_json_parsed(tool, payload)
     reply = await pipeline.handle(await as_invocation(pipeline, call, capability, payload))
     if MediaType.of(reply.headers).is_event_stream and reply.status == 200 and payload.get("stream") is True:
         return reply
     outcome = await outcome_of(reply, pipeline)
+    result = exact_json.dumps(outcome.result) if as_text else outcome.result
     if outcome.is_receipt:
         reply = HttpResponse.of_json(outcome.result, 202)
     elif outcome.status < 300:
-        reply = HttpResponse.of_json({"result": outcome.result})
+        reply = HttpResponse.of_json({"result": result, **outcome.pointers})
     else:
         reply = HttpResponse.of_json(
-            {"error": outcome.result, "status": outcome.status}, outcome.status if outcome.status >= 400 else 502
+            {"error": result, "status": outcome.status}, outcome.status if outcome.status >= 400 else 502
         )
     return replace(reply, headers=edited(reply.headers, put=outcome.headers), on_delivered=outcome.on_delivered)
 
@@ -66,55 +80,4 @@ def _entry(rule: Capability, description: str) -> dict[str, Any]:
         "description": description,
         "calls": rule.summary,
         "effect": "write" if rule.may_write else "read",
-    }
-
-
-async def openapi(pipeline: Pipeline, call: HttpCall) -> Result:
-    async def document(agent: Agent, _: Principal) -> Result:
-        url = call.operation.url
-        server = pipeline.policy.config.public_url or f"{url.scheme}://{call.host or url.authority}"
-        return HttpResponse.of_json(
-            {
-                "openapi": "3.0.3",
-                "info": {
-                    "title": "Pillion",
-                    "description": f"What {agent.name} may call.",
-                    "version": version("pillion"),
-                },
-                "servers": [{"url": str(server).rstrip("/")}],
-                "paths": {
-                    f"/invoke/{tool.rule.name}": {"post": _operation(tool)} for tool in await tools_for(pipeline, agent)
-                },
-                "security": [{"token": []}],
-                "components": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
-            }
-        )
-
-    return await pipeline.serve(call, document)
-
-
-def _operation(tool: Tool) -> dict[str, Any]:
-    def content(properties: dict[str, Any], media: str = "application/json") -> dict[str, Any]:
-        return {media: {"schema": {"type": "object", "properties": properties}}}
-
-    schema = for_openapi(tool.schema)
-    for name in schema["properties"].keys() - set(schema.get("required", ())):  # null stands for leaving it out
-        schema["properties"][name] = {**schema["properties"][name], "nullable": True}
-    description, text = tool.description or tool.rule.name, {"type": "string"}
-    return {
-        "operationId": tool.rule.name,
-        "summary": description.partition("\n")[0],
-        "description": description,
-        "requestBody": {"required": True, "content": {"application/json": {"schema": schema}}},
-        "responses": {
-            "200": {
-                "description": "The result.",
-                "content": content({"result": {"description": "What the tool gave."}}),
-            },
-            "default": {
-                "description": "The tool's own error, or a refusal.",
-                "content": content({"error": {}, "status": {"type": "integer"}})
-                | content({"code": text, "detail": text}, "application/problem+json"),
-            },
-        },
     }

@@ -25,12 +25,13 @@ _AS_HTTP = {
 _BY_NUMBER = {str(number): name for number, name in enumerate(_NAMES)}
 
 
-def status_name(status: int, *, is_retryable: bool = False) -> str:
-    return _FOR_A_REFUSAL.get(status, "UNAVAILABLE" if is_retryable else "INTERNAL")
+def status_name(status: int, *, otherwise: str) -> str:
+    return _FOR_A_REFUSAL.get(status, otherwise)
 
 
 def name_for(refusal: Refusal) -> str:
-    return status_name(400 if refusal.code is Code.BAD_ARGUMENTS else refusal.status, is_retryable=refusal.retryable)
+    status = 400 if refusal.code is Code.BAD_ARGUMENTS else refusal.status
+    return status_name(status, otherwise="UNAVAILABLE" if refusal.retryable else "INTERNAL")
 
 
 def about_a_refusal(refusal: Refusal) -> dict[str, str]:

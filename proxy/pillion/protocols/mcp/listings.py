@@ -16,8 +16,12 @@ _LISTS = {
     "resources/list": ("resources", "resource", "uri"),
     "resources/templates/list": ("resourceTemplates", "resource", "uriTemplate"),
 }
-_ASKED_OF_CLIENTS = {"sampling": "sampling/createMessage", "elicitation": "elicitation/create", "roots": "roots/list"}
-_TASKS = ("tasks", "io.modelcontextprotocol/tasks")  # a task's result would be fetched outside its tool's rule
+_ASKED_OF_CLIENTS = {
+    "tasks": "tasks/result",
+    "sampling": "sampling/createMessage",
+    "elicitation": "elicitation/create",
+    "roots": "roots/list",
+}
 _PINNED = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
 _MAX_PAGES = 100
 
@@ -47,14 +51,11 @@ def may_be_asked(method: object, visibility: Visibility) -> bool:
 def offered_features(features: Any, visibility: Visibility) -> Any:
     if not isinstance(features, dict):
         return features
-    offered = {
+    return {
         name: feature
         for name, feature in features.items()
-        if name not in _TASKS and may_be_asked(_ASKED_OF_CLIENTS.get(name, "ping"), visibility)
+        if may_be_asked(_ASKED_OF_CLIENTS.get(name, "ping"), visibility)
     }
-    if isinstance(extensions := offered.get("extensions"), dict):
-        offered["extensions"] = {name: each for name, each in extensions.items() if name not in _TASKS}
-    return offered
 
 
 def is_a_listing(method: str) -> bool:

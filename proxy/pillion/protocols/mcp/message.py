@@ -43,7 +43,7 @@ _SUBJECTS = {
 }
 _PROTOCOLS_OWN = re.compile(
     r"initialize|server/discover|ping|logging/setLevel|subscriptions/listen|notifications/.+"
-    r"|(?:tools|prompts|resources|resources/templates)/list|"
+    r"|(?:tools|tasks|prompts|resources|resources/templates)/list|"
 )
 _ENCODED = re.compile(r"=\?base64\?(.*)\?=")
 
@@ -61,6 +61,7 @@ class McpMessage(JsonOperation):
     envelope: Message
     mirrors: dict[str, list[str]] = field(default_factory=dict)  # each Mcp-Param header, and the argument it copies
     endpoint: str | None = None  # where an HTTP+SSE server takes this session's messages
+    task_of: str | None = None  # the tool that started the MCP task which it asks about
     on_server_message: Callable[[Message], Awaitable[None]] | None = None  # takes what comes before the response
 
     @classmethod
@@ -82,8 +83,8 @@ class McpMessage(JsonOperation):
         for name, said in ("mcp-method", parsed.method), ("mcp-name", subject and subject[1]):
             if said and any(_decoded(value) != said for value in headers.getall(name, ())):
                 raise HeaderMismatch(f"its header {name} disagrees with its body")
-        if "task" in parsed.params or parsed.method.startswith("tasks/"):
-            raise Unreadable("an MCP task's result would be fetched outside its tool's rule; leave out params.task")
+        if "task" in parsed.params and parsed.method != "tools/call":
+            raise Unreadable("only a tool call can be a task")
         return parsed
 
     def as_request(self, sent_id: object = None) -> HttpRequest:
@@ -109,7 +110,11 @@ class McpMessage(JsonOperation):
 
     @property
     def target(self) -> UrlTarget:
-        return UrlTarget("POST", self.url, Channel.MCP, self.subject)
+        return UrlTarget("POST", self.url, Channel.MCP, self.subject, is_follow_up=bool(self.task_of))
+
+    @property
+    def is_about_a_task(self) -> bool:
+        return self.method.startswith("tasks/") and self.method != "tasks/list"
 
     @property
     def effect(self) -> Effect | None:
@@ -121,8 +126,8 @@ class McpMessage(JsonOperation):
         return f"{self.method} {subject[1]}" if subject and subject[0] != "mcp" else self.method or "response"
 
     def fingerprint(self, max_body: int) -> Iterator[bytes]:
-        """Leaves out the id and `_meta`, which change with each try."""
-        params = {name: value for name, value in self.params.items() if name != "_meta"}
+        """Leaves out the id, `_meta` and `task`, which may change with each try."""
+        params = {name: value for name, value in self.params.items() if name not in ("_meta", "task")}
         yield f"POST {self.url}".encode()
         yield from (exact_json.dumps(part, sort_keys=True).encode() for part in ([self.method, params], self.values))
 
@@ -163,6 +168,10 @@ class McpMessage(JsonOperation):
             uris = wanted.get("resourceSubscriptions") or []
             if not isinstance(uris, list) or not all(visibility.of("resource", uri) for uri in uris):
                 raise Unreadable("it names a resource that no rule allows")
+            # A task's notification holds its result, which would then pass outside its tool's rule.
+            params["notifications"] = {
+                name: each for name, each in wanted.items() if not name.lower().startswith("task")
+            }
         return self if params == self.params else replace(self, envelope={**self.envelope, "params": params})
 
     @property
@@ -188,6 +197,8 @@ class McpMessage(JsonOperation):
     @property
     def subject(self) -> tuple[str, str] | None:
         """What a rule must name: a `tool`, `prompt`, `resource` or other `mcp` method. None for the protocol's own."""
+        if self.task_of:
+            return "tool", self.task_of
         if self.method in _SUBJECTS:
             kind, key = _SUBJECTS[self.method]
             return kind, self.params.get(key, MISSING)
@@ -236,7 +247,7 @@ def _check(message: Any) -> None:
         raise Unreadable("it is neither a request nor a response")
     if method and isinstance(message.get("id"), str | int) == method.startswith("notifications/"):
         raise Unreadable("a request needs an id, and a notification has none")
-    for name in "name", "uri", "arguments", "task", "ref", "notifications", "capabilities":
+    for name in "name", "uri", "arguments", "task", "taskId", "ref", "notifications", "capabilities":
         member(params, name)
 
 

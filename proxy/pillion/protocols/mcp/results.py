@@ -56,6 +56,7 @@ class McpResponse(HttpResponse):
 
     def data_in(self, document: Any) -> Any:
         """Lists the structured content and each text, which is parsed if it is a JSON document."""
+        document = dig(document, "result") if dig(document, "taskId") else document
         items = (dig(document, name) for name in ("content", "contents"))
         parts = (part for each in items if isinstance(each, list) for part in each)
         texts = (dig(part, "text") or dig(part, "resource", "text") for part in parts)
