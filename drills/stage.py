@@ -98,14 +98,21 @@ class Stage:
             going = False
             await asyncio.gather(*tasks)
 
+    def probing(self):
+        async def status():
+            return (await self.probe())[0]
+
+        return self.timing(status)
+
     @asynccontextmanager
-    async def probing(self):
+    async def timing(self, status):
+        """Asks for a status ten times a second, and lists how long each took. Any but 200 takes for ever."""
         seconds, going = [], True
 
         async def keep_on():
             while going:
-                status, took = await self.probe()
-                seconds.append(took if status == 200 else float("inf"))
+                started = time.perf_counter()
+                seconds.append(time.perf_counter() - started if await status() == 200 else float("inf"))
                 await asyncio.sleep(0.1)
 
         task = asyncio.create_task(keep_on())

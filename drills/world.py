@@ -13,6 +13,7 @@ MEGABYTE = b"\x00" * 2**20
 class World:
     def __init__(self):
         self.writes = Counter()
+        self.given = {}  # bodies to serve, by name
         self.collector = "up"
         self.exported, self.exported_bytes = {}, bytearray()  # call ids by seq; and the bodies, if `keeps_bytes`
         self.keeps_bytes = False
@@ -24,6 +25,11 @@ class World:
 
     async def _read(self, request, *_):
         return web.json_response({"phone": "13800138000", "note": "x" * 900})
+
+    async def _given(self, request, name):
+        await request.content.read()
+        coding = {"content-encoding": "br"} if name == "br" else {}
+        return web.Response(body=self.given[name], content_type="application/json", headers=coding)
 
     async def _write(self, request):
         self.writes[await request.read()] += 1

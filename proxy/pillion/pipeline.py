@@ -13,6 +13,7 @@ from pillion.audit.ids import stored_form
 from pillion.audit.recorder import Recorder
 from pillion.connectors.hub import Hub
 from pillion.conversations.state import Change
+from pillion.core.buffers import Reservation
 from pillion.core.call import AuditDraft, Call
 from pillion.core.caller import Credentials, Principal
 from pillion.core.errors import unreadable_as
@@ -188,10 +189,8 @@ class Pipeline:
         self.sender = TaskSender(state.ledger, recorder, state.degradations, policy.config.max_body)
         self.queue = TaskQueue(state.ledger, recorder.redactor, state.degradations, notifications)
         alarms = Alarms(policy, state.windows, state.degradations, state.metrics, notifications, recorder)
-        self._audited = Audited(recorder, state.metrics, state.in_flight, policy, alarms if policy.alerts else None)
+        self._audited = Audited(recorder, state.metrics, state.in_flight, alarms if policy.alerts else None)
         self._chains: dict[tuple[int, Journey], Handler] = {}
-        for capability in policy.capabilities.values():
-            self._chain(capability, Journey.NEW)
 
     @property
     def latest(self) -> "Pipeline":
@@ -213,6 +212,15 @@ class Pipeline:
             return self.for_agent(caller.name or self.policy.config.default_agent or "")
         fitting = [each for each in (self, *self.teams.values()) if each.identities.has_an_agent_for(caller.token)]
         return fitting[0] if len(fitting) == 1 else self
+
+    def reservation(self, call: Call) -> Reservation:
+        """Counts the bodies that a call buffers against `max_buffered`. A listener enters it before it reads any."""
+        return Reservation(self.state.buffers, self.policy.config.max_buffered, call, self._name_of_agent)
+
+    def _name_of_agent(self, call: Call) -> str:
+        with suppress(Refusal):
+            return self.identities.agent(call.caller).name
+        return ""
 
     def handle(self, call: Call) -> Awaitable[Result]:
         return self._audited(call, self._judge)
@@ -347,6 +355,7 @@ class Pipeline:
             call.audit.notes["subject"] = self.recorder.redactor.text(principal.subject)
         if call.fault:
             raise call.fault
+        self.state.in_flight.admit(agent.name, call.id, self.policy.config.max_pending_requests)
         principal = self.identities.with_assertions(call.caller, agent, principal)
         if principal.user or principal.conversation.name:
             call.audit.conversation = stored_form(principal.conversation.name, self.ledger.key)

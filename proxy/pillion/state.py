@@ -8,9 +8,10 @@ from pillion.audit.log import AuditLog
 from pillion.audit.rule_archive import RuleArchive
 from pillion.connectors.hub import Hub
 from pillion.conversations.registry import Conversations
+from pillion.core.buffers import Buffers
 from pillion.identity.key_sets import KeySets
 from pillion.metrics import CallMetrics
-from pillion.stages.audit import InFlight
+from pillion.stages.admission import InFlight
 from pillion.stages.budget import Budgets
 from pillion.stages.given_masks import GivenMasks
 from pillion.stages.rates import Rates
@@ -40,3 +41,4 @@ class SharedState:
     requests: UserRequests = field(default_factory=UserRequests)
     given_masks: GivenMasks = field(default_factory=GivenMasks)
     in_flight: InFlight = field(default_factory=InFlight)
+    buffers: Buffers = field(default_factory=Buffers)

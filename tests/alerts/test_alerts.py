@@ -75,7 +75,9 @@ async def test_a_short_degradation_by_an_alert_leaves_an_operators_longer_one(si
 async def test_a_notice_that_a_chat_service_did_not_take_is_sent_again(sidecar, shop, bank, status, said):
     bank.answers("/chat", said, status, {"Retry-After": "1"})
     alert = {"metric": "refusals", "above": 0, "notify": "chat"}
-    agent = await sidecar.start({"alerts": {"odd": alert}, "webhooks": {"chat": {"url": bank.url("/chat")}}})
+    agent = await sidecar.start(
+        {"alerts": {"odd": alert}, "webhooks": {"chat": {"url": bank.url("/chat"), "secret_env": "SHOP_KEY"}}}
+    )
 
     await agent.get(shop.url("/no"))
 

@@ -133,7 +133,7 @@ async def test_only_a_record_that_always_gets_a_500_is_skipped(sidecar, shop):
 
     await eventually(lambda: "http://unlisted.example/last" in taken, 30)
     assert "http://unlisted.example/first" in taken
-    assert "pillion_audit_records_lost_total 2.0" in (await sidecar.admin.get("/metrics")).text
+    assert "pillion_audit_records_lost_total 2.0" in (await sidecar.operator.get("/metrics")).text
 
 
 async def test_the_standard_variables_start_an_export_whose_spans_join_the_agents_trace(sidecar, shop, monkeypatch):
@@ -146,7 +146,7 @@ async def test_the_standard_variables_start_an_export_whose_spans_join_the_agent
 
     await agent.get(shop.url("/"), headers={"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"})
 
-    [seen] = await eventually(lambda: shop.received("/v1/traces"))
+    [seen] = await eventually(lambda: [each for each in shop.requests if each.target == "/v1/traces"])
     [spans] = ExportTraceServiceRequest.FromString(seen.body).resource_spans
     [span] = spans.scope_spans[0].spans
     assert (span.name, span.trace_id.hex(), span.parent_span_id.hex()) == ("read", "ab" * 16, "cd" * 8)

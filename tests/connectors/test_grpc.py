@@ -20,7 +20,8 @@ message Ask { string part_code = 1; int32 count = 2; }
 message Told { string note = 1; int32 left = 2; }
 import "google/protobuf/any.proto";
 message Box { string note = 1; repeated google.protobuf.Any things = 2; }
-service Depot { rpc Take(Ask) returns (Told); rpc Pack(Ask) returns (Box); }"""
+service Depot { rpc Take(Ask) returns (Told); }
+service Packer { rpc Pack(Ask) returns (Box); }"""
 
 
 @pytest.fixture(scope="module")
@@ -133,7 +134,7 @@ async def test_a_server_with_only_v1_reflection_behind_a_key_returns_any_and_lar
     sidecar, generated, monkeypatch
 ):
     depot, pool = import_module("depot_pb2"), descriptor_pool.Default()
-    servicer = reflection.ReflectionServicer(["depot.Depot"], pool)
+    servicer = reflection.ReflectionServicer(["depot.Packer"], pool)
 
     async def reflect(requests, context):
         if dict(context.invocation_metadata()).get("x-key") != "open-sesame":
@@ -152,7 +153,7 @@ async def test_a_server_with_only_v1_reflection_behind_a_key_returns_any_and_lar
     server = grpc.aio.server()
     handlers = {
         "grpc.reflection.v1.ServerReflection": {"ServerReflectionInfo": grpc.stream_stream_rpc_method_handler(reflect)},
-        "depot.Depot": {"Pack": grpc.unary_unary_rpc_method_handler(pack)},
+        "depot.Packer": {"Pack": grpc.unary_unary_rpc_method_handler(pack)},
     }
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(*each) for each in handlers.items()])
     server.add_insecure_port(target := f"127.0.0.1:{free_port()}")
@@ -163,7 +164,7 @@ async def test_a_server_with_only_v1_reflection_behind_a_key_returns_any_and_lar
             "depot": {"type": "grpc", "target": target, "tls": False, "headers": {"X-Key": {"value_env": "DEPOT_KEY"}}}
         }
     )
-    await sidecar.start(pack=served("depot", tool="depot.Depot/Pack", approval="none"))
+    await sidecar.start(pack=served("depot", tool="depot.Packer/Pack", approval="none"))
 
     told, duration, unknown = (await sidecar.invoke("pack")).json()["result"]["things"]
 

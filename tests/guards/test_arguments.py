@@ -163,7 +163,7 @@ async def test_a_mistake_in_such_a_rule_is_found_at_load(sidecar, keys, says):
 @pytest.mark.parametrize(
     ("form", "status"),
     [
-        ("metadata[team]=a&metadata[note]=x&items[0][n]=2&items[1][n]=3", 200),
+        ("metadata[team]=a&metadata[note]=x&items[0][n]=2&items[1][n]=3", 201),
         ("metadata[team]=b&items[0][n]=2", 403),
         ("metadata[team]=a&items[0][n]=9", 403),
         ("metadata[team]=a&metadata[team]=b&items[0][n]=2", 403),

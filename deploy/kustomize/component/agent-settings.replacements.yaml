@@ -34,6 +34,17 @@
       options: {create: true}
       fieldPaths:
         - spec.template.spec.containers.*.volumeMounts.[name=pillion-bundle].mountPath
+# A scalar that a replacement creates is text to any later patch. One that takes the place of a map keeps its type.
+- source: {name: pillion-agent-settings, fieldPath: data.placeholder}
+  targets:
+    - select: {annotationSelector: pillion/guarded}
+      options: {create: true}
+      fieldPaths:
+        - spec.template.spec.containers.*.volumeMounts.[name=pillion-bundle].readOnly
+        - spec.template.spec.containers.*.securityContext.allowPrivilegeEscalation
+        - spec.template.spec.containers.*.securityContext.runAsNonRoot
+        - spec.template.spec.initContainers.*.securityContext.allowPrivilegeEscalation
+        - spec.template.spec.initContainers.*.securityContext.runAsNonRoot
 - source: {name: pillion-agent-settings, fieldPath: data.readOnly}
   targets:
     - select: {annotationSelector: pillion/guarded}

@@ -13,3 +13,4 @@ data:
   escalation: false
   folder: /run/pillion
   bundle: /run/pillion/ca-bundle.pem
+  placeholder: {of: a boolean}

@@ -8,6 +8,7 @@ The two connections never write at once: before 3.51.3, SQLite can lose commits 
 
 import asyncio
 import logging
+import shutil
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -19,7 +20,7 @@ from pillion.audit.chain import GENESIS, Checkpoint, CheckpointKind, Link, open_
 from pillion.audit.origin import note_origin
 from pillion.audit.record import FILE_NAME, MIGRATIONS, Event, Record
 from pillion.storage.files import PinnedFiles, StoreError
-from pillion.storage.sqlite import Store, as_store_error
+from pillion.storage.sqlite import BUSY_SECONDS, WAL_BYTES, Store, as_store_error
 
 _MAX_BATCH = 256
 _QUICK_IN_A_ROW = 100  # then the thread has a turn, and moves the WAL into the database if it has grown
@@ -60,7 +61,9 @@ class AuditLog:
         self._store = Store(self.path, MIGRATIONS, f"{_SETTINGS}; PRAGMA wal_autocheckpoint = 2500")
         with as_store_error(self.path):
             self._quick = sqlite3.connect(self.path, timeout=0)
-            self._quick.executescript(f"{_SETTINGS}; PRAGMA wal_autocheckpoint = 0")
+            self._quick.executescript(
+                f"{_SETTINGS}; PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {WAL_BYTES}"
+            )
         self.pinned, self._own_files = PinnedFiles(), PinnedFiles()  # all that the data folder must keep; the log's
         self.pinned.add(*data.glob("keys/data.key"), data / "keys" / "audit.key")
         self.instance_suffix = ""
@@ -108,6 +111,7 @@ class AuditLog:
         """Finds out whether the store is gone or back, for a sidecar that gets no calls."""
         try:
             self._check_files()
+            await self._store.run(self._shrink_the_wal)
         except StoreError as error:
             self.failure = str(error)
             raise
@@ -124,6 +128,16 @@ class AuditLog:
             connection.execute(_ADD_CHECKPOINT, Checkpoint.signed(CheckpointKind.DROPPED, last, self._key))
 
         await self._store.run(drop)
+
+    def _shrink_the_wal(self, connection: sqlite3.Connection) -> None:
+        """Empties a WAL that has grown behind a long reader, or stops it before it takes the room needed for that."""
+        wal, free = self.path.with_name(f"{FILE_NAME}-wal").stat().st_size, shutil.disk_usage(self.path).free
+        if wal > min(WAL_BYTES, free):
+            connection.execute("PRAGMA busy_timeout = 0")
+            is_blocked = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
+            if is_blocked and wal > free:
+                raise sqlite3.OperationalError("a long reader keeps its WAL growing, and the disk is nearly full")
 
     def _check_files(self) -> None:
         self._own_files.check()
@@ -180,7 +194,11 @@ class AuditLog:
         head, rows = self._rows(batch)
         is_durable = _is_durable(batch)
 
+        is_due_a_look = not self._quick_left or self.failure or head.seq // 64 != self.head.seq // 64
+
         def add(connection: sqlite3.Connection) -> None:
+            if is_due_a_look:
+                self._shrink_the_wal(connection)
             connection.execute(f"PRAGMA synchronous = {'FULL' if is_durable else 'NORMAL'}")
             more = f",{_ROW}" * (len(rows) - 1)  # one statement, since each would wait for the GIL anew
             connection.execute(_ADD_RECORD + more, [value for row in rows for value in row])

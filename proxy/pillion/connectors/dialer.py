@@ -1,6 +1,7 @@
 """Opens connections to upstreams, only at addresses that have been checked: what is checked is what is dialled."""
 
 import asyncio
+import errno
 import socket
 import ssl
 import time
@@ -115,7 +116,10 @@ class Dialer:
         try:
             connected = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=0.25, interleave=1)
             reader, writer = await asyncio.open_connection(sock=connected)
-        except OSError:
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                detail = "Nothing was sent: Pillion has run out of file descriptors. Try again shortly."
+                raise Refusal(Code.OVERLOADED, detail, retry_after=1) from None
             raise _Unreachable("it refused the connection, or has no route") from None
         return UpstreamSocket(reader, writer, writer.transport)  # type: ignore[arg-type]
 

@@ -12,7 +12,7 @@ from pillion.core.visibility import Visibility
 from pillion.masking.masker import Masker
 from pillion.masking.scrubbing import Scrubber
 from pillion.wire.arguments import Arguments
-from pillion.wire.codings import decoded
+from pillion.wire.codings import decoded, decoded_size
 from pillion.wire.errors import Unreadable
 from pillion.wire.headers import Headers
 from pillion.wire.stream import Body, Chunks, Stream
@@ -126,8 +126,7 @@ class Operation(ABC):
     @property
     def weight(self) -> int:
         """Estimates how many bytes a guard will have to read."""
-        size = len(self.body) if isinstance(self.body, bytes) else 0
-        return size * 1024 if size and "content-encoding" in self.headers else size
+        return decoded_size(self.headers, self.body) if isinstance(self.body, bytes) else 0
 
     def content(self, max_body: int) -> bytes:
         """Decompresses the body, which `Buffering` must have read whole."""

@@ -16,6 +16,7 @@ from hyperframe.frame import GoAwayFrame
 from pillion.connectors.connection import Broken
 from pillion.connectors.http2.session import MAX_STREAMS, Fields, Http2Stream, Session
 from pillion.core.refusal import Code, Refusal
+from pillion.listeners.crowding import CROWD
 from pillion.listeners.exchange import IDLE_SECONDS
 from pillion.listeners.protocol import ProxyProtocol
 from pillion.wire.headers import Headers
@@ -38,8 +39,10 @@ class Http2Server(Session):
         self._resets = deque[float](maxlen=_MAX_RESETS)
         self._state.connections.add(self)  # type: ignore[arg-type]
         self._timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._close_if_idle)
+        CROWD.join(self, first.transport, lambda: None if self.streams else self.idle_since)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        CROWD.leave(self)
         self._timer.cancel()
         self._state.connections.discard(self)
         super().connection_lost(exc)

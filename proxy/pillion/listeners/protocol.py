@@ -8,6 +8,7 @@ import asyncio
 import socket
 import ssl
 import struct
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +20,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from pillion.core.refusal import Code, Refusal
 from pillion.listeners.certificates import server_name_of
+from pillion.listeners.crowding import CROWD
 from pillion.listeners.exchange import IDLE_SECONDS, OpenedTunnel
 from pillion.wire.headers import Headers
 from pillion.wire.url import Url
@@ -123,8 +125,16 @@ class ProxyProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.timeout_keep_alive_task = self.loop.call_later(IDLE_SECONDS, self.timeout_keep_alive_handler)
+        self._heard_at = time.monotonic()
+        CROWD.join(self, transport, self._silent_since)
+
+    def _silent_since(self) -> float | None:
+        cycle = self._serving
+        is_owed_a_request = not cycle or cycle.response_complete or (cycle.more_body and not cycle.response_started)
+        return self._heard_at if is_owed_a_request and not self.transport.get_write_buffer_size() else None
 
     def connection_lost(self, exc: Exception | None) -> None:
+        CROWD.leave(self)
         self._unset_keepalive_if_required()
         if self._serving:
             self._serving.hung_up()
@@ -134,6 +144,7 @@ class ProxyProtocol(HttpToolsProtocol):
             self._serving = self.cycle = None  # type: ignore[assignment]
 
     def data_received(self, data: bytes) -> None:
+        self._heard_at = time.monotonic()
         if not self.transport:
             self._early += data
         elif not self.cycle and data.startswith(b"PRI * HTTP/2") and getattr(self.config.app, "speaks_http2", False):
@@ -263,9 +274,12 @@ class ProxyProtocol(HttpToolsProtocol):
         except (OSError, RuntimeError):  # uvloop's word for a transport that has closed
             self.transport.close()
             raise ConnectionError from None
+        finally:
+            CROWD.leave(self)
         inner.data_received(inner._early)
 
     def _hand_to(self, successor: asyncio.Protocol) -> None:
+        CROWD.leave(self)
         self.connections.discard(self)
         self.transport.set_protocol(successor)
         successor.connection_made(self.transport)

@@ -52,7 +52,8 @@ class ProxyListener:
             socket = WebSocket(exchange, call, pipeline)
             await socket.serve(handle(pipeline, socket.call), direct=says_401)
         else:
-            await reply(exchange, call, handle(pipeline, call), pipeline, direct=says_401)
+            with pipeline.reservation(call):
+                await reply(exchange, call, handle(pipeline, call), pipeline, direct=says_401)
 
 
 def _is_for(listener: Listen, url: Url) -> bool:

@@ -46,6 +46,7 @@ async def _reply(exchange: Exchange, call: Call, outcome: Awaitable[Result], pip
         response = await outcome
     except Refusal as refusal:
         response = problem(refusal, call, direct=direct)
+        refusal.__traceback__ = refusal.__context__ = None  # its frames hold the call's body, and form a cycle with it
     call.disconnect.is_survived, exchange.trailers = False, response.trailers
     if isinstance(body := response.body, bytes):
         lines = [*map(": ".join, response.headers.items()), f"pillion-call-id: {call.id}"]

@@ -181,6 +181,7 @@ class Config(Versioned):
     default_agent: Name | None = None
     max_pending_requests: Count = 2048
     max_body: Size = 16 * 1024**2
+    max_buffered: Size = 96 * 1024**2
     drain: Duration = 25
     instance: Name = Field(default_factory=socket.gethostname)
     debug_context: StrictBool = False

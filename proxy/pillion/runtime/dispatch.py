@@ -5,14 +5,16 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from pillion.core.call import AuditDraft
+from pillion.core.call import AuditDraft, Call
+from pillion.core.caller import Principal
 from pillion.core.refusal import Code, Refusal
 from pillion.listeners.callbacks import call_back
 from pillion.pipeline import Pipeline
+from pillion.protocols.served import ServedCall
 from pillion.storage.files import StoreError
 from pillion.tasks.packing import pack_refusal, unpack_call
 from pillion.tasks.task import Reason, State, Task
-from pillion.wire.stream import Stream
+from pillion.wire.stream import Stream, make_room
 
 MAX_AT_ONCE = 256
 _LONGEST_PAUSE = 60
@@ -61,28 +63,35 @@ class Dispatcher:
 
     async def _send(self, task: Task) -> None:
         pipeline = self._current().for_agent(task.agent)
+        # It stands for the stored call, which must not be loaded before there is room for it.
+        stand_in = Call(operation=ServedCall.of(task.capability, {}), caller=Principal(task.agent))
+        stand_in.disconnect.is_survived = True
         try:
-            async with pipeline.ledger.lock(task.fingerprint):  # whoever added it may not have committed yet
-                packed = await pipeline.ledger.store.content(task.id, "call")
-            if packed:
-                call = unpack_call(packed, task)
-                call.audit.notes |= {"approved_by": task.approvers} if task.approvers else {"async": True}
-                try:
-                    if isinstance(body := (await pipeline.handle(call)).body, Stream):
-                        await body.aclose()  # the ledger reads on
-                except Refusal as refusal:
-                    if refusal.code is Code.FACT_UNAVAILABLE or (
-                        refusal.code is Code.AGENT_DEGRADED and task.approvers
-                    ):
-                        self._put_off(task)
-                    elif not refusal.retryable and refusal.code is not Code.APPROVAL_PENDING:
-                        await _give_up(pipeline, task.id, refusal)
+            with pipeline.reservation(stand_in):
+                await self._send_within_its_room(pipeline, task)
             if task.callback_at:
                 await call_back(self._current())
         except StoreError as error:
             logger.error("a task must wait", extra={"task_id": task.id, "cause": str(error)})
         finally:
             del self._sending[task.id]
+
+    async def _send_within_its_room(self, pipeline: Pipeline, task: Task) -> None:
+        async with pipeline.ledger.lock(task.fingerprint):  # whoever added it may not have committed yet
+            size = await pipeline.ledger.store.size_of_call(task.id)
+        await make_room(size)
+        if not (packed := await pipeline.ledger.store.content(task.id, "call")):
+            return
+        call = unpack_call(packed, task)
+        call.audit.notes |= {"approved_by": task.approvers} if task.approvers else {"async": True}
+        try:
+            if isinstance(body := (await pipeline.handle(call)).body, Stream):
+                await body.aclose()  # the ledger reads on
+        except Refusal as refusal:
+            if refusal.code is Code.FACT_UNAVAILABLE or (refusal.code is Code.AGENT_DEGRADED and task.approvers):
+                self._put_off(task)
+            elif not refusal.retryable and refusal.code is not Code.APPROVAL_PENDING:
+                await _give_up(pipeline, task.id, refusal)
 
 
 async def _give_up(pipeline: Pipeline, task_id: str, refusal: Refusal) -> None:

@@ -26,10 +26,13 @@ def bind(listen: Listen, key: str) -> socket.socket:
         listen = listen._replace(host="0.0.0.0")
     family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
     try:
-        return socket.create_server(listen, family=family, backlog=_BACKLOG, dualstack_ipv6=listen.host == "::")
+        listener = socket.create_server(listen, family=family, backlog=_BACKLOG, dualstack_ipv6=listen.host == "::")
     except OSError as error:
         cause = (error.strerror or "").partition(" (")[0]
         raise CannotListen(f"cannot listen on {listen}: {cause}; stop what is there, or change {key}") from None
+    # Connections inherit it: the kernel drops a client that takes none of its response for this long.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, IDLE_SECONDS * 1000)
+    return listener
 
 
 def refusing_faults(app: ASGIApp) -> ASGIApp:

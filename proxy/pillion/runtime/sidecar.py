@@ -1,7 +1,6 @@
 """The one place that builds a running sidecar. Parts start in the order written, and stop in the reverse."""
 
 import asyncio
-import gc
 import logging
 import resource
 import signal
@@ -35,6 +34,7 @@ from pillion.pipeline import Pipeline
 from pillion.policy.files import StoredRules
 from pillion.runtime.dispatch import Dispatcher
 from pillion.runtime.logs import log_as_json
+from pillion.runtime.memory import collect_garbage, tune_memory
 from pillion.runtime.reloading import Reloader
 from pillion.runtime.rotation import RotatingKeys
 from pillion.runtime.servers import CannotListen, bind, refusing_faults, serving
@@ -48,7 +48,6 @@ if TYPE_CHECKING:
     from pillion.listeners.grpc import GrpcListener
     from pillion.listeners.postgres.server import PostgresListener
 
-_COLLECT_EVERY = 3  # seconds: a closed connection is few objects to the collector, and holds much memory
 
 logger = logging.getLogger(__name__)
 
@@ -74,6 +73,7 @@ async def _newest_rules(sources: Sources) -> StoredRules:
 
 
 def run(path: Path) -> None:
+    tune_memory()
     first = Start(path)
     log_as_json(first.loaded.policy.config.log_level)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -84,20 +84,16 @@ def run(path: Path) -> None:
 
 async def _serve(first: Start) -> None:
     config, stop = first.loaded.policy.config, _on_signal()
-    async with running(first):
-        gc.set_threshold(20_000)  # calls in flight are not garbage, and the default walks them all the time
-        gc.freeze()  # what start-up made lives for good, and need not be walked again
+    async with running(first) as current:
         logger.info("ready", extra={"listen": str(config.listen), "admin": str(config.admin.listen)})
-        while not stop.is_set():
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), _COLLECT_EVERY)
-            gc.collect()
+        async with in_background(collect_garbage(current)):
+            await stop.wait()
         logger.info("draining", extra={"seconds": config.drain})
     logger.info("stopped")
 
 
 @asynccontextmanager
-async def running(first: Start) -> AsyncIterator[None]:
+async def running(first: Start) -> AsyncIterator[Callable[[], Pipeline]]:
     config, draining, registry = first.loaded.policy.config, asyncio.Event(), _registry()
     async with AsyncExitStack() as stack:
         start = stack.enter_async_context
@@ -151,8 +147,9 @@ async def running(first: Start) -> AsyncIterator[None]:
         if config.postgres:
             port = stack.enter_context(bind(config.postgres.listen, "postgres.listen"))
             await start(_postgres_listener(current, keys.agents).serving(port))
+        stack.callback(setattr, ledger, "is_stopping", True)
         stack.callback(draining.set)
-        yield
+        yield current
 
 
 def _authoring(context: Context, sources: Sources, rule_store: RuleStore | None) -> ASGIApp:

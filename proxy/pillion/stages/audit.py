@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
 from pillion.audit.record import Event
 from pillion.audit.recorder import Recorder
@@ -13,7 +12,7 @@ from pillion.core.call import AuditDraft, Call
 from pillion.core.refusal import Code, Refusal
 from pillion.core.result import Result
 from pillion.metrics import CallMetrics
-from pillion.policy.policy import Policy
+from pillion.stages.admission import InFlight
 from pillion.stages.alarms import Alarms
 from pillion.stages.stage import WOULD_REFUSE
 from pillion.storage.files import StoreError
@@ -40,23 +39,15 @@ def _store_unavailable(call: Call) -> Refusal:
     return Refusal(Code.STORE_UNAVAILABLE, detail, retry_after=5, task_id=call.audit.task_id)
 
 
-@dataclass(slots=True)
-class InFlight:
-    calls: int = 0
-
-
 class Audited:
-    def __init__(
-        self, recorder: Recorder, metrics: CallMetrics, in_flight: InFlight, policy: Policy, alarms: Alarms | None
-    ) -> None:
+    def __init__(self, recorder: Recorder, metrics: CallMetrics, in_flight: InFlight, alarms: Alarms | None) -> None:
         self._recorder, self._metrics, self._in_flight, self._alarms = recorder, metrics, in_flight, alarms
-        self._max_pending = policy.config.max_pending_requests
         self._logged: set[object] = set()
 
     async def __call__(self, call: Call, onward: Callable[[Call], Awaitable[Result]]) -> Result:
-        self._in_flight.calls += 1
         try:
-            self._admit(call)
+            if self._recorder.log.failure:
+                raise _store_unavailable(call)
             response = await onward(call)
         except Exception as error:
             if (refusal := _as_refusal(error, call)).is_tool_error:
@@ -86,13 +77,6 @@ class Audited:
             raise
         return replace(response, body=self._closing(call, response, response.body))
 
-    def _admit(self, call: Call) -> None:
-        if self._recorder.log.failure:
-            raise _store_unavailable(call)
-        if self._in_flight.calls > self._max_pending:
-            detail = f"{self._max_pending} calls are already in flight (max_pending_requests). Try again shortly."
-            raise Refusal(Code.OVERLOADED, detail, retry_after=1)
-
     async def _close(self, call: Call, status: int | None, refusal: Refusal | None) -> None:
         draft = call.audit
         decision = "allow" if status else "refuse"
@@ -103,7 +87,7 @@ class Audited:
             decision, code = "refuse", Code.STORE_UNAVAILABLE
             raise _withheld(call) from None
         finally:
-            self._in_flight.calls -= 1
+            self._in_flight.leave(draft.agent, draft.call_id)
             seconds = time.perf_counter() - draft.started
             self._metrics.count(draft.agent or "", draft.capability or "", decision, code, seconds)
         if WOULD_REFUSE in draft.notes:

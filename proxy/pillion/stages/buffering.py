@@ -10,6 +10,7 @@ from pillion.guards.permitted import Permitted
 from pillion.policy.capability import Capability
 from pillion.policy.policy import Policy
 from pillion.stages.stage import Stage
+from pillion.wire.codings import room_to_decode
 from pillion.wire.errors import TooLarge
 from pillion.wire.headers import declared_length, edited
 from pillion.wire.stream import Stream, read_whole
@@ -27,7 +28,8 @@ class Buffering(Stage):
 
     def __call__(self, call: Permitted) -> Awaitable[Result]:
         rule, operation = call.capability, call.operation
-        if isinstance(operation.body, bytes) and len(operation.body) <= self.max_body:
+        is_plain = "content-encoding" not in operation.headers
+        if isinstance(operation.body, bytes) and len(operation.body) <= self.max_body and is_plain:
             return self.onward(call)
         is_kept = call.options.is_async or (call.effect is Effect.WRITE and (rule.retry or rule.approval))
         return (
@@ -36,9 +38,12 @@ class Buffering(Stage):
 
     async def _whole(self, call: Permitted) -> Result:
         with unreadable_as(Code.BAD_REQUEST, "This request must be read whole, and cannot be"):
-            if (declared_length(call.operation.headers) or 0) > self.max_body:
+            if (length := declared_length(call.operation.headers) or 0) > self.max_body:
                 raise TooLarge(self.max_body)
-            body = call.audit.body = await read_whole(call.operation.body, self.max_body)
+            body = call.audit.body = await read_whole(call.operation.body, self.max_body, length)
+        await room_to_decode(call.operation.headers, body, self.max_body)
+        if body is call.operation.body:
+            return await self.onward(call)
         headers = edited(call.operation.headers, put={"content-length": str(len(body))})
         operation = replace(call.operation, body=body, headers=headers)
         return await self.onward(replace(call, operation=operation, original=operation))

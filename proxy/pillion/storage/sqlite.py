@@ -1,7 +1,10 @@
 """A SQLite store, opened at its newest format. `PRAGMA user_version` counts the migrations that it has had."""
 
 import asyncio
+import os
+import shutil
 import sqlite3
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -10,7 +13,8 @@ from typing import Any, TypeVar
 
 from pillion.storage.files import StoreError
 
-_BUSY_SECONDS = 2
+WAL_BYTES = 16 * 1024**2  # what a WAL shrinks back to
+BUSY_SECONDS = 2
 _PREPARED = 8  # each size of batch is a statement of its own, and a large one
 
 T = TypeVar("T")
@@ -35,14 +39,14 @@ class Store:
         with as_store_error(path):
             connection = sqlite3.connect(
                 path,
-                timeout=_BUSY_SECONDS,
+                timeout=BUSY_SECONDS,
                 isolation_level="IMMEDIATE",
                 check_same_thread=False,
                 cached_statements=_PREPARED,
             )
             connection.row_factory = sqlite3.Row
             version = _version(connection, path, len(migrations))
-            connection.executescript(f"PRAGMA journal_mode = WAL; {settings}")
+            connection.executescript(f"PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = {WAL_BYTES}; {settings}")
             for number, script in enumerate(migrations[version:], version + 1):
                 connection.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number}; COMMIT")
         self._connection = connection
@@ -75,12 +79,26 @@ def reading(path: Path, newest_version: int) -> Iterator[sqlite3.Connection]:
     """Opens one consistent view of a store, whether or not a sidecar is writing to it."""
     if not path.exists():
         raise StoreError(f"{path} does not exist; no sidecar has run with this config yet")
-    with as_store_error(path), closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as connection:
+    with as_store_error(path), _readable(path) as uri, closing(sqlite3.connect(uri, uri=True)) as connection:
         connection.row_factory = sqlite3.Row
         connection.text_factory = lambda data: data.decode(errors="replace")  # damage must not stop a verification
         connection.execute("BEGIN")
         _version(connection, path, newest_version)
         yield connection
+
+
+@contextmanager
+def _readable(path: Path) -> Iterator[str]:
+    """Yields a URI for reading a store. In a read-only copy, SQLite cannot make the index that a WAL needs."""
+    wal, index = (path.with_name(f"{path.name}-{each}") for each in ("wal", "shm"))
+    if index.exists() or os.access(path.parent, os.W_OK, effective_ids=True):
+        yield f"{path.absolute().as_uri()}?mode=ro"
+    elif not wal.exists():
+        yield f"{path.absolute().as_uri()}?immutable=1"
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            shutil.copyfile(wal, Path(folder, wal.name))
+            yield f"{shutil.copyfile(path, Path(folder, path.name)).as_uri()}?mode=ro"
 
 
 def _version(connection: sqlite3.Connection, path: Path, newest: int) -> int:

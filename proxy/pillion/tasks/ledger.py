@@ -37,6 +37,7 @@ class Ledger:
         self.key = key
         self.is_shared = store.database.is_shared
         self.observers: list[Callable[[Task], object]] = []  # told of each new task that is not yet sent
+        self.is_stopping = False  # nobody waits for an approver any longer
         self._cautious_clock: SteadyClock | None = None
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._changes: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
@@ -88,7 +89,9 @@ class Ledger:
                     stored = held or replace(task, state=State.CANCELED, reason=Reason.EXPIRED)
             task = stored
             left = deadline - time.monotonic()
-            if task.has_ended or left <= 0 or (or_paused and await self.is_paused(task)):
+            if task.has_ended or left <= 0 or (self.is_stopping and task.awaits_approval):
+                return task
+            if or_paused and await self.is_paused(task):
                 return task
             with suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), min(left, _LOOK_EVERY))

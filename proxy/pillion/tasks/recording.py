@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from pillion.core.refusal import Code, Refusal
-from pillion.wire.stream import Chunks, Stream
+from pillion.wire.stream import SMALL_BYTES, Chunks, Stream, room_to_grow
 
 # Called once: with the body, with None if it was too large to keep, or with what broke it.
 Finish = Callable[[bytes | Refusal | None], Awaitable[None]]
@@ -23,11 +23,12 @@ class Recording:
         self.stream = Stream(self._chunks(), self._abandon)
 
     async def run(self) -> None:
-        kept, size, failure = bytearray(), 0, None
+        kept, size, room, failure = bytearray(), 0, SMALL_BYTES, None
         try:
             async for chunk in self._upstream:
                 size += len(chunk)
                 if size <= self._limit:
+                    room = await room_to_grow(size, self._limit) if size > room else room
                     kept += chunk
                 elif self._abandoned:
                     break

@@ -105,6 +105,10 @@ class TaskStore:
         rows = await self.execute(f"SELECT {column} FROM tasks WHERE id = ?", (task_id,))
         return self._key.unseal(rows[0][0], task_id) if rows and rows[0][0] else None
 
+    async def size_of_call(self, task_id: str) -> int:
+        rows = await self.execute("SELECT length(call) FROM tasks WHERE id = ?", (task_id,))
+        return (rows[0][0] or 0) if rows else 0
+
     async def hold_context(self, task_id: str) -> HoldContext:
         return HoldContext.unpacked(await self.content(task_id, "context"))
 

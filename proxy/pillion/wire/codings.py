@@ -1,16 +1,18 @@
 """Undoes Content-Encoding in bounded steps, so that a small body cannot expand into a large one unseen."""
 
+import asyncio
 import re
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Protocol
 
 import brotli
 
 from pillion.wire.errors import TooLarge, Unreadable
 from pillion.wire.headers import Headers, edited
-from pillion.wire.stream import Chunks, Stream
+from pillion.wire.stream import MEDIUM_BYTES, SMALL_BYTES, Chunks, Stream, make_room
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -126,14 +128,19 @@ class _Decoder:
         if len(names) > _MAX_LAYERS or not _LAYERS.keys() >= set(names):
             raise Unreadable("its Content-Encoding is not gzip, deflate, br or zstd")
         self._layers = [_LAYERS[name]() for name in reversed(names)]
+        self._fed = self._between_layers = 0
 
     def feed(self, data: bytes, depth: int = 0) -> Iterator[bytes]:
+        self._fed += 0 if depth else len(data) * _MAX_LAYERS
         if depth == len(self._layers):
             yield data
             return
         try:
             for start in range(0, len(data), _STEP):
                 for piece in self._layers[depth].feed(data[start : start + _STEP]):
+                    self._between_layers += len(piece) * (depth + 1 < len(self._layers))
+                    if self._between_layers > self._fed + MEDIUM_BYTES:  # it could be work that yields nothing
+                        raise Unreadable("its inner Content-Encoding is itself compressed too well")
                     yield from self.feed(piece, depth + 1)
         except (zlib.error, brotli.error, zstd.ZstdError):
             raise Unreadable("it is not compressed as its Content-Encoding says") from None
@@ -155,6 +162,25 @@ def decoded(headers: Headers, body: bytes, limit: int) -> bytes:
     return bytes(whole)
 
 
+def decoded_size(headers: Headers, body: bytes) -> int:
+    """Tells quickly what a body expands to. Past a medium size, it only tells that it is larger."""
+    if "content-encoding" not in headers or len(body) > MEDIUM_BYTES:
+        return len(body)
+    size = 0
+    with suppress(Unreadable):
+        for piece in _Decoder(headers).feed(body):
+            if (size := size + len(piece)) > MEDIUM_BYTES:
+                break
+    return max(size, len(body))
+
+
+async def room_to_decode(headers: Headers, body: bytes, limit: int) -> int:
+    """Makes room for what a body expands to, and returns `decoded_size`."""
+    if (size := decoded_size(headers, body)) > SMALL_BYTES:
+        await make_room(limit if size > MEDIUM_BYTES and "content-encoding" in headers else size)
+    return size
+
+
 def decoded_stream(headers: Headers, body: Stream) -> Stream:
     async def pieces(chunks: Stream) -> Chunks:
         decoder, empty = _Decoder(headers), True
@@ -162,6 +188,8 @@ def decoded_stream(headers: Headers, body: Stream) -> Stream:
             empty = empty and not chunk
             for piece in decoder.feed(chunk):
                 yield piece
+                if len(piece) >= _STEP:  # one chunk may expand without end, and nothing after this need wait
+                    await asyncio.sleep(0)
         if not empty:
             decoder.finish()
 

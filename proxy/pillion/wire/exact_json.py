@@ -2,12 +2,15 @@
 
 import json
 import re
+from itertools import islice
 from json.encoder import encode_basestring as _quoted
 from operator import itemgetter
 from typing import Any
 
 from pillion.wire.errors import Unreadable
 
+_STRING = re.compile(r'"(?:[^"\\]++|\\.?)*+"?')
+MAX_VALUES = 1_000_000
 MAX_DEPTH = 100
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -41,7 +44,21 @@ def _not_a_number(_: str) -> None:
 _DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=Number, parse_constant=_not_a_number)
 
 
+def has_too_many_values(text: str) -> bool:
+    """Parsed, a value takes up to a hundred times the memory of its text."""
+
+    def count(part: str) -> int:
+        return sum(map(part.count, ",[{"))
+
+    if len(text) <= MAX_VALUES or (in_all := count(text)) <= MAX_VALUES:
+        return False
+    strings = islice(_STRING.finditer(text), 2 * MAX_VALUES)
+    return in_all - sum(count(each[0]) for each in strings) > MAX_VALUES
+
+
 def loads(text: str) -> Any:
+    if has_too_many_values(text):
+        raise Unreadable(f"its JSON holds more than {MAX_VALUES:,} values")
     try:
         return _DECODER.decode(text.removeprefix("\ufeff"))
     except RecursionError:

@@ -2,10 +2,28 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextvars import ContextVar
 
 from pillion.wire.errors import TooLarge
 
 Chunks = AsyncGenerator[bytes, None]
+
+
+SMALL_BYTES, MEDIUM_BYTES = 64 * 1024, 1024 * 1024
+# Waits until the current call may hold a body of this size in memory.
+RESERVE = ContextVar[Callable[[int], Awaitable[None]] | None]("reserve", default=None)
+
+
+async def make_room(size: int) -> None:
+    if size > SMALL_BYTES and (reserve := RESERVE.get()):
+        await reserve(size)
+
+
+async def room_to_grow(size: int, limit: int) -> int:
+    """Makes room for a body that has reached `size` and may reach `limit`. Returns how much room it now has."""
+    room = min(4 * size, limit, MEDIUM_BYTES) if size <= MEDIUM_BYTES else limit
+    await make_room(room)
+    return room
 
 
 class Stream:
@@ -51,7 +69,7 @@ class Stream:
     async def head_start(self, seconds: float, size: int) -> tuple[bytes, "Stream | None"]:
         """Returns what arrives within `seconds`, but at least one chunk; and the rest, unless that was all."""
         deadline, start = asyncio.get_running_loop().time() + seconds, bytearray()
-        waiting = asyncio.ensure_future(anext(self._chunks, None))
+        waiting, room = asyncio.ensure_future(anext(self._chunks, None)), SMALL_BYTES
 
         async def rest() -> Chunks:
             if (chunk := await waiting) is not None:
@@ -73,6 +91,10 @@ class Stream:
                     await close()
                     return bytes(start), None
                 start += chunk
+                if room < len(start) < size:
+                    room = await room_to_grow(len(start), size)
+                if len(start) > room:
+                    room = await room_to_grow(len(start), size)
                 waiting = asyncio.ensure_future(anext(self._chunks, None))
         except BaseException:
             await close()
@@ -108,17 +130,21 @@ async def with_pauses(body: Stream, patience: Callable[[], float | None]) -> Asy
         yield chunk
 
 
-async def read_whole(body: bytes | Stream, limit: int) -> bytes:
+async def read_whole(body: bytes | Stream, limit: int, length: int | None = None) -> bytes:
+    """Reads a body into memory. `length` is its size, if that was declared."""
     if isinstance(body, bytes):
         if len(body) > limit:
             raise TooLarge(limit)
         return body
-    whole = bytearray()
+    whole, room = bytearray(), max(length or 0, SMALL_BYTES)
     try:
+        await make_room(room)
         async for chunk in body:
             whole += chunk
             if len(whole) > limit:
                 raise TooLarge(limit)
+            if len(whole) > room:
+                room = await room_to_grow(len(whole), limit)
     finally:
         await body.aclose()
     return bytes(whole)

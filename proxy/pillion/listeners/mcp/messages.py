@@ -15,7 +15,7 @@ from pillion.listeners.requests import HttpCall
 from pillion.protocols.http.response import HttpResponse
 from pillion.protocols.mcp.message import HeaderMismatch, McpMessage, Message
 from pillion.wire import exact_json
-from pillion.wire.codings import decoded
+from pillion.wire.codings import decoded, room_to_decode
 from pillion.wire.documents import dig
 from pillion.wire.errors import TooLarge, Unreadable
 from pillion.wire.events import data_of
@@ -42,7 +42,7 @@ class Malformed(Refusal):
 
 async def read_json(call: Call, limit: int) -> Any:
     headers, body = call.operation.headers, await read_whole(call.operation.body, limit)
-    size = len(body) * (1024 if "content-encoding" in headers else 1)
+    size = await room_to_decode(headers, body, limit)
     return await offload_if_large(
         size, lambda: exact_json.loads(unambiguous_text(decoded(headers, body, limit), MediaType.of(headers)))
     )

@@ -6,6 +6,7 @@ import os
 import re
 import socket
 import ssl
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
 from ipaddress import ip_address
@@ -16,6 +17,7 @@ from pillion.core.call import Call
 from pillion.core.caller import NO_TOKEN, Assertions, Credentials, Principal
 from pillion.core.refusal import Code, Refusal
 from pillion.core.result import Result
+from pillion.listeners.crowding import CROWD
 from pillion.listeners.postgres.session import Session, error_for
 from pillion.listeners.postgres.statements import Statements
 from pillion.pipeline import Pipeline
@@ -55,6 +57,9 @@ class PostgresListener:
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._clients.add(client := asyncio.create_task(self._serve(reader, writer)))
         client.add_done_callback(self._clients.discard)
+        client.add_done_callback(lambda _: CROWD.leave(writer))
+        since = time.monotonic()
+        CROWD.join(writer, writer.transport, lambda: since)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError, EOFError):
@@ -64,6 +69,7 @@ class PostgresListener:
                         return
                     writer.write(message(b"R", (3).to_bytes(4)))  # the password as it is, since a token may be a JWT
                     _, password = await (inbox := Inbox(reader, _LONGEST_LOGIN)).take()
+                CROWD.leave(writer)
                 caller = _caller(parameters, Body(password).text(), writer.get_extra_info("peername")[0])
                 await self._session(caller, parameters.get("database") or caller.name or "", inbox, writer)
             except Refusal as refusal:
@@ -144,7 +150,7 @@ def _caller(parameters: dict[str, str], password: str, source: str) -> Credentia
     return Credentials(
         None if password == NO_TOKEN else password,
         parameters["user"],
-        on_loopback=ip_address(source).is_loopback,
+        on_loopback=ip_address(source.removeprefix("::ffff:")).is_loopback,
         source=source,
         assertions=Assertions(said.get("conversation"), said.get("user")),
     )

@@ -34,6 +34,8 @@ Place = tuple[int, object]  # the id of a list or an object, and an index or a k
 def labels_by_position(masker: Masker, text: str) -> dict[int, str]:
     """Maps the position of a scalar, counted in the order of the text, to the label that says what it is."""
     if _MAY_HAVE_LABELS.search(text.encode(errors="replace")):
+        if exact_json.has_too_many_values(text):
+            raise Unreadable(f"its JSON holds more than {exact_json.MAX_VALUES:,} values")
         with suppress(Unreadable, ValueError, RecursionError):
             document = text.lstrip("\ufeff \t\r\n")
             return _Labeller(masker).positions(

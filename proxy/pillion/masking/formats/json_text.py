@@ -19,6 +19,7 @@ from pillion.masking.formats.plain import labelled_fields
 from pillion.masking.masker import Masker
 from pillion.masking.spans import Edit, Kind, apply
 from pillion.wire import exact_json
+from pillion.wire.errors import Unreadable
 
 _SCALAR = r'"(?:[^"\\]++|\\.?)*+"?|-?[0-9]++(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]*+)?|true|false|null|NaN|-?Infinity'
 # "[1] Smith" and "[2026-01-02] started" open with a bracket too, so an array must hold up until an object or the end.
@@ -37,6 +38,7 @@ _STRUCTURE = re.compile(r"[:=：<\\]")
 _TABLE_IN_A_STRING = re2.compile(
     rb"(?i)(?:phone|mobile|tel|fax|ssn|card|password|secret|token|key)s?[* ]*(?:[,;|]|\\t|\\[rn]|</t[hd]>)|kind: Secret"
 )
+_DEEPEST = 10_000
 _BEFORE_NUMBER = frozenset(":,[-. \t\r\n")
 _NUMBER_OR_WORD = re.compile(r"[-+.0-9eE]+|true|false|null")
 
@@ -113,6 +115,8 @@ class _Walk:
                 edits = [*labelled_fields(self.masker, prose), *self._take(start, position)]
                 yield from (Edit(start + edit.start, start + edit.end, edit.text) for edit in edits)
             elif first in "{[":
+                if len(containers) > _DEEPEST:
+                    raise Unreadable(f"its JSON is nested more than {_DEEPEST:,} deep")
                 containers.append(_Container(first == "{", hidden))
                 path += [""] * (first == "{")
             elif first in "}]":

@@ -19,11 +19,11 @@ from pillion.protocols.http.request import HttpRequest
 from pillion.protocols.models.providers import following_deltas, provider_of
 from pillion.protocols.served import Subscription
 from pillion.wire import exact_json
-from pillion.wire.codings import decoded, decoded_stream
+from pillion.wire.codings import decoded, decoded_stream, room_to_decode
 from pillion.wire.errors import TooLarge, Unreadable
 from pillion.wire.framings import framing_of
 from pillion.wire.headers import DIGESTS, Headers, MediaType, declared_length, edited, for_new_body
-from pillion.wire.stream import Chunks, Stream, discard, read_whole, with_pauses
+from pillion.wire.stream import SMALL_BYTES, Chunks, Stream, discard, read_whole, room_to_grow, with_pauses
 from pillion.wire.text import is_binary
 from pillion.wire.values import frozen, replace
 
@@ -111,9 +111,8 @@ class HttpResponse(Result):
                 mask.on_masked(plain, masked)
             return _without_copies(masked), thorough
 
-        masked, thorough = await offload_if_large(
-            len(body) * (64 if "content-encoding" in self.headers else 1), masked_if_changed
-        )
+        size = await room_to_decode(self.headers, body, mask.max_body)
+        masked, thorough = await offload_if_large(size, masked_if_changed)
         if masked is None:
             return self if body is self.body else replace(self, body=body)
         headers = mask_headers(thorough.without_fields, self.headers) if thorough.fields else self.headers
@@ -123,7 +122,7 @@ class HttpResponse(Result):
         media, length, limit = MediaType.of(self.headers), declared_length(self.headers), mask.max_body
         if not media.is_event_stream:
             if length is not None and length <= limit:
-                return await self._masked_whole(mask, await read_whole(body, limit))
+                return await self._masked_whole(mask, await read_whole(body, limit, length))
             start, rest = await body.head_start(_HEAD_START_SECONDS, min(_HEAD_START_BYTES, limit))
             if rest and mask.masker.fields and media.is_json and not framing_of(media, start, limit):
                 start, rest = await rest.after(start).head_start(_WAIT_FOR_JSON, limit)
@@ -154,24 +153,25 @@ async def _masked_chunks(mask: ResultMask, plain: Stream, media: MediaType, is_b
     with unmaskable_as_refusal("The response", mask.retry_advice, sent=True):
         # Pillion's own subscriptions send whole records, which need not wait for each other.
         masker = mask.masker if isinstance(mask.operation, Subscription) else following_deltas(mask.masker)
-        stream, size = BodyStream(masker, media, mask.max_body), 0
+        stream, size, held, room = BodyStream(masker, media, mask.max_body), 0, 0, SMALL_BYTES
         async with aclosing(with_pauses(plain, lambda: stream.patience)) as chunks:
             async for chunk in chunks:
-                if is_bounded and (size := size + len(chunk or b"")) > mask.max_body:
+                size, held = size + len(chunk or b""), held + len(chunk or b"")
+                if is_bounded and size > mask.max_body:
                     raise TooLarge(mask.max_body)
+                if held - len(chunk or b"") > room:  # one long event or value, which is kept until it ends
+                    room = await room_to_grow(held, mask.max_body)
                 if chunk is None:
                     masked = stream.release()
                 else:
-                    masked = (
-                        stream.feed(chunk)
-                        if len(chunk) < QUICK_BYTES
-                        else await offload_if_large(len(chunk), partial(stream.feed, chunk))
-                    )
+                    feed = partial(stream.feed, chunk)
+                    masked = feed() if held < QUICK_BYTES else await offload_if_large(held, feed)
                 if mask.on_masked and b"***" in masked:
                     mask.on_masked(chunk or b"", masked)
                 if masked:
+                    held = 0
                     yield masked
-        yield await offload_if_large(mask.max_body, partial(stream.feed, b"", final=True))
+        yield await offload_if_large(held, partial(stream.feed, b"", final=True))
 
 
 def _without_copies(masked: bytes) -> bytes:
