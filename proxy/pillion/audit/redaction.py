@@ -33,6 +33,7 @@ class Redactor:
     def __init__(self, fields: Iterable[str] = (), patterns: Iterable[PatternDetector] = ()) -> None:
         self._masker = Masker(Finder(tuple(Kind), patterns, eager=True), _stand_in, Fields(fields, credentials=True))
         self.url = lru_cache(maxsize=64)(self._url)
+        self._small_body = lru_cache(maxsize=64)(self._body)  # a write has two records
 
     def _url(self, url: str) -> str:
         try:
@@ -54,9 +55,14 @@ class Redactor:
         return " ".join(word if re.fullmatch("[0-9a-f]{24,}", word) else self.text(word) for word in search.split())
 
     def body(self, headers: Headers, body: bytes) -> str:
-        media = MediaType.of(headers)
         try:
-            plain = decoded(headers, body, _MAX_DECODED) if "content-encoding" in headers else body
+            plain = decoded(headers, body, _MAX_DECODED)
+        except Unreadable:
+            return _not_shown(body)
+        return (self._small_body if len(plain) <= _READ_AHEAD else self._body)(plain, MediaType.of(headers))
+
+    def _body(self, plain: bytes, media: MediaType) -> str:
+        try:
             charset = charset_of(media, plain)
             if len(plain) <= _READ_AHEAD or media.is_multipart:
                 return _cut(mask_body(self._masker, plain[: 8 * _READ_AHEAD], media).decode(charset, "replace"), False)
@@ -65,7 +71,11 @@ class Redactor:
                 return _cut(mask_text(self._masker, start, MediaType(media.name if media.is_form else "")), True)
         except Unreadable:
             pass
-        return f"[{len(body):,} bytes that cannot be shown masked]"
+        return _not_shown(plain)
+
+
+def _not_shown(body: bytes) -> str:
+    return f"[{len(body):,} bytes that cannot be shown masked]"
 
 
 def _cut(masked: str, was_cut: bool) -> str:

@@ -65,6 +65,9 @@ class SharedDatabase:
         async with self.connection() as connection:
             return list(await connection.fetch(_translated(sql), *values, timeout=within))
 
+    def surely_has_none(self, sql: str, parameters: Sequence[object]) -> bool:
+        return False
+
     async def execute_all(self, statements: Sequence[Statement]) -> None:
         for statement in statements:
             await self.execute(*statement)

@@ -29,20 +29,24 @@ class _Node(Generic[T]):
 class PatternIndex(Generic[T]):
     def __init__(self) -> None:
         self._origins: dict[tuple[str, str, int], _Node[T]] = {}
-        self._has_wildcards = False
+        self._has_wildcards = self._has_any_depth = False
 
     def add(self, pattern: UrlPattern, value: T, segments: Iterable[Segment] | None = None) -> None:
         node = self._origins.setdefault((pattern.scheme, pattern.host, pattern.port), _Node())
         for segment in pattern.segments if segments is None else segments:
             node = node.child(segment)
+            self._has_any_depth |= node.repeats
         node.values.append(value)
         self._has_wildcards |= pattern.has_wildcard_host
 
     def covers_origin(self, url: Url) -> bool:
-        return bool(self._roots(url))
+        if self._has_wildcards:
+            return bool(self._roots(url))
+        return (url.scheme, url.host, url.port) in self._origins
 
     def find(self, url: Url, segments: Sequence[str]) -> list[T]:
-        nodes = _with_empty_matches(self._roots(url))
+        nodes: Iterable[_Node[T]] = self._roots(url)
+        nodes = _with_empty_matches(list(nodes)) if self._has_any_depth else nodes
         for text in segments:
             reached = []
             for node in nodes:
@@ -52,13 +56,15 @@ class PatternIndex(Generic[T]):
                     reached.append(node.literal[text])
                 if node.wild:
                     reached += [child for segment, child in node.wild.items() if segment.values(text) is not None]
-            nodes = _with_empty_matches(reached)
+            if not reached:
+                return []
+            nodes = _with_empty_matches(reached) if self._has_any_depth else reached
         return [value for node in nodes for value in node.values]
 
     def _roots(self, url: Url) -> list[_Node[T]]:
-        hosts = [url.host]
-        if self._has_wildcards:
-            hosts += ["*", *("*" + url.host[index:] for index, character in enumerate(url.host) if character == ".")]
+        if not self._has_wildcards:
+            return [root] if (root := self._origins.get((url.scheme, url.host, url.port))) else []
+        hosts = url.host, "*", *("*" + url.host[index:] for index, character in enumerate(url.host) if character == ".")
         return [root for host in hosts if (root := self._origins.get((url.scheme, host, url.port)))]
 
 

@@ -1,7 +1,7 @@
 """A rule file: who the agents and operators are, what they may do, and tests of that."""
 
 import hashlib
-from functools import cached_property
+from functools import cached_property, lru_cache
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Annotated, Any, Literal, Self
 
@@ -36,6 +36,7 @@ from pillion.policy.secrets import Secret, Secrets, Variable, at_most_one
 PASSTHROUGH = "passthrough"  # stands for the capability in the audit of a tunnel that was not opened
 
 
+@lru_cache(maxsize=16)
 def token_digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="surrogateescape")).hexdigest()
 

@@ -23,6 +23,7 @@ def tune_memory() -> None:
 async def collect_garbage(rules_in_force: Callable[[], object]) -> None:
     """Collects all the time, but walks the rules only once after each reload, when the earlier ones are freed."""
     frozen = weakref.ref(rules_in_force())
+    gc.collect()
     gc.freeze()
     while True:
         await asyncio.sleep(_COLLECT_EVERY)

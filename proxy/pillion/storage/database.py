@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -20,6 +20,9 @@ class Database(Protocol):
     is_shared: bool
 
     async def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]: ...
+
+    def surely_has_none(self, sql: str, parameters: Sequence[object]) -> bool:
+        """Reports whether an indexed query finds no committed row. False if that cannot be told at once."""
 
     async def execute_all(self, statements: Sequence[Statement]) -> None:
         """Runs statements in one transaction. The caller is inside `excluding_others`."""
@@ -40,6 +43,7 @@ class LocalDatabase:
 
     def __init__(self, path: Path, migrations: Sequence[str]) -> None:
         self._store = Store(path, migrations, "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+        self._reader = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, timeout=0)
         self._waiting: list[_Statement] = []
         self._committer: asyncio.Task[None] | None = None
 
@@ -48,6 +52,11 @@ class LocalDatabase:
 
     async def execute_all(self, statements: Sequence[Statement]) -> None:
         await asyncio.gather(*(self._queue(*each) for each in statements))
+
+    def surely_has_none(self, sql: str, parameters: Sequence[object]) -> bool:
+        with suppress(sqlite3.Error):  # on the loop, since the thread would make it wait for other calls' commits
+            return not self._reader.execute(sql, parameters).fetchall()
+        return False
 
     def _queue(self, sql: str, parameters: Sequence[object]) -> asyncio.Future[list[Any]]:
         rows = asyncio.Future[list[Any]]()
@@ -61,6 +70,7 @@ class LocalDatabase:
     async def close(self) -> None:
         if self._committer:
             await self._committer
+        self._reader.close()
         self._store.close()
 
     async def _commit_all(self) -> None:

@@ -7,7 +7,6 @@ import base64
 import json
 import zlib
 from collections.abc import Callable
-from dataclasses import astuple
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
@@ -45,14 +44,14 @@ def pack_call(call: Permitted) -> bytes:
     if isinstance(operation, ServedCall):
         head |= {"kind": "served", "capability": operation.capability}
     elif isinstance(operation, McpMessage):
-        head |= {"kind": "mcp", "url": astuple(operation.url), "envelope": exact_json.dumps(operation.envelope)}
+        head |= {"kind": "mcp", "url": _parts(operation.url), "envelope": exact_json.dumps(operation.envelope)}
         head |= {"mirrors": operation.mirrors, "endpoint": operation.endpoint}
     elif isinstance(operation, HttpRequest):
-        head |= {"kind": "http", "url": astuple(operation.url), "method": operation.method, "http2": operation.is_http2}
+        head |= {"kind": "http", "url": _parts(operation.url), "method": operation.method, "http2": operation.is_http2}
     elif isinstance(operation, GitPush):
         head |= {
             "kind": "push",
-            "url": astuple(operation.url),
+            "url": _parts(operation.url),
             "values": operation.values,
             "known": operation.known_lines,
         }
@@ -63,12 +62,16 @@ def pack_call(call: Permitted) -> bytes:
     return _pack(head, operation.headers, operation.body)
 
 
+def _parts(url: Url) -> tuple[object, ...]:
+    return url.scheme, url.host, url.port, url.path, url.query
+
+
 def _pack_grpc(call: Permitted, head: Head) -> bytes:
     from pillion.protocols.grpc.calls import GrpcCall  # protobuf loads with the first gRPC call
 
     operation = call.original
     assert isinstance(operation, GrpcCall)
-    head |= {"kind": "grpc", "url": astuple(operation.url), "is_several": operation.is_several}
+    head |= {"kind": "grpc", "url": _parts(operation.url), "is_several": operation.is_several}
     if operation.method and (call.hold_reasons or call.options.callback):  # it is judged or shown again later
         head["descriptors"] = base64.b64encode(zlib.compress(operation.method.descriptor_set)).decode()
     return _pack(head, edited(operation.headers, put={"content-type": operation.media}), operation.as_sent())

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
+from operator import attrgetter
 from typing import Any, Literal
 
 from pillion.storage.database import Database
@@ -83,6 +84,9 @@ _SAVE = f"""
 """
 
 
+_values_of = attrgetter(*_COLUMNS)
+
+
 class TaskStore:
     def __init__(self, database: Database, key: DataKey) -> None:
         self.database = database
@@ -99,7 +103,7 @@ class TaskStore:
     ) -> None:
         """Stores a task. `call` is kept from its first save, `response` from its last, and `context` until replaced."""
         sealed = [each and self._key.seal(each, task.id) for each in (call, response, context and context.packed())]
-        await self.execute(_SAVE, [*(getattr(task, column) for column in _COLUMNS), *sealed])
+        await self.execute(_SAVE, [*_values_of(task), *sealed])
 
     async def content(self, task_id: str, column: Literal["call", "answer", "journal", "context"]) -> bytes | None:
         rows = await self.execute(f"SELECT {column} FROM tasks WHERE id = ?", (task_id,))
@@ -146,6 +150,8 @@ class TaskStore:
         is_open = "state IN ('pending', 'running', 'unknown') OR (state = 'succeeded' AND given = 0)"
         relevant = f"credential IS NULL OR {own} OR {is_open} OR credential_holder = ?"
         values = *fingerprints, now, *credential.digests, credential.holder or "none"
+        if self.database.surely_has_none(f"SELECT 1 FROM tasks WHERE {kept} LIMIT 1", [*fingerprints, now]):
+            return []
         found = await self._select(f"{kept} AND ({relevant}) ORDER BY rowid DESC LIMIT 1000", *values)
         return [task if task.credential else await self._with_credential(task) for task in found]
 

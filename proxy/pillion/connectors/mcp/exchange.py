@@ -109,9 +109,10 @@ class McpExchange:
                 response = await self._from_stream(request, reply, sent_id, message.on_server_message)
                 return McpResponse.of(response, 200, reply.headers, was_streamed=True)
             body = await read_whole(reply.body, self.limit)
-            for response in filter(is_response, messages_in(as_text(body))):
+            text = as_text(body)
+            for response in filter(is_response, messages_in(text)):
                 if reply.status >= 300 or response.get("id") in (sent_id, None):
-                    return McpResponse.of(response, reply.status, reply.headers)
+                    return McpResponse.of(response, reply.status, reply.headers, text=text * text.startswith("{"))
             if reply.status < 300:
                 raise self.failures.broken("took the request, and gave no response to it")
             return replace(reply, body=body)

@@ -74,6 +74,8 @@ class McpRequest:
         if not message or not isinstance(reply.body, bytes) or not (isinstance(reply, McpResponse) or reply.is_replay):
             return reply
         if isinstance(reply, McpResponse):
+            if _is_ready(reply, message):
+                return reply
             response = {**reply.message, "id": message.envelope["id"]}  # a replay has an old one
         else:  # an operator resolved it, or an HTTP error ended it
             text = f"This call was made earlier ({reply.status}): {reply.body.decode(errors='replace')}"
@@ -177,6 +179,14 @@ class McpRequest:
         finally:
             forwarding.cancel()
             await asyncio.gather(forwarding, return_exceptions=True)
+
+
+def _is_ready(reply: McpResponse, request: McpMessage) -> bool:
+    """Reports whether a response can go to the agent as it is, which most can."""
+    assert isinstance(reply.body, bytes)
+    if reply.is_replay or reply.was_streamed or request.method != "tools/call" or b'"task' in reply.body:
+        return False
+    return reply.request_id == request.envelope["id"] and (not request.is_stateless or b'"resultType"' in reply.body)
 
 
 def _framed(reply: Result, response: Message) -> Result:

@@ -70,7 +70,8 @@ def _member(masker: Masker, name: str, value: Any, depth: int) -> Any:
 
 
 def _data(masker: Masker, value: Any) -> Any:
-    return _with_types_of(value, exact_json.loads(mask_json(masker, exact_json.dumps([value])))[0])
+    text = exact_json.dumps([value])
+    return value if (masked := mask_json(masker, text)) == text else _with_types_of(value, exact_json.loads(masked)[0])
 
 
 def _blob(masker: Masker, encoded: str) -> str:
@@ -88,6 +89,8 @@ def _with_types_of(original: Any, masked: Any) -> Any:
 
     Clients check a result against the tool's schema, so a hidden number becomes 0 and not a string.
     """
+    if original == masked and not isinstance(original, exact_json.Ambiguous):
+        return masked
     if isinstance(original, dict):
         pairs = zip(exact_json.pairs_of(original), exact_json.pairs_of(masked), strict=True)
         return {name: _with_types_of(before, after) for (_, before), (name, after) in pairs}

@@ -29,13 +29,22 @@ class McpResponse(HttpResponse):
 
     _: KW_ONLY
     was_streamed: bool = False
+    request_id: object = None  # that it answers, if that is known without reading it
+    parsed: tuple[bytes, Message] | None = None  # a body that it has had, and that body's message
 
     @classmethod
     def of(
-        cls, message: Message, status: int = 200, headers: Headers | None = None, *, was_streamed: bool = False
+        cls,
+        message: Message,
+        status: int = 200,
+        headers: Headers | None = None,
+        *,
+        was_streamed: bool = False,
+        text: str = "",
     ) -> Self:
+        """Makes it of a message, and of the `text` that the message was read from, if there is one."""
         error, result = message.get("error"), message.get("result")
-        body = exact_json.dumps(message).encode()
+        body = (text or exact_json.dumps(message)).encode()
         return cls(
             status,
             edited(for_new_body(headers or Headers(), body), put={"content-type": "application/json"}),
@@ -43,12 +52,19 @@ class McpResponse(HttpResponse):
             is_declined=dig(result, "resultType") == "input_required" or dig(error, "code") in _NOT_RUN,
             is_tool_error=bool(error or dig(result, "isError")),
             was_streamed=was_streamed,
+            request_id=message.get("id"),
+            parsed=(body, message),
         )
 
     @property
     def message(self) -> Message:
         assert isinstance(self.body, bytes)
-        message: Message = exact_json.loads(self.body.decode())
+        return self._message_in(self.body)
+
+    def _message_in(self, body: bytes) -> Message:
+        if self.parsed and self.parsed[0] is body:
+            return self.parsed[1]
+        message: Message = exact_json.loads(body.decode())
         return message
 
     async def document(self, max_body: int) -> Any:
@@ -64,11 +80,11 @@ class McpResponse(HttpResponse):
         return [dig(document, "structuredContent"), *parsed]
 
     def _masked_content(self, masker: Masker, plain: bytes) -> bytes:
-        return exact_json.dumps(mask_message(masker, exact_json.loads(plain.decode()))).encode()
+        return exact_json.dumps(mask_message(masker, self._message_in(plain))).encode()
 
     def limited_to(self, visibility: Visibility, operation: Operation) -> Self:
         assert isinstance(operation, McpMessage) and isinstance(self.body, bytes)
-        if not (is_a_listing(operation.method) or b'"inputRequests"' in self.body):
+        if not (is_a_listing(operation.method) or b'"inputRequests"' in self.body or b"\\u00" in self.body):
             return self
         if not isinstance(result := (message := self.message).get("result"), dict):
             return self
