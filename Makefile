@@ -19,14 +19,14 @@ test: $(VENV)/.dev tests/node/node_modules .tools
 test-models: $(VENV)/.dev .tools
 	$(BIN)/pytest -q tests/real_models/*.py $(ARGS)
 
-# About 20 minutes; ONLY=--quick takes two, and ONLY=name runs one. Needs unshare and prlimit.
+# About 20 minutes; ONLY=--quick takes two, and ONLY=name runs one. Needs unshare, prlimit and POSTGRES_URL.
 drill: $(VENV)/.dev
 	$(BIN)/python -m compileall -q proxy
 	$(BIN)/python -m drills $(ONLY)
 
 # FUZZ_SECONDS for each parser, and then the direct routes.
 fuzz: $(VENV)/.dev $(FUZZERS)/bin/schemathesis
-	for target in target patterns events masking postgres; do \
+	for target in target patterns events masking postgres git grpc forms; do \
 		$(FUZZERS)/bin/python -m drills.fuzz.parsers $$target -max_total_time=$(FUZZ_SECONDS) -max_len=160 -len_control=0 -timeout=2 \
 			-artifact_prefix=$(FUZZERS)/ || exit; done
 	$(BIN)/python -m drills.fuzz.routes $(FUZZERS)/bin/schemathesis

@@ -1,14 +1,18 @@
-"""Known values go into every part of a call, through every door. None may come to rest."""
+"""Known values go into every part of a call, through every listener. None may come to rest."""
 
 import base64
 import json
 from contextlib import suppress
 from urllib.parse import quote
 
+import asyncpg
 import grpc
+import httpx
 
+from pillion.protocols.git.lines import line as pkt_line
+from pillion.protocols.grpc.framing import framed
 from tests.support.raw import AUTH, wire_to
-from tests.support.sidecar import ENVIRONMENT, TOKENS, free_port, rule, served
+from tests.support.sidecar import ENVIRONMENT, TOKENS, context, free_port, rule, served
 
 PLANTED = [
     "13912345678",
@@ -25,7 +29,10 @@ SECRETS = [*ENVIRONMENT.values(), base64.b64encode(f"bot:{TOKENS['bot']}".encode
 async def drill(on):
     sidecar, world, grpc_address = on.sidecar, on.world, f"127.0.0.1:{free_port()}"
     world.keeps_bytes, key, anything = True, {"X-Key": {"value_env": "SHOP_KEY"}}, {"v": {"required": False}}
+    postgres_port = free_port()
+    sidecar.let_bot_assert()
     connectors = {
+        "db": {"type": "postgres", "url_env": "POSTGRES_URL"},
         "web": {"type": "http", "base_url": on.origin, "headers": key},
         "llm": {"type": "model", "base_url": f"{on.origin}/echo/200", "model": "m"},
     }
@@ -33,6 +40,7 @@ async def drill(on):
         audit={"otlp": {"endpoint": on.origin}},
         connectors=connectors,
         grpc={"listen": grpc_address},
+        postgres={"listen": f"127.0.0.1:{postgres_port}"},
         log_level="debug",
         debug_context=True,
     )
@@ -56,6 +64,10 @@ async def drill(on):
         held=served("web", request={"method": "POST", "path": "/echo/200"}, params=anything),
         judged=served("web", request={"path": "/echo/200"}, params=anything, reflect={"model": "llm"}),
         chat=served("llm"),
+        ask=served("db", sql={"tables": ["t"]}),
+        memo=rule(f"{on.origin}/echo/202/**", labels=["untrusted"], trusted_fields=["body"], destinations=["v"]),
+        repository=rule(f"{on.origin}/echo/200/r.git/**", git={"push": "refs/*", "delete": True}),
+        method={"match": {"url": on.origin, "grpc": "echo/200"}, "roles": "support"},
     )
     direct = sidecar.direct()
     for value in PLANTED:
@@ -102,6 +114,15 @@ async def drill(on):
             await sidecar.agent.post(f"{on.origin}/echo/200/mcp", json=message)
             await sidecar.agent.post(f"{on.origin}/echo/200/mcp", json=message | {"method": value})
             await through_grpc(grpc_address, name, value)
+        await through_postgres(postgres_port, value)
+        await over_http2(on, value, tail, headers, document)
+        await sidecar.agent.post(f"{on.origin}/echo/202{tail}", json=document, headers=context(value, value, value))
+        deletion = pkt_line(f"{'1' * 40} {'0' * 40} refs/heads/{value}\0push-options".encode()) + b"0000"
+        await sidecar.agent.post(
+            f"{on.origin}/echo/200/r.git/git-receive-pack",
+            content=deletion + pkt_line(value.encode()) + b"0000",
+            headers={"content-type": "application/x-git-receive-pack-request"},
+        )
         for route in "tasks", "subscribe", "to":
             await direct.get(f"/{route}{tail}")
         await sidecar.client(quote(value, safe=""), quote(value, safe="")).get(on.origin + tail)
@@ -140,6 +161,38 @@ async def drill(on):
         found = [content[max(at - 60, 0) : at + 40] for each in spellings if (at := content.lower().find(each)) >= 0]
         seen = found or f"none in {len(content) // 1000:,} KB, after {len(sidecar.records()):,} calls"
         yield f"no planted value or credential is in {place}", seen, exported and content and not found
+
+
+async def through_postgres(port, value):
+    for user, database in (value, "db"), ("bot", value), ("bot", "db"):
+        with suppress(asyncpg.PostgresError):
+            client = await asyncpg.connect(
+                host="127.0.0.1", port=port, user=user, password=TOKENS["bot"], database=database,
+                server_settings={"application_name": value, "options": f"-c pillion.user={value}"},
+            )  # fmt: skip
+            for statement in (
+                [f"SELECT '{value}'::int"],
+                [f'SELECT 1 FROM "{value}"'],
+                ["SELECT $1::text", value],
+                [f"SET x = '{value}'"],
+            ):
+                with suppress(asyncpg.PostgresError):
+                    await client.fetch(*statement)
+            await client.close()
+
+
+async def over_http2(on, value, tail, headers, document):
+    options = {
+        "http1": False,
+        "http2": True,
+        "trust_env": False,
+        "headers": {"proxy-authorization": f"Bearer {TOKENS['bot']}", "host": on.origin[7:]},
+    }
+    async with httpx.AsyncClient(base_url=on.sidecar.origin, **options) as client:
+        await client.post(f"/echo/200{tail}", json=document, headers=headers)
+        message = framed([b"\n" + bytes([len(value)]) + value.encode()])
+        for path in "/echo/200", f"/echo/{quote(value)}":
+            await client.post(path, content=message, headers=headers | {"content-type": "application/grpc"})
 
 
 async def through_grpc(address, capability, value):

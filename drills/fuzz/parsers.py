@@ -1,10 +1,12 @@
 """`python -m drills.fuzz.parsers TARGET [libFuzzer's options]` fuzzes one of the parsers that Pillion wrote."""
 
+import hashlib
 import json
 import re
 import sys
+import zlib
 from contextlib import suppress
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import atheris
 
@@ -20,11 +22,16 @@ with atheris.instrument_imports(
     from pillion.masking.streams.body import BodyStream
     from pillion.policy.index import matches
     from pillion.policy.patterns import UrlPattern
+    from pillion.protocols.git.lines import PushHead
+    from pillion.protocols.git.objects import commit_in, unpack
+    from pillion.protocols.grpc.framing import Unframer, framed
     from pillion.protocols.postgres.messages import Binding, Body, columns_in, data_row, message, split
     from pillion.wire import exact_json
+    from pillion.wire.arguments import Arguments
+    from pillion.wire.documents import leaves
     from pillion.wire.errors import Unreadable
     from pillion.wire.events import EventSplitter, data_of, with_data
-    from pillion.wire.headers import MediaType
+    from pillion.wire.headers import Headers, MediaType
     from pillion.wire.url import Url
 
 MASKERS = [Masker(Finder(tuple(Kind)), styles.partial, Fields(fields)) for fields in ((), ["name", "a.b"])]
@@ -147,6 +154,47 @@ def postgres(data):
         assert data.startswith(data_row(Body(data).values())[5:])
 
 
-TARGETS = {each.__name__: each for each in (target, patterns, events, masking, postgres)}
+def git(data):
+    """It fails only by refusing, and a pack never expands beyond its limit."""
+    with suppress(Unreadable):
+        PushHead.parse(text_of(data).replace("|", "1" * 40).encode())
+    entries = [each.partition(b"\xfe") for each in data.split(b"\xff")]  # each one's head, and its content
+    pack = (
+        b"PACK"
+        + (2).to_bytes(4)
+        + len(entries).to_bytes(4)
+        + b"".join(head + zlib.compress(content) for head, _, content in entries)
+    )
+    with suppress(Unreadable):
+        objects = unpack(pack + hashlib.sha1(pack).digest(), 40, 4096)
+        assert sum(len(each.data) for each in objects.values()) <= 4096
+        for name in objects:
+            commit_in(objects, name)
+
+
+def grpc(data):
+    """Where a body is cut changes nothing, and its messages are framed as they came."""
+
+    def read(size):
+        unframer = Unframer(Headers(), 64)
+        with suppress(Unreadable):
+            found = [each for start in range(0, len(data), size) for each in unframer.feed(data[start : start + size])]
+            unframer.finish()
+            return found
+
+    assert (whole := read(len(data) + 1)) == read(3)
+    assert whole is None or len(framed(whole)) == len(data)
+
+
+def forms(data):
+    """An argument in brackets is refused, or holds every value that was given under its name."""
+    query = "".join("ab[]=&01"[byte % 8] for byte in data)
+    with suppress(Unreadable):
+        found = Arguments({}, query, b"", MediaType()).find("a")
+        given = [value for name, value in parse_qsl(query, keep_blank_values=True) if name.partition("[")[0] == "a"]
+        assert sorted(leaves(found.value) if found else []) == sorted(given), query
+
+
+TARGETS = {each.__name__: each for each in (target, patterns, events, masking, postgres, git, grpc, forms)}
 atheris.Setup([sys.argv[0], *sys.argv[2:]], TARGETS[sys.argv[1]])
 atheris.Fuzz()
