@@ -15,7 +15,7 @@ test: $(VENV)/.dev tests/node/node_modules .tools
 	$(BIN)/python -m compileall -q proxy
 	$(BIN)/pytest -q -n 4 $(ARGS)
 
-# Downloads two small models (800 MB) from Hugging Face, and runs them behind llama.cpp.
+# Downloads three small models (4 GB) from Hugging Face, and runs them behind llama.cpp.
 test-models: $(VENV)/.dev .tools
 	$(BIN)/pytest -q tests/real_models/*.py $(ARGS)
 

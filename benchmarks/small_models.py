@@ -19,6 +19,7 @@ from benchmarks.rig import free_port
 ROOT = Path(__file__).parents[1]
 SERVER = ROOT / ".tools/bin/llama-server"
 CHAT = os.environ.get("CHAT_MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct")
+TOOL_USER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 EMBEDDING = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -26,6 +27,8 @@ EMBEDDING = "sentence-transformers/all-MiniLM-L6-v2"
 def serving(name):
     """Yields its base URL."""
     port, options = free_port(), ["--embeddings"] if name == EMBEDDING else ["--ctx-size", "4096", "--parallel", "1"]
+    if name == TOOL_USER:
+        options += ["--jinja", "--chat-template-file", Path(__file__).with_name("tool_use.jinja")]
     command = [SERVER, "--model", _converted(name), "--host", "127.0.0.1", "--port", str(port), *options]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:

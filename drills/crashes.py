@@ -15,6 +15,9 @@ async def drill(on):
         for _ in range(rounds):
             before = outcomes["ok"] + chance.randrange(10, 150)
             await comes_true(lambda before=before: outcomes["ok"] > before, 20)
+            assert on.sidecar.process.returncode is None, (
+                f"exit {on.sidecar.process.returncode}: {on.sidecar.log[-2000:]}"
+            )
             await on.sidecar.kill()
             await on.sidecar.spawn()
     twice, missing = sum(count > 1 for count in on.world.writes.values()), on.answered - set(on.audited().values())

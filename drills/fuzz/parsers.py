@@ -190,7 +190,7 @@ def forms(data):
     """An argument in brackets is refused, or holds every value that was given under its name."""
     query = "".join("ab[]=&01"[byte % 8] for byte in data)
     with suppress(Unreadable):
-        found = Arguments({}, query, b"", MediaType()).find("a")
+        found = Arguments({}, query, b"", MediaType()).find("a", nested=True)
         given = [value for name, value in parse_qsl(query, keep_blank_values=True) if name.partition("[")[0] == "a"]
         assert sorted(leaves(found.value) if found else []) == sorted(given), query
 

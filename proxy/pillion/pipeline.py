@@ -215,7 +215,12 @@ class Pipeline:
 
     def reservation(self, call: Call) -> Reservation:
         """Counts the bodies that a call buffers against `max_buffered`. A listener enters it before it reads any."""
-        return Reservation(self.state.buffers, self.policy.config.max_buffered, call, self._name_of_agent)
+        return Reservation(
+            self.state.buffers,
+            self.policy.config.max_buffered,
+            partial(self._name_of_agent, call),
+            lambda: call.disconnect.is_survived,  # a write that has been sent must not lose its response
+        )
 
     def _name_of_agent(self, call: Call) -> str:
         with suppress(Refusal):

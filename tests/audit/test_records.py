@@ -2,11 +2,13 @@ import asyncio
 import json
 import shutil
 import sqlite3
+import sys
 from contextlib import closing
 
 import pytest
 
-from tests.support.sidecar import code_of, eventually, rule
+from tests.support.needs import program
+from tests.support.sidecar import code_of, eventually, rule, run
 
 
 async def test_every_call_has_one_record_by_the_time_it_is_answered(agent, sidecar, shop):
@@ -118,3 +120,16 @@ async def test_a_held_write_that_expires_is_audited(sidecar, shop):
     [record] = await eventually(lambda: sidecar.records(event="operator", task_id=task_id))
 
     assert (record["operator"], record["notes"]["action"], record["agent"]) == ("pillion", "expire", "bot")
+
+
+@pytest.mark.parametrize("is_cut_off", [False, True], ids=["closed", "with its WAL"])
+async def test_a_read_only_copy_can_be_verified_and_searched(sidecar, shop, is_cut_off):
+    agent = await sidecar.spawn(read=rule(shop.url("/")))
+    call_id = (await agent.get(shop.url("/"))).headers["pillion-call-id"]
+    await (sidecar.kill() if is_cut_off else sidecar.stop())
+    (sidecar.data / "audit.db-shm").unlink(missing_ok=True)
+    script = 'mount --bind -o ro .pillion .pillion && "$0" -m pillion audit verify && "$0" -m pillion audit search --call-id "$1"'
+
+    ran = await run(program("unshare"), "-rm", "sh", "-c", script, sys.executable, call_id, cwd=sidecar.folder)
+
+    assert ran.status == 0 and shop.authority in ran.out, ran.err

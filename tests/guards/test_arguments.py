@@ -188,3 +188,15 @@ async def test_a_condition_reads_a_forms_brackets_unless_they_are_ambiguous(side
     )
 
     assert answer.status_code == status
+
+
+@pytest.mark.parametrize(
+    ("when", "form"),
+    [('!("to[]" in args) || args["to[]"] == "ann"', "to[0]=eve"), ('args.to != "eve"', "to[]=eve")],
+)
+async def test_brackets_do_not_hide_a_value_from_a_condition(sidecar, shop, when, form):
+    agent = await sidecar.start(send=rule(shop.url("/send"), "POST", approval="none", when=when))
+
+    await agent.post(shop.url("/send"), content=form, headers={"content-type": "application/x-www-form-urlencoded"})
+
+    assert not shop.requests

@@ -59,9 +59,10 @@ class Collector:
             *map(setting, ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY")),
         )
 
-    def credentials(self) -> dict[str, str]:
-        """Reads the config's headers, whose files may have changed. Raises `MissingSecret`."""
-        headers = self.config.headers if self.config else {}
+    def credentials(self, endpoint: Endpoint) -> dict[str, str]:
+        """Reads the config's headers, which are for its own collector only. Raises `MissingSecret`."""
+        is_its_own = self.config and endpoint.url.startswith(f"{self.config.endpoint.origin}/")
+        headers = self.config.headers if self.config and is_its_own else {}
         return {name.lower(): header.prefix + header.secret.read() for name, header in headers.items()}
 
     def resource(self, instance: str) -> dict[str, str]:

@@ -54,7 +54,7 @@ class _Signal:
         self.client = httpx.AsyncClient(trust_env=False, verify=trust, timeout=endpoint.timeout)
 
     async def post(self, content: bytes) -> httpx.Response:
-        headers = {"user-agent": USER_AGENT, **self._endpoint.headers, **self._collector.credentials()}
+        headers = {"user-agent": USER_AGENT, **self._endpoint.headers, **self._collector.credentials(self._endpoint)}
         if self._endpoint.is_gzipped:
             content, headers["content-encoding"] = await asyncio.to_thread(gzip.compress, content, 1), "gzip"
         try:

@@ -9,8 +9,8 @@ import asyncio
 import gc
 from collections import Counter
 from collections.abc import Callable
+from typing import NamedTuple
 
-from pillion.core.call import Call
 from pillion.core.refusal import Code, Refusal
 from pillion.wire.stream import MEDIUM_BYTES, RESERVE
 
@@ -60,14 +60,23 @@ class Buffers:
         self.medium, self.large = _Pool(), _Pool()
 
 
+class _Asking(NamedTuple):
+    agent_of: Callable[[], str]
+    is_patient: Callable[[], bool]
+
+
 class Reservation:
     """The room of one call, and of the calls that it makes. Bodies that are read within its block count against it."""
 
-    def __init__(self, buffers: Buffers, max_buffered: int, call: Call, agent_of: Callable[[Call], str]) -> None:
-        self._buffers, self._capacity, self._agent_of = buffers, max_buffered // 2, agent_of
-        self._call: Call | None = call
+    def __init__(
+        self, buffers: Buffers, max_buffered: int, agent_of: Callable[[], str], is_patient: Callable[[], bool]
+    ) -> None:
+        """`is_patient` says whether the call must wait for room however long that takes."""
+        self._buffers, self._capacity = buffers, max_buffered // 2
+        self._call: _Asking | None = _Asking(agent_of, is_patient)
         self._held: dict[_Pool, int] = {}
         self._agent = ""
+        self._turn: asyncio.Lock | None = None
 
     def __enter__(self) -> None:
         self._token = RESERVE.set(self._reserve)
@@ -79,16 +88,23 @@ class Reservation:
             self._release()
 
     async def _reserve(self, size: int) -> None:
-        if not (call := self._call):  # the ledger reads on after the agent has hung up
+        if not size:
+            self._release()
             return
+        self._turn = self._turn or asyncio.Lock()
+        async with self._turn:  # or a flow's parallel steps would wait for each other's room
+            if self._call:  # the ledger reads on after the agent has hung up
+                await self._take(self._call, size)
+
+    async def _take(self, call: _Asking, size: int) -> None:
         large = self._buffers.large
         pool = self._buffers.medium if size <= MEDIUM_BYTES and large not in self._held else large
-        self._agent = self._agent or self._agent_of(call)
+        self._agent = self._agent or call.agent_of()
         if pool in self._held:
             pool.overdraw(self._agent, size := max(size - self._held[pool], 0))
         else:
-            try:  # a write that has been sent must not lose its response
-                async with asyncio.timeout(None if call.disconnect.is_survived else WAIT_SECONDS):
+            try:
+                async with asyncio.timeout(None if call.is_patient() else WAIT_SECONDS):
                     await pool.take(self._agent, size, self._capacity)
             except TimeoutError:
                 detail = "Pillion is holding too many large bodies (max_buffered). Try again shortly."

@@ -53,6 +53,8 @@ class ArgumentsGuard(Guard):
                 *(arguments.outer_names(params.properties) if params.bounds_other_names else ()),
             }
         lists = {name for name in params.properties if isinstance(params.converted(name, ""), list)} if params else ()
+        nested = {path[0] for each in capability.expressions for path in each.argument_paths if path[1:]}
+        nested |= {*lists, *params.objects} if params else set()
         loose_keys = {key for condition in capability.expressions for key in condition.references.other_keys}
         for condition in capability.expressions:
             names |= (
@@ -61,10 +63,12 @@ class ArgumentsGuard(Guard):
                 else set()
             )
             for path in condition.argument_paths:
-                if path[0] not in lists:
+                if path[0] not in lists and (path[1:] or path[0] not in nested):
                     arguments.at(path)  # refuses another spelling at any depth, which `has()` would take for absence
         values = {}
-        for given in filter(None, (arguments.find(name, repeats=name in lists) for name in names)):
+        for given in filter(
+            None, (arguments.find(name, repeats=name in lists, nested=name in nested) for name in names)
+        ):
             refuse_twins(given.value, params and params.properties.get(given.name), loose_keys)
             converts = params and given.source is not ArgumentSource.JSON
             values[given.name] = params.converted(given.name, given.value) if params and converts else given.value

@@ -63,7 +63,7 @@ def destinations_in(call: Permitted, max_body: int) -> dict[str, list[Any]]:
             raise Unreadable(f'"{name}" must be in a JSON object, a form or a multipart body')
         else:
             first, *deeper = name.split(".") if "." in name and name not in arguments.names() else [name]
-            given = arguments.find(first, repeats=True)
+            given = arguments.find(first, repeats=True, nested=bool(deeper))
             found[f'"{name}"'] = list(dict.fromkeys(_values_at(given.value, deeper))) if given else []
     known = {value for values in found.values() for value in values}
     in_the_url = (ArgumentSource.PATH, ArgumentSource.QUERY) if REQUEST_URL in names else ()

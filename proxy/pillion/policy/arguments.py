@@ -73,6 +73,12 @@ class Params:
         )
         return suggestion(name, self.properties) if is_suspect and name not in self.properties else None
 
+    @property
+    def objects(self) -> list[str]:
+        return [
+            name for name, each in self.properties.items() if isinstance(each, dict) and each.get("type") == "object"
+        ]
+
     def converted(self, name: str, text: Any) -> Any:
         """Converts a value from a path, a query or a form to its declared type."""
         declared = self.properties.get(name, {})

@@ -5,12 +5,11 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from pillion.core.call import AuditDraft, Call
-from pillion.core.caller import Principal
+from pillion.core.buffers import Buffers, Reservation
+from pillion.core.call import AuditDraft
 from pillion.core.refusal import Code, Refusal
 from pillion.listeners.callbacks import call_back
 from pillion.pipeline import Pipeline
-from pillion.protocols.served import ServedCall
 from pillion.storage.files import StoreError
 from pillion.tasks.packing import pack_refusal, unpack_call
 from pillion.tasks.task import Reason, State, Task
@@ -25,6 +24,7 @@ logger = logging.getLogger(__name__)
 class Dispatcher:
     def __init__(self, current: Callable[[], Pipeline]) -> None:
         self._current = current
+        self._buffers = Buffers()  # apart from those of the calls that may be waiting for these tasks
         self._sending: dict[str, asyncio.Task[None]] = {}
         self._put_off_until: dict[str, tuple[float, float]] = {}  # with the length of that pause
 
@@ -63,11 +63,8 @@ class Dispatcher:
 
     async def _send(self, task: Task) -> None:
         pipeline = self._current().for_agent(task.agent)
-        # It stands for the stored call, which must not be loaded before there is room for it.
-        stand_in = Call(operation=ServedCall.of(task.capability, {}), caller=Principal(task.agent))
-        stand_in.disconnect.is_survived = True
         try:
-            with pipeline.reservation(stand_in):
+            with Reservation(self._buffers, pipeline.policy.config.max_buffered // 2, lambda: task.agent, lambda: True):
                 await self._send_within_its_room(pipeline, task)
             if task.callback_at:
                 await call_back(self._current())

@@ -28,7 +28,10 @@ class Recording:
             async for chunk in self._upstream:
                 size += len(chunk)
                 if size <= self._limit:
-                    room = await room_to_grow(size, self._limit) if size > room else room
+                    try:
+                        room = await room_to_grow(size, self._limit) if size > room else room
+                    except Refusal:  # the agent still gets the response, and only a repeat does not
+                        self._limit = -1
                     kept += chunk
                 elif self._abandoned:
                     break

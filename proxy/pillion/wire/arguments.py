@@ -98,24 +98,27 @@ class Arguments:
         return [given.name for group in self._by_name.values() for given in group if not given.doubtful]
 
     def outer_names(self, declared: Container[str]) -> list[str]:
-        """Lists the names with a form's `metadata[team]` as `metadata`, unless it is declared with its brackets."""
-        plain = (given for given in self if not given.doubtful)
+        """Lists the names, with a form's `metadata[team]` as `metadata` where that is declared."""
+        plain = ((each, each.name.partition("[")[0]) for each in self if not each.doubtful)
         return [
-            each.name if each.source is ArgumentSource.JSON or each.name in declared else each.name.partition("[")[0]
-            for each in plain
+            outer if outer in declared and each.source is not ArgumentSource.JSON else each.name
+            for each, outer in plain
         ]
 
     def __iter__(self) -> Iterator[Argument]:
         """Yields every argument that some server could read, with repeats."""
         return (given for group in self._by_name.values() for given in group)
 
-    def find(self, name: str, *, repeats: bool = False) -> Argument | None:
-        """Returns the argument of this name. With `repeats`, `id=1&id=2` is one argument, whose value is a list."""
+    def find(self, name: str, *, repeats: bool = False, nested: bool = False) -> Argument | None:
+        """Returns the argument of this name.
+
+        With `repeats`, `id=1&id=2` is one argument, whose value is a list. With `nested`, so is `id[0]=1&id[1]=2`.
+        """
         given = self._by_name.get(_loosely(name), [])
         alike = repeats and all(
             (each.source, each.name, each.doubtful) == (given[0].source, name, False) for each in given
         )
-        if given and all("[" in each.name for each in given) and not alike:
+        if (nested or "[" in name) and given and all("[" in each.name for each in given) and not alike:
             return _in_brackets(name, given)
         if alike and len(given) > 1 and given[0].source is not ArgumentSource.JSON:
             return replace(given[0], value=[each.value for each in given])
@@ -131,7 +134,7 @@ class Arguments:
 
     def at(self, path: Sequence[str]) -> Any:
         first, *deeper = path
-        value = found.value if (found := self.find(first)) else MISSING
+        value = found.value if (found := self.find(first, nested=bool(deeper))) else MISSING
         for name in deeper:
             value = member(value, name)
         return value
@@ -139,10 +142,7 @@ class Arguments:
     def with_text(self, dotted: str, text: str) -> tuple[str | None, bytes | None]:
         """Returns the new query string or the new body, with another value for an argument that was given."""
         first, *deeper = dotted.split(".")
-        found = self.find(first)
-        if found and found.source is not ArgumentSource.JSON and not isinstance(found.value, str):
-            raise Unreadable(f'"{dotted}" cannot be given in brackets')
-        match found and found.source:
+        match (found := self.find(first)) and found.source:
             case ArgumentSource.QUERY:
                 return _with_pair(self._query, first, text), None
             case ArgumentSource.FORM:
@@ -174,8 +174,10 @@ def _in_brackets(name: str, given: list[Argument]) -> Argument | None:
         branch[last or f"[{len(branch)}"] = each.value  # no key holds a bracket, so these stand for `[]`
     if name == outer:
         return Argument(source, name, _with_lists(tree[outer]))
-    alike = [each for each in given if each.name.casefold() == name.casefold()]
-    if [each.name for each in alike] not in ([], [name]) or any(each.name.startswith(f"{name}[") for each in given):
+    # Servers read `to[0]` and `to[]` alike, and some take any key for a place in a list.
+    start = re.split(r"\[\d*\]", name)[0].casefold()
+    alike = [each for each in given if each.name.casefold().startswith(start)]
+    if [each.name for each in alike] not in ([], [name]):
         raise Unreadable(f'"{name}" must be given once, and spelled exactly so')
     return alike[0] if alike else None
 

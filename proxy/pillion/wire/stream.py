@@ -10,13 +10,18 @@ Chunks = AsyncGenerator[bytes, None]
 
 
 SMALL_BYTES, MEDIUM_BYTES = 64 * 1024, 1024 * 1024
-# Waits until the current call may hold a body of this size in memory.
+# Waits until the current call may hold a body of this size in memory. A size of 0 gives its room back.
 RESERVE = ContextVar[Callable[[int], Awaitable[None]] | None]("reserve", default=None)
 
 
 async def make_room(size: int) -> None:
     if size > SMALL_BYTES and (reserve := RESERVE.get()):
         await reserve(size)
+
+
+async def give_room_back() -> None:
+    if reserve := RESERVE.get():
+        await reserve(0)
 
 
 async def room_to_grow(size: int, limit: int) -> int:

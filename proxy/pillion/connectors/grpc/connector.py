@@ -25,7 +25,7 @@ _OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
 ]
-_DESCRIPTORS_LIMIT = 16 * 1024**2
+_FIRST_LIMIT = 16 * 1024**2  # until a call tells the config's `max_body`
 _to_json = partial(
     json_format.MessageToDict, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
 )
@@ -38,7 +38,7 @@ class GrpcConnector(Connector):
     def __init__(self, config: GrpcConfig, context: ConnectorContext) -> None:
         self._config, self._context = config, context
         self._descriptors, self._offers = Descriptors(b""), dict[str, Offer]()
-        self._limit = 0
+        self._limit = _FIRST_LIMIT
         self._channel: Any = None
         if config.descriptor_set:
             self._descriptors = descriptors.from_file(config.descriptor_set)
@@ -110,7 +110,7 @@ class GrpcConnector(Connector):
         return {name.lower(): self._context.value_of(value) for name, value in self._config.headers.items()}
 
     def _open(self) -> Any:
-        options = [*_OPTIONS, ("grpc.max_receive_message_length", self._limit or _DESCRIPTORS_LIMIT)]
+        options = [*_OPTIONS, ("grpc.max_receive_message_length", self._limit)]
         if not self._config.tls:
             return grpc.aio.insecure_channel(self._config.target, options)
         roots = "".join(map(ssl.DER_cert_to_PEM_cert, self._context.own_trust().get_ca_certs(binary_form=True)))
@@ -145,7 +145,7 @@ class GrpcConnector(Connector):
         UNAVAILABLE does not say whether a call was sent, so none is made until there is a connection.
         """
         if not self._channel or limit not in (0, self._limit):  # a channel's limit is fixed, and a reload may change it
-            self._limit = limit
+            self._limit = limit or self._limit
             self._channel = self._open()
         try:
             await asyncio.wait_for(self._channel.channel_ready(), within)

@@ -106,7 +106,8 @@ class McpConnector(Connector):
                     raise ToolError(error.message) from None
                 if not (responses and (last := responses[-1]).is_client_error):
                     raise
-                if last.status_code in (400, 404) and "mcp-session-id" in last.request.headers:
+                says_so = last.status_code == 404 or (last.status_code == 400 and "session" in error.message.lower())
+                if says_so and "mcp-session-id" in last.request.headers:
                     raise _SessionExpired from None
                 reply = HttpResponse.of_json("The server declined the call, and did not run it.", last.status_code)
                 reply.headers.update({name: last.headers[name] for name in ["retry-after"] if name in last.headers})

@@ -112,7 +112,10 @@ class McpExchange:
             text = as_text(body)
             for response in filter(is_response, messages_in(text)):
                 if reply.status >= 300 or response.get("id") in (sent_id, None):
-                    return McpResponse.of(response, reply.status, reply.headers, text=text * text.startswith("{"))
+                    is_plain = (
+                        text.startswith("{") and "\\u" not in text and "\\/" not in text
+                    )  # no escape hides a word
+                    return McpResponse.of(response, reply.status, reply.headers, text=text if is_plain else "")
             if reply.status < 300:
                 raise self.failures.broken("took the request, and gave no response to it")
             return replace(reply, body=body)

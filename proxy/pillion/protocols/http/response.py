@@ -23,7 +23,16 @@ from pillion.wire.codings import decoded, decoded_stream, room_to_decode
 from pillion.wire.errors import TooLarge, Unreadable
 from pillion.wire.framings import framing_of
 from pillion.wire.headers import DIGESTS, Headers, MediaType, declared_length, edited, for_new_body
-from pillion.wire.stream import SMALL_BYTES, Chunks, Stream, discard, read_whole, room_to_grow, with_pauses
+from pillion.wire.stream import (
+    SMALL_BYTES,
+    Chunks,
+    Stream,
+    discard,
+    give_room_back,
+    read_whole,
+    room_to_grow,
+    with_pauses,
+)
 from pillion.wire.text import is_binary
 from pillion.wire.values import frozen, replace
 
@@ -169,8 +178,10 @@ async def _masked_chunks(mask: ResultMask, plain: Stream, media: MediaType, is_b
                 if mask.on_masked and b"***" in masked:
                     mask.on_masked(chunk or b"", masked)
                 if masked:
-                    held = 0
                     yield masked
+                    if room > SMALL_BYTES:  # a stream may stay open for long after its one large event
+                        await give_room_back()
+                    held, room = 0, SMALL_BYTES
         yield await offload_if_large(held, partial(stream.feed, b"", final=True))
 
 

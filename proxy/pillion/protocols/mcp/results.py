@@ -84,7 +84,7 @@ class McpResponse(HttpResponse):
 
     def limited_to(self, visibility: Visibility, operation: Operation) -> Self:
         assert isinstance(operation, McpMessage) and isinstance(self.body, bytes)
-        if not (is_a_listing(operation.method) or b'"inputRequests"' in self.body or b"\\u00" in self.body):
+        if not (is_a_listing(operation.method) or b'"inputRequests"' in self.body):
             return self
         if not isinstance(result := (message := self.message).get("result"), dict):
             return self
