@@ -42,6 +42,19 @@ async def test_the_typescript_client_through_the_proxy(sidecar, transport, path)
     assert "not_allowed" in seen["refused"]
 
 
+async def test_the_typescript_client_gets_a_tasks_masked_result_or_its_refusal(sidecar):
+    async with everything("streamableHttp") as origin:
+        keys = {"approval": {"when": 'args.topic == "held"'}, "mask": {"response": ["phone"]}}
+        await sidecar.start(research=mcp_rule(f"{origin}/mcp", "simulate-research-query", **keys))
+
+        ran = await sidecar.cli(
+            "exec", "--agent", "bot", "--", "node", ROOT / "tests/node/mcp-tasks.mjs", f"{origin}/mcp"
+        )
+
+    held, done = ran.out.splitlines()
+    assert "approval_pending" in held and "138****8000" in done and "13800138000" not in done
+
+
 async def test_the_conformance_suite_gives_the_same_results_through_pillion(sidecar, tmp_path):
     suite = node_package("@modelcontextprotocol/conformance") / "dist/index.js"
 

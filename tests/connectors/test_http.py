@@ -156,6 +156,8 @@ paths:
         - {name: path, in: path, x-multi-segment: true}
         - {name: expand, in: query, style: deepObject, schema: {type: array, items: {}}}
         - {name: ids, in: query, explode: false, schema: {type: array, items: {}}}
+  /messages: {post: {operationId: mcp, summary: Send an SMS, parameters: null}}
+  /wild/**: {get: {}}
   /assets: {post: {operationId: upload, servers: [{url: "https://uploads.example"}]}}
   /markdown: {post: {operationId: render, requestBody: {content: {text/plain: {schema: {type: string}}}}}}
   /files:
@@ -178,6 +180,8 @@ async def test_a_draft_for_the_proxy_has_no_ties_and_keeps_each_operations_serve
 
     assert "respond covers its URL: respond_beta" in draft and "https://uploads.example/assets" in draft
     assert (await agent.get(shop.url("/v1/contents/src/a.py"))).status_code == 200
+    assert (await agent.post(shop.url("/v1/messages"))).status_code == 428
+    assert (await agent.get(shop.url("/v1/wild/a"))).status_code == 403
 
 
 async def test_each_kind_of_body_and_list_is_sent_as_the_document_says(sidecar, shop):
@@ -194,7 +198,7 @@ async def test_each_kind_of_body_and_list_is_sent_as_the_document_says(sidecar, 
 
     got, patched, rendered, stored = shop.requests
     assert {each.json()["code"] for each in refused} == {"bad_arguments"}
-    assert "cannot read it: pattern: (" in draft and "needs a connector for https://uploads.example" in draft
+    assert "Not drafted: pattern: (" in draft and "needs a connector for https://uploads.example" in draft
     assert got.target == "/v1/contents/src/a.py?expand%5B0%5D=a&ids=1%2C2"
     assert patched.headers["content-type"] == "application/merge-patch+json"
     assert (rendered.headers["content-type"], rendered.body) == ("text/plain", b"# Hi")

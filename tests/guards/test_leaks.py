@@ -46,7 +46,8 @@ async def test_an_mcp_task_is_followed_under_its_tools_rule_and_by_its_owner_onl
     done = {"content": [{"type": "text", "text": "nia@mail.example"}]}
     assert "approval_pending" in str(await ask("tools/call", started, **call))
     await sidecar.approve_all()
-    assert (await ask("tools/call", started, **call))["result"] == started
+    replayed = str((await ask("tools/call", started, **call))["result"])
+    assert "'taskId': 't'" in replayed and "this is a replay" in replayed
 
     fetched = await ask(fetch, done if fetch == "tasks/result" else {"taskId": "t", "result": done}, taskId="t")
     assert "@mail.example" in str(fetched["result"]) and "nia@" not in str(fetched)

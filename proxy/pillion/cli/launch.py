@@ -1,11 +1,13 @@
 """The environment that sends an agent's calls through Pillion."""
 
 import os
+import re
 import shlex
 from pathlib import Path
 
 import click
 
+from pillion.audit.collector import Collector
 from pillion.cli.options import agent_option, chosen_agent, config_option
 from pillion.core.caller import Assertions
 from pillion.identity.assertions import MAX_ID, is_an_id
@@ -15,6 +17,7 @@ from pillion.policy.rules import Agent, token_digest
 from pillion.policy.secrets import MissingSecret
 from pillion.runtime.environment import AWS_CREDENTIALS, AWS_STAND_INS, agent_environment, postgres_environment
 
+_OF_THE_COLLECTOR = re.compile(r"OTEL_EXPORTER_OTLP_(?:LOGS_)?(?:HEADERS|CLIENT_KEY)")
 _WITHHELD = "held-by-pillion"  # not unset, since an SDK may refuse to start without its key
 
 
@@ -57,6 +60,8 @@ def execute(
     secret_names = {secret.env for holder, secret in policy.secrets() if holder is not chosen}
     secret_names.add("PILLION_TOKEN")
     inherited = {name: _WITHHELD if name in secret_names else value for name, value in os.environ.items()}
+    if Collector(policy.config.audit.otlp, os.environ).endpoint("logs"):  # with these it could forge audit records
+        inherited = {name: value for name, value in inherited.items() if not _OF_THE_COLLECTOR.fullmatch(name)}
     if _signs_for_aws(policy):
         inherited = {name: value for name, value in inherited.items() if name not in AWS_CREDENTIALS}
     try:

@@ -23,11 +23,13 @@ def repeat_advice(task_id: str | None) -> str:
 
 def as_replay(result: dict[str, Any], task_id: str | None) -> dict[str, Any]:
     """Adds to a tool's stored result that it is one. A model sees only the text."""
-    if not isinstance(content := result.get("content"), list):
-        return result
     text = "Pillion: this is a replay of the stored result of the same call. It was not run again. "
     text += repeat_advice(task_id)
-    return {**result, "content": [*content, {"type": "text", "text": text}]}
+    if isinstance(content := result.get("content"), list):
+        return {**result, "content": [*content, {"type": "text", "text": text}]}
+    if isinstance(mcp_task := result.get("task"), dict):
+        return {**result, "task": {**mcp_task, "statusMessage": text}}
+    return {**result, "statusMessage": text} if "taskId" in result else result
 
 
 def with_repeat_argument(schema: Any, is_guarded: object) -> Any:

@@ -78,6 +78,8 @@ class _Draft:
         self._propose_sql()
         self._propose_masks()
         self._propose_approval()
+        if self._asks_a_model:
+            self.remarks.append("Its path is a model's. If it sends or changes something instead, remove effect: read.")
         if self._asks_a_model or seen.slowest > _USUAL_TIMEOUT / 2:
             self.keys["timeout"] = {"read": f"{max(round(seen.slowest * 3), _MODEL_TIMEOUT * self._asks_a_model)}s"}
 

@@ -8,10 +8,15 @@ from urllib.parse import parse_qsl, urljoin
 
 from pillion.drafts.openapi_schemas import Schema, Schemas, described, sentence
 from pillion.drafts.writing import capability, comment, fresh_name
+from pillion.policy.monitoring import UNLISTED
+from pillion.policy.rules import PASSTHROUGH
+from pillion.policy.sessions import SESSION
 from pillion.protocols.models.providers import is_model_path
 
 _METHODS = ("get", "head", "post", "put", "patch", "delete")
 _HOLE = re.compile(r"\{(.*?)\}")
+_OTHER_STYLES = ("pipes", "ssv", "tsv", "pipeDelimited", "spaceDelimited")
+_NOT_LITERAL = re.compile(r"\*|/\.\.?(?:/|$)")
 _FORM, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 
 
@@ -62,9 +67,14 @@ class OpenApi:
         names: set[str] = set()
         covering: dict[tuple[str, str], str] = {}
         for operation in self._operations():
-            name, server = fresh_name(operation.words, names), self._server_for(operation, base)
+            name, server = (
+                fresh_name(operation.words, names | {PASSTHROUGH, SESSION, UNLISTED}),
+                self._server_for(operation, base),
+            )
             shape = operation.method, _HOLE.sub("*", operation.match(server)["url"])
-            if connector and server != base:
+            if _NOT_LITERAL.search(_HOLE.sub("x", operation.template)):
+                lines.append(comment(f"Left out, since a rule would read its path otherwise: {operation.path}", "  "))
+            elif connector and server != base:
                 lines.append(comment(f"Left out, since it needs a connector for {server}: {name}", "  "))
             elif not connector and not re.match("https?://", server):
                 raise ValueError("it names no absolute server; give one with --base-url")
@@ -83,7 +93,9 @@ class OpenApi:
         for path, written in (self._document.get("paths") or {}).items():
             item = resolved(written) if path.startswith("/") else {}
             for method in (each for each in _METHODS if each in item):
-                parameters = list(map(resolved, [*item.get("parameters", ()), *item[method].get("parameters", ())]))
+                parameters = list(
+                    map(resolved, [*(item.get("parameters") or ()), *(item[method].get("parameters") or ())])
+                )
                 servers = item[method].get("servers") or item.get("servers")
                 yield _Operation(method, path, item[method] | {"parameters": parameters, "servers": servers})
 
@@ -100,10 +112,16 @@ class OpenApi:
         }
         self._schemas.left_out.clear()
         keys |= {"connector": connector, **self._served(operation)} if connector else {"match": operation.match(server)}
-        if operation.method == "post" and is_model_path(server + operation.template):
+        if operation.method == "post" and is_model_path(server + operation.template) and self._names_a_model(operation):
             keys |= {"effect": "read", "timeout": {"read": "120s"}}
-        remarks = [f"Not checked, since Pillion cannot read it: {each}" for each in sorted(self._schemas.left_out)]
+        remarks = [f"Not drafted: {each}" for each in sorted(self._schemas.left_out)]
         return capability(name, keys | {"roles": [role]}, remarks)
+
+    def _names_a_model(self, operation: _Operation) -> bool:
+        """Tells a call to a model from, say, one that sends a text message at `/v1/messages`."""
+        bodies = self._request_body(operation).get("content", {}).values()
+        names = [name for each in bodies for name in self._schemas.merged(each.get("schema")).get("properties", ())]
+        return "model" in names or "{model" in operation.path
 
     def _served(self, operation: _Operation) -> dict[str, Any]:
         request: dict[str, Any] = {"method": operation.method.upper(), "path": operation.template}
@@ -115,7 +133,11 @@ class OpenApi:
                 schema = self._schemas.converted(parameter.get("schema", parameter)) | described(parameter)
                 is_needed = place == "path" or parameter.get("required")
                 params[_hole(name) if place == "path" else name] = _optional(schema, not is_needed)
+            elif place in ("header", "cookie") and parameter.get("required"):
+                self._schemas.left_out.add(f"the required {place} {name}; give it in headers")
             if place == "query":
+                if (style := parameter.get("collectionFormat") or parameter.get("style")) in _OTHER_STYLES:
+                    self._schemas.left_out.add(f"the style {style} of {name}")
                 query += [name] * (operation.method != "get")
                 lists |= _list_style(name, parameter, schema, is_swagger="swagger" in self._document)
         asked = parse_qsl(operation.path.partition("#")[0].partition("?")[2], keep_blank_values=True)

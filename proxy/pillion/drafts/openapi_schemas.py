@@ -19,12 +19,13 @@ Schema = dict[str, Any]
 class Schemas:
     def __init__(self, document: dict[str, Any]) -> None:
         self._document = document
-        self.left_out: set[str] = set()  # keywords whose values were not valid
+        self.left_out: set[str] = set()  # what could not be converted
 
     def resolved(self, item: Any) -> dict[str, Any]:
         for _ in range(16):
             if not isinstance(item, dict) or not isinstance(reference := item.get("$ref"), str):
                 return item if isinstance(item, dict) else {}
+            self.left_out |= set() if reference.startswith("#/") else {f"$ref: {reference}"[:80]}
             item = self._document if reference.startswith("#/") else {}
             for step in reference.split("/")[1:]:
                 item = item.get(unquote(step).replace("~1", "/").replace("~0", "~")) if isinstance(item, dict) else {}
@@ -49,6 +50,12 @@ class Schemas:
         for key in _KEPT if source.get("type") != "file" else ():
             if (value := source.get(key)) is not None:
                 schema |= self._if_valid(key, value)
+        for bound in "minimum", "maximum":
+            if (exclusive := source.get(key := f"exclusive{bound.title()}")) is True and bound in schema:
+                schema[key] = schema.pop(bound)
+            elif type(exclusive) in (int, float):
+                schema[key] = exclusive
+        self.left_out |= source.keys() & {"oneOf", "anyOf", "not"}
         if source.get("nullable"):
             schema |= {"type": [schema["type"], "null"]} if isinstance(schema.get("type"), str) else {}
             schema |= {"enum": [*schema["enum"], None]} if None not in schema.get("enum", [None]) else {}

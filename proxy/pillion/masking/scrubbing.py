@@ -25,7 +25,17 @@ def _spellings(part: str) -> set[bytes]:
     in_safe_json = re.sub(r"[<>&]", lambda found: f"\\u{ord(found[0]):04x}", in_json)
     in_url = {quote(part), quote(part, safe=""), quote_plus(part)}
     in_url |= {re.sub("%..", lambda found: found[0].lower(), spelling) for spelling in in_url}
-    texts = {part, in_json, in_safe_json, in_json.replace("/", "\\/"), html.escape(part), *in_url}
+    in_dotnet_json = re.sub(r"[<>&+'`]", lambda found: f"\\u{ord(found[0]):04X}", in_json)
+    texts = {
+        part,
+        in_json,
+        in_safe_json,
+        in_safe_json.replace("/", "\\/"),
+        in_dotnet_json,
+        in_json.replace("/", "\\/"),
+        html.escape(part),
+        *in_url,
+    }
     return {text.encode() for text in texts} | {base64.b64encode(part.encode()).rstrip(b"=")}
 
 

@@ -151,6 +151,7 @@ class McpConnector(Connector):
         while True:
             self._ended = asyncio.Event()
             self._settled.clear()
+            has_started = False
             try:
                 async with AsyncExitStack() as stack:
                     async with asyncio.timeout(_START_WITHIN):
@@ -161,18 +162,19 @@ class McpConnector(Connector):
                             mode="legacy" if self._config.transport == "sse" else "auto",
                         )
                         self._client = await stack.enter_async_context(client)
+                    has_started = True
                     self._settled.set()
                     await self._ended.wait()
                     self._settled.clear()
                     pause = _FIRST_PAUSE / 2
             except Exception as error:
-                if pause == _FIRST_PAUSE:
+                if pause == _FIRST_PAUSE and not has_started:
                     cause = self.fault or f"{type(error).__name__}; show_stderr: true shows what a local one says"
                     logger.warning(
                         "an MCP server did not start", extra={"connector": self._context.name, "cause": cause}
                     )
-                self._client = None
-                self._settled.set()
+                # A session that has ended may fail to close. Its callers wait for the next one.
+                (self._settled.clear if has_started else self._settled.set)()
             self._client = None
             await asyncio.sleep(pause := min(pause * 2, _LONGEST_PAUSE))
 

@@ -106,7 +106,7 @@ def refused(call: Call, refusal: Refusal) -> Message:
     text = f"Pillion refused this: {refusal.code}. {refusal.detail}{task}"
     if isinstance(refusal, Malformed):
         return error(refusal.request_id, refusal.number, text, about)
-    if (message := message_of(call)) and message.method == "tools/call":
+    if (message := message_of(call)) and message.method == "tools/call" and "task" not in message.params:
         return result(
             message,
             {"content": [{"type": "text", "text": text}], "isError": True, "_meta": {"pillion/refusal": about}},

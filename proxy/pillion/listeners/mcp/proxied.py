@@ -83,7 +83,7 @@ class McpRequest:
         if isinstance(result := response.get("result"), dict):
             if "task" in result or "taskId" in result:
                 self._tasks.note(self._owner, message, result)
-            elif reply.is_replay:
+            if reply.is_replay:
                 result = as_replay(result, reply.task_id)
             if message.method == "tasks/list":
                 result = {**result, "tasks": self._own_tasks(message, result.get("tasks"))}

@@ -83,7 +83,7 @@ class McpMessage(JsonOperation):
         for name, said in ("mcp-method", parsed.method), ("mcp-name", subject and subject[1]):
             if said and any(_decoded(value) != said for value in headers.getall(name, ())):
                 raise HeaderMismatch(f"its header {name} disagrees with its body")
-        if "task" in parsed.params and parsed.method != "tools/call":
+        if "task" in parsed.params and not parsed.method.startswith(("tools/call", "tasks/")):
             raise Unreadable("only a tool call can be a task")
         return parsed
 
