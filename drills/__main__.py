@@ -10,7 +10,7 @@ import uvloop
 from drills.stage import stage
 from tests.support.sidecar import ENVIRONMENT
 
-DRILLS = ("crashes", "stores", "fleet", "upstreams", "clients", "limits", "greed", "leaks", "soak")
+DRILLS = ("crashes", "stores", "fleet", "upstreams", "clients", "limits", "greed", "size", "leaks", "soak")
 
 
 async def main(names, is_quick):

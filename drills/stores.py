@@ -2,8 +2,10 @@
 
 import asyncio
 import sqlite3
+import sys
 from contextlib import closing, suppress
 from pathlib import Path
+from subprocess import PIPE
 
 
 async def drill(on):
@@ -23,6 +25,7 @@ async def drill(on):
         while True:
             file.write(bytes(4096))
     yield await refuses_until(on, "a full disk", filler.unlink)
+    yield await long_reader(on)
     await sidecar.stop()
 
     sidecar.launcher = ()
@@ -65,6 +68,17 @@ async def drill(on):
             is_plain and path.read_bytes() == damaged,
         )
         path.write_bytes(whole)
+
+
+async def long_reader(on):
+    script = "import sqlite3, sys; store = sqlite3.connect('.pillion/audit.db'); store.execute('BEGIN'); print(*store.execute('SELECT count(*) FROM records'), flush=True); sys.stdin.read()"
+    inside = "nsenter", f"--target={on.sidecar.process.pid}", "--user", "--mount", "--wd", "--preserve-credentials"
+    reader = await asyncio.create_subprocess_exec(*inside, sys.executable, "-c", script, stdin=PIPE, stdout=PIPE)
+    assert await reader.stdout.readline()
+    while not (got := await on.call("/read/1")).code:
+        pass
+    await reader.communicate(b"")
+    return "a long reader on a disk of 64 MB stops calls only while it reads", f"`{got.code}`", await on.recovers()
 
 
 async def refuses_until(on, fault, fix):

@@ -108,9 +108,10 @@ class GrpcListener:
         except (Unreadable, ValueError):
             payload = None
         try:  # a write runs on if the agent hangs up
-            outcome = await asyncio.shield(
-                pipeline.ledger.in_background(invoke(pipeline, call, request.capability, payload))
-            )
+            with pipeline.reservation(call):
+                outcome = await asyncio.shield(
+                    pipeline.ledger.in_background(invoke(pipeline, call, request.capability, payload))
+                )
         except Refusal as refusal:
             trailers += about_a_refusal(refusal).items()
             await _abort(context, name_for(refusal), f"{refusal.code}: {refusal.detail}", trailers)
