@@ -19,7 +19,7 @@ test: $(VENV)/.dev tests/node/node_modules .tools
 test-models: $(VENV)/.dev .tools
 	$(BIN)/pytest -q tests/real_models/*.py $(ARGS)
 
-# About 20 minutes; ONLY=--quick takes two, and ONLY=name runs one. Needs unshare, prlimit and POSTGRES_URL.
+# About 25 minutes; ONLY=--quick takes three, and ONLY=name runs one. Needs unshare, prlimit and POSTGRES_URL.
 drill: $(VENV)/.dev
 	$(BIN)/python -m compileall -q proxy
 	$(BIN)/python -m drills $(ONLY)

@@ -55,7 +55,7 @@ class Connection(asyncio.Protocol):
         """Sends a request, and waits for its response's head. A body without a `length` goes in chunks."""
         self._reset(method)
         if isinstance(body, bytes) and len(body) <= PIECE:
-            # The calls of one turn of the loop are all judged first, and then all sent, which is faster by a twentieth.
+            # The calls of one turn of the loop are all judged first, and then all sent, which measures faster.
             self._loop.call_soon(self._write_if_open, head + body)
         else:
             self._transport.write(head)
