@@ -41,6 +41,14 @@ def client_of(sidecar, service, url):
     )
 
 
+def wait_for_volumes(url, bucket):
+    """SeaweedFS takes calls before it can store anything, and makes a bucket's volumes at its first write."""
+    keys = {"aws_access_key_id": S3_KEYS["accessKey"], "aws_secret_access_key": S3_KEYS["secretKey"]}
+    config = Config(proxies={}, retries={"max_attempts": 8, "mode": "standard"})
+    direct = boto3.Session().client("s3", "eu-west-1", endpoint_url=url, config=config, **keys)
+    direct.put_object(Bucket=bucket, Key="first", Body=os.urandom(1_000_000))
+
+
 def error_of(call, **arguments):
     with pytest.raises(ClientError) as raised:
         call(**arguments)
@@ -73,6 +81,7 @@ async def test_uploads_downloads_and_ranges_are_signed_after_masking(sidecar, up
         s3 = client_of(sidecar, "s3", url)
         s3.create_bucket(Bucket=(name := f"b{len(url)}"))
         bucket = {"Bucket": name}
+        wait_for_volumes(server.url, name)
         s3.upload_fileobj(io.BytesIO(large), name, f"kept/{key}")
         s3.put_object(**bucket, Key="streamed/a", Body=large)
         for each in f"kept/{key}", "streamed/a":
